@@ -1,0 +1,1 @@
+"""The dataset protocols, their combinators and the ready datasets."""

@@ -1,0 +1,53 @@
+"""The map-style dataset protocol."""
+
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from asyncloader.datasets.recipe import Recipe
+
+if TYPE_CHECKING:
+    from asyncloader.datasets.concat import ConcatDataset
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Dataset(Generic[T_co]):
+    """Samples by index. Define `async def __getitem__` and, for the default samplers, `__len__`.
+
+    A plain `def __getitem__` works too. An optional `__getitems__(indices)`, async or not,
+    returns a whole batch's samples as a list.
+    """
+
+    async def __getitem__(self, index: Any) -> T_co:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+
+    def __add__(self, other: "Dataset[T_co]") -> "ConcatDataset[T_co]":
+        from asyncloader.datasets.concat import ConcatDataset
+
+        return ConcatDataset([self, other])
+
+
+class ReadyDataset(Dataset[T_co]):
+    """A dataset of this package, which gives the loader a recipe instead of being called."""
+
+    def _recipe(self, fused: bool) -> Recipe:
+        """Make a recipe from the dataset's present attributes; called for every iteration.
+
+        With `fused`, the samples go straight to `default_collate`: they may hold `Deferred`
+        arrays, and a bulk recipe may do the collating.
+        """
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    async def __getitem__(self, index: Any) -> T_co:
+        sample: T_co = await self._recipe(fused=False).load(index)
+        return sample
+
+    async def __aiter__(self) -> AsyncIterator[T_co]:
+        for index in range(len(self)):
+            yield await self[index]
+
+    # Python would otherwise iterate through __getitem__, making coroutines without end.
+    __iter__ = None

@@ -1,0 +1,1 @@
+"""What every layer shares: threads, the background loop, memory and the current sample."""

@@ -1,0 +1,104 @@
+"""The process's one background event loop, and calls from one loop to another.
+
+All network I/O and the thread runner live on it, so connections outlast the caller's loop and
+reads go on while that loop is blocked.
+"""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+_inherited: list[asyncio.AbstractEventLoop | None] = []
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    """The shared loop, started on first use."""
+    global _loop
+    if _loop is None:
+        with _lock:
+            _loop = _loop or _start()
+    return _loop
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    return asyncio._get_running_loop()
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T:
+    """Await on `loop`, from any loop. Context variables and cancellation carry over."""
+    if loop is running_loop():
+        return await awaitable
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_await(awaitable), loop))
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on the background loop, and block until it is done."""
+    loop = background_loop()
+    if loop is running_loop():
+        coroutine.close()
+        raise RuntimeError("a blocking call cannot be made from async code that a loader runs")
+    future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
+    """Schedule a callback from any thread. A closed loop has nothing left to tell."""
+    with contextlib.suppress(RuntimeError):
+        if loop is running_loop():
+            loop.call_soon(callback, *args)
+        else:
+            loop.call_soon_threadsafe(callback, *args)
+
+
+async def _await(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+def _start() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        from asyncio import new_event_loop
+    else:
+        from uvloop import new_event_loop
+
+    loop = new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="asyncloader-loop", daemon=True)
+    thread.start()
+    atexit.register(_stop, loop, thread)
+    return loop
+
+
+def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    async def cancel_tasks() -> None:
+        if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=0.3)
+        loop.stop()
+
+    if loop is _loop:
+        asyncio.run_coroutine_threadsafe(cancel_tasks(), loop)
+        thread.join(0.5)
+        if not thread.is_alive():
+            loop.close()
+
+
+def _forget_loop() -> None:
+    global _lock, _loop
+    _inherited.append(_loop)  # collecting it would unregister the parent's sockets
+    _lock, _loop = threading.Lock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_loop)

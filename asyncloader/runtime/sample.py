@@ -1,0 +1,77 @@
+"""Which sample the running code is working on: its random numbers and its counters."""
+
+import os
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(slots=True)
+class Tally:
+    """What storage did for a batch."""
+
+    bytes_read: int = 0
+    retries: int = 0
+    hedges: int = 0
+    cache_hits: int = 0
+    cache_misses: int = 0
+
+
+class Scope:
+    """What the samples of one batch share. Slot `i` holds the sample at `positions[i]`."""
+
+    __slots__ = ("generators", "positions", "seed", "tally")
+
+    def __init__(self, seed: int, positions: Sequence[int]) -> None:
+        self.seed = seed
+        self.positions = positions
+        self.generators: dict[int, np.random.Generator] = {}
+        self.tally = Tally()
+
+
+class Cursor:
+    """Points at a slot. A worker moves its own from sample to sample, which costs no allocation."""
+
+    __slots__ = ("scope", "slot")
+
+    def __init__(self, scope: Scope | None = None, slot: int = 0) -> None:
+        self.scope = scope
+        self.slot = slot
+
+
+WHOLE_BATCH = -1
+"""The slot of code that works on all of a batch, such as a `collate_fn`."""
+
+_NOWHERE = Cursor()
+current_cursor: ContextVar[Cursor] = ContextVar("asyncloader.cursor", default=_NOWHERE)
+_unseeded: dict[int, "np.random.Generator"] = {}
+
+
+def get_rng() -> "np.random.Generator":
+    """The current sample's random generator, fixed by the loader's seed, epoch and position.
+
+    Outside a loader it is an ordinary unseeded generator.
+    """
+    cursor = current_cursor.get()
+    scope, slot = cursor.scope, cursor.slot
+    if scope is None:
+        pid = os.getpid()  # a forked child must not repeat its parent's numbers
+        return _unseeded.get(pid) or _unseeded.setdefault(pid, np.random.default_rng())
+    generator = scope.generators.get(slot)
+    if generator is None:
+        generator = scope.generators[slot] = np.random.default_rng(sample_seed(scope, slot))
+    return generator
+
+
+def sample_seed(scope: Scope, slot: int) -> int:
+    """A number that no other sample or batch of any epoch has."""
+    whole = slot == WHOLE_BATCH
+    return (scope.positions[0 if whole else slot] << 1 | whole) << 53 | scope.seed
+
+
+def current_tally() -> Tally:
+    """The counters of the batch being loaded; outside a loader, ones that nobody reads."""
+    scope = current_cursor.get().scope
+    return scope.tally if scope else Tally()
