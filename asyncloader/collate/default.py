@@ -1,0 +1,104 @@
+"""The default way from samples to a batch: stack each field."""
+
+import os
+import sys
+from collections.abc import Hashable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asyncloader.collate.dtypes import common_arrays, dtype_of
+from asyncloader.collate.fields import FieldWalk, require_alike
+from asyncloader.collate.nesting import members_of, parts_of
+from asyncloader.collate.tensors import is_tensor
+from asyncloader.runtime.buffers import allocate
+from asyncloader.runtime.deferred import Deferred
+
+TEXT = str | bytes | os.PathLike
+
+_shape_of = attrgetter("shape")
+_NUMBERS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
+_SHAPE_ADVICE = "resize them in the transform, or pass collate_fn=pad_collate"
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """Stack each field of the samples along a new first axis.
+
+    Arrays and numbers become numpy arrays, or tensors if the samples hold any tensor. Strings
+    become a list. Tuples, lists, mappings and dataclasses keep their kind. No value is ever
+    changed: what cannot be stacked exactly raises an error that names the field and the samples.
+    """
+    return FieldWalk(stack, into_lists=True)(batch)
+
+
+def default_convert(data: Any) -> Any:
+    """What `batch_size=None` does to a sample: nothing, since arrays are numpy already."""
+    return data
+
+
+def stacking_key(sample: Any) -> Hashable:
+    """A value that is equal for samples that stack without any of them changing dtype."""
+    parts = parts_of(sample)
+    if parts is None:
+        return type(sample), *(getattr(sample, name, None) for name in ("shape", "dtype", "device"))
+    members = map(stacking_key, members_of(parts))
+    if isinstance(parts, Sequence):
+        return type(sample), *members
+    return type(sample), frozenset(zip(parts, members, strict=True))
+
+
+def stack(values: Sequence[Any], field: str) -> Any:
+    """Stack one leaf field."""
+    first = values[0]
+    if len(set(map(type, values))) == 1:
+        dtype = _NUMBERS.get(type(first))
+        if dtype or (isinstance(first, np.number | np.bool_) and first.dtype.kind != "m"):
+            try:
+                return np.array(values, dtype or first.dtype)
+            except OverflowError:
+                pass
+        elif isinstance(first, Deferred) and len(set(map(dtype_of, values))) == 1:
+            out = allocate(_stacked_shape(values, field), first.dtype)
+            first.write_all(values, out)
+            return out
+    if isinstance(first, TEXT):
+        kinds = ("text" if isinstance(v, TEXT) else type(v).__name__ for v in values)
+        require_alike(field, "type", kinds)
+        return list(values)
+    arrays = common_arrays(values, field)
+    shape = _stacked_shape(arrays, field)
+    return _stack_tensors(arrays, shape) if is_tensor(arrays[0]) else _stack_arrays(arrays, shape)
+
+
+def _stacked_shape(arrays: Sequence[Any], field: str) -> tuple[int, ...]:
+    if len(set(map(_shape_of, arrays))) > 1:
+        require_alike(field, "shape", (tuple(array.shape) for array in arrays), _SHAPE_ADVICE)
+    return len(arrays), *arrays[0].shape
+
+
+def _stack_arrays(arrays: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any]:
+    first = arrays[0]
+    if first.size <= 500:  # numpy copies these without giving up the GIL
+        return np.stack(arrays) if first.dtype.hasobject else np.array(arrays, first.dtype)
+    out = allocate(shape, first.dtype)
+    step = first.nbytes
+    if step > 1 << 16 or first.dtype.kind not in "biuf":
+        return np.stack(arrays, out=out)
+    # Winning the GIL back after each short copy would cost more than the copy.
+    flat = out.data.cast("B")
+    for start, array in zip(range(0, len(flat), step), arrays, strict=True):
+        flat[start : start + step] = array.tobytes()
+    return out
+
+
+def _stack_tensors(tensors: Sequence[Any], shape: tuple[int, ...]) -> Any:
+    torch, first = sys.modules["torch"], tensors[0]
+    size = len(tensors) * first.numel() * first.element_size()
+    plain = first.is_cpu and first.layout == torch.strided and not first.is_quantized
+    if size < 1 << 20 or not plain or any(tensor.requires_grad for tensor in tensors):
+        return torch.stack(list(tensors))
+    out = torch.from_numpy(allocate((size,), np.uint8)).view(first.dtype).view(shape)
+    torch.stack(list(tensors), out=out)
+    return out

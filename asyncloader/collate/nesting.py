@@ -1,0 +1,84 @@
+"""The containers that a sample may be nested in: taking one apart, and making one like it."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from asyncloader.runtime.deferred import Deferred
+
+_PLAIN_LEAVES = frozenset({np.ndarray, int, float, bool, str, bytes})
+
+
+def parts_of(value: Any) -> Mapping[Any, Any] | Sequence[Any] | None:
+    """A container's members by key or by position; None for anything else."""
+    if type(value) in _PLAIN_LEAVES:
+        return None
+    if isinstance(value, tuple | list | dict | range | Mapping):
+        return value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Deferred):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def rebuild(like: Any, members: list[Any]) -> Any:
+    """A container of `like`'s kind that holds `members`, given in the order of its parts."""
+    if isinstance(like, tuple):
+        return type(like)(*members) if hasattr(like, "_fields") else tuple(members)
+    if isinstance(like, list | range):
+        return members
+    named = dict(zip(parts_of(like) or (), members, strict=True))
+    if isinstance(like, Mapping):
+        if type(like) is dict or not isinstance(like, dict | MutableMapping):
+            return named
+        # Other mappings may share their storage with a shallow copy of themselves.
+        clone = copy.copy(like) if isinstance(like, dict) or hasattr(like, "__copy__") else {}
+        for key, member in named.items():
+            clone[key] = member
+        return clone
+    instance = copy.copy(like)
+    for name, member in named.items():
+        object.__setattr__(instance, name, member)
+    return instance
+
+
+def members_of(parts: Mapping[Any, Any] | Sequence[Any]) -> Sequence[Any]:
+    return parts if isinstance(parts, tuple | list | range) else list(parts.values())  # type: ignore[union-attr]
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    parts = parts_of(value)
+    if parts is None:
+        return function(value)
+    return rebuild(value, [map_leaves(function, member) for member in members_of(parts)])
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    parts = parts_of(value)
+    if parts is None:
+        yield value
+    else:
+        for member in members_of(parts):
+            yield from leaves(member)
+
+
+def size_of(value: Any) -> int:
+    """Roughly how many bytes a sample or batch holds."""
+    if (size := getattr(value, "nbytes", None) if _is_dense(value) else None) is not None:
+        return int(size)
+    if isinstance(value, Deferred):
+        return int(np.prod(value.shape)) * value.dtype.itemsize
+    if isinstance(value, str | bytes):
+        return len(value)
+    if hasattr(value, "getbands"):  # a Pillow image
+        return int(4 * value.width * value.height)
+    members = members_of(parts_of(value) or ())
+    if len(members) > 16:
+        return len(members) * size_of(members[0])
+    return 32 + sum(map(size_of, members))
+
+
+def _is_dense(value: Any) -> bool:
+    return "sparse" not in str(getattr(value, "layout", ""))  # their `nbytes` raises

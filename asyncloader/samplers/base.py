@@ -1,0 +1,114 @@
+"""The sampler protocol, and what this package's samplers share."""
+
+import operator
+import zlib
+from collections.abc import AsyncIterator, Iterator, Sized
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asyncloader.runtime.sample import current_cursor, get_rng
+from asyncloader.runtime.seeds import derive_seed, fresh_seed, given_seed
+from asyncloader.samplers.orders import Batches, Order, OrderReader, batch_count
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Sampler(Generic[T_co]):
+    """An order of indices. Define `async def __aiter__` as a generator, or a plain `__iter__`."""
+
+    def __init__(self, data_source: Sized | None = None) -> None:
+        """`data_source` is ignored; samplers written for torch pass it."""
+
+    async def __aiter__(self) -> AsyncIterator[T_co]:
+        if not hasattr(self, "__iter__"):
+            raise NotImplementedError(f"{type(self).__name__} must define __aiter__ or __iter__")
+        for index in self.__iter__():
+            yield index
+
+
+class SeededSampler(Sampler[T_co]):
+    """A sampler whose order is a function of a seed and an epoch, which the loader supplies.
+
+    Its own `seed`, if it has one, wins over the loader's. Iterated by hand, it counts epochs itself.
+    """
+
+    seed: int | None = None
+    _epoch = 0
+    _epoch_was_set = False
+
+    def __init__(self, *, seed: int | None = None, generator: Any = None) -> None:
+        self.seed = given_seed(seed, generator)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next iteration's epoch, inside a loader or not."""
+        self._epoch, self._epoch_was_set = whole_number("epoch", epoch, least=0), True
+
+    def _take_chosen_epoch(self) -> int | None:
+        was_set, self._epoch_was_set = self._epoch_was_set, False
+        return self._epoch if was_set else None
+
+    def _next_key(self) -> int:
+        self._epoch += 1
+        if self.seed is not None:
+            return order_key(self.seed, self._epoch - 1)
+        # Wrapped in a user's sampler, it follows the seed of the loader that runs that one.
+        return int(get_rng().integers(1 << 53)) if current_cursor.get().scope else fresh_seed()
+
+    def _fingerprint(self) -> str:
+        """The settings, apart from the seed, that decide the order."""
+        raise NotImplementedError
+
+
+class IndexSampler(SeededSampler[int]):
+    """A seeded sampler of single indices."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._reader(self._next_key()))
+
+    def _order(self, key: int) -> Order:
+        raise NotImplementedError
+
+    def _reader(self, key: int) -> OrderReader:
+        return OrderReader(self._order(key), range(len(self)))
+
+    def _batch_count(self, size: int, drop_last: bool) -> int:
+        return batch_count(len(self), size, drop_last)
+
+    def _batches(self, key: int, size: int, drop_last: bool) -> Batches:
+        return Batches(self._reader(key), size, self._batch_count(size, drop_last))
+
+
+def order_key(seed: int, epoch: int) -> int:
+    return derive_seed("order", seed, epoch)
+
+
+def whole_number(name: str, value: Any, *, least: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return operator.index(value)
+
+
+def checksum(array: NDArray[Any]) -> str:
+    data = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+    return f"{zlib.crc32(data):08x}"
+
+
+def index_array(indices: Any) -> NDArray[Any]:
+    """Indices as a one-axis array: int64 if they are integers, else the objects themselves."""
+    if isinstance(indices, range):
+        return np.arange(indices.start, indices.stop, indices.step)
+    if hasattr(indices, "dtype"):
+        array = np.asarray(indices)
+        if array.ndim == 1 and array.dtype.kind in "iu":
+            return array.astype(np.int64, copy=False)
+        if array.dtype.kind == "b":
+            raise TypeError("indices cannot be a mask of booleans; pass numpy.flatnonzero(mask)")
+        indices = array.tolist()
+    if all(kind is int or issubclass(kind, np.integer) for kind in set(map(type, indices))):
+        return np.array(indices, np.int64)
+    return np.fromiter(indices, object)
