@@ -1,0 +1,306 @@
+import functools
+import io
+import pickle
+import struct
+import sys
+import wave
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from asyncloader.media.video import decode_clip, decode_video
+from asyncloader.media.video_reader import VideoReader
+from tests.support.videos import encode, moving_picture, remux, sequential_decode
+
+FRAMES = moving_picture(50)
+TICKS_A_FRAME = 512
+UNEVEN = np.cumsum(np.random.default_rng(0).integers(1, 9, 50)).tolist()
+
+
+def h264(container="mp4", params="", **options):
+    params = "keyint=12:scenecut=0:bframes=3:b-adapt=0" + params
+    return encode(FRAMES, container, **{"x264-params": params}, **options)
+
+
+def hevc(params=""):
+    params = "keyint=16:bframes=7:b-adapt=0:log-level=none:pools=none" + params
+    return encode(moving_picture(50, 64, 64), "mp4", "libx265", **{"x265-params": params})
+
+
+def mpeg4(container, **options):
+    return encode(FRAMES, container, "mpeg4", g=12, **options)
+
+
+def shifted(packets, frames):
+    for packet in packets:
+        packet.pts += frames * TICKS_A_FRAME
+        packet.dts += frames * TICKS_A_FRAME
+    return packets
+
+
+def lose_order(packets):
+    for position, packet in enumerate(packets):
+        packet.pts = packet.dts = position * TICKS_A_FRAME
+    return packets
+
+
+def mark_all_as_keyframes(packets):
+    for packet in packets:
+        packet.is_keyframe = True
+    return packets
+
+
+def from_second_keyframe(packets):
+    return packets[[i for i, packet in enumerate(packets) if packet.is_keyframe][1] :]
+
+
+def with_header_count(data, count):
+    at = data.index(b"strh") + 40
+    return data[:at] + struct.pack("<I", count) + data[at + 4 :]
+
+
+SEEKABLE = {
+    "b-frames": h264,
+    "no b-frames": lambda: h264(params=":bframes=0"),
+    "open groups": lambda: h264(params=":open-gop=1"),
+    "variable rate": lambda: h264("matroska", times=UNEVEN),
+    "late start": lambda: h264("mpegts", times=range(900, 950)),
+    "edit list": lambda: remux(h264(), "mp4", lambda packets: shifted(packets, -5)),
+    "fragments": lambda: h264(muxer={"movflags": "frag_keyframe+empty_moov"}),
+    "flv": lambda: h264("flv"),
+    "10 bits": lambda: h264(pix_fmt="yuv420p10le"),
+    "odd size": lambda: encode(moving_picture(50, 37, 51), pix_fmt="yuv444p", g=12),
+    "hevc": hevc,
+    "hevc layers": lambda: hevc(":temporal-layers=3"),
+    "vp9": lambda: encode(FRAMES, "webm", "libvpx-vp9", g=12),
+    "mpeg4": lambda: mpeg4("mp4", bf=2),
+    "mpeg2": lambda: encode(FRAMES, "mpegts", "mpeg2video", g=12, bf=2),
+    "mjpeg": lambda: encode(FRAMES, "avi", "mjpeg", pix_fmt="yuvj420p"),
+    "header counts too many": lambda: with_header_count(mpeg4("avi"), 70),
+    "header counts too few": lambda: with_header_count(mpeg4("avi"), 7),
+}
+AWKWARD = {
+    "no timestamps": lambda: h264("h264"),
+    "b-frames in avi": lambda: h264("avi"),
+    "mpeg4 b-frames in avi": lambda: mpeg4("avi", bf=2),
+    "order lost": lambda: remux(h264(params=":open-gop=1"), "mp4", lose_order),
+    "false keyframes": lambda: remux(h264(), "mp4", mark_all_as_keyframes),
+    "gradual refresh": lambda: h264(params=":intra-refresh=1:bframes=0"),
+    "interlaced": lambda: h264(params=":interlaced=1"),
+    "cut between keyframes": lambda: remux(h264(), "mpegts", lambda packets: packets[5:]),
+    "cut at an open group": lambda: remux(hevc(), "matroska", from_second_keyframe),
+    "clock goes back": lambda: h264("mpegts", times=range(900, 950)) + h264("mpegts", crf=35),
+    "vp8": lambda: encode(FRAMES, "webm", "libvpx", g=12),
+    "gif": lambda: encode(FRAMES, "gif", "gif", pix_fmt="rgb8"),
+}
+
+
+@functools.cache
+def video(kind):
+    return (SEEKABLE | AWKWARD)[kind]()
+
+
+@pytest.mark.parametrize("kind", SEEKABLE | AWKWARD)
+def test_each_frame_is_that_of_a_sequential_decode(kind):
+    data = video(kind)
+    expected = sequential_decode(data)
+    np.testing.assert_array_equal(decode_video(data), expected, strict=True)
+    for number in range(len(expected)):
+        assert np.array_equal(decode_video(data, [number])[0], expected[number]), number
+    with pytest.raises(IndexError, match=f"the video has {len(expected)} frames"):
+        decode_video(data, [0, len(expected)])
+
+
+@pytest.mark.parametrize("kind", SEEKABLE | AWKWARD)
+def test_a_choice_is_made_from_the_true_count(kind):
+    clip = decode_clip(video(kind), lambda count: [count - 1, count // 2], lambda s: s, 1 << 30)
+    expected = sequential_decode(video(kind))
+    np.testing.assert_array_equal(clip.pixels, expected[[-1, len(expected) // 2]])
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(st.sampled_from([*SEEKABLE, *AWKWARD]), st.lists(st.integers(0, 99), min_size=1))
+def test_frames_come_in_the_order_asked_for_with_repeats(kind, numbers):
+    expected = sequential_decode(video(kind))
+    numbers = np.array(numbers) % len(expected)
+    np.testing.assert_array_equal(decode_video(video(kind), numbers), expected[numbers])
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The timestamps of the frames that the decoder produces."""
+    times, decode = [], VideoReader._decode
+
+    def spy(self, packet):
+        frames = decode(self, packet)
+        times.extend(frame.pts for frame in frames)
+        return frames
+
+    monkeypatch.setattr(VideoReader, "_decode", spy)
+    return times
+
+
+@pytest.mark.parametrize("kind", SEEKABLE)
+def test_a_late_frame_is_found_by_seeking(kind, decoded):
+    decode_video(video(kind), [1, 42])
+    assert 2 <= len(decoded) <= 20
+
+
+def test_frames_that_nothing_refers_to_are_not_decoded(decoded):
+    data = encode(FRAMES, **{"x264-params": "scenecut=0:bframes=3:b-adapt=0"})
+    decode_video(data, [49])
+    assert len(decoded) <= 27
+
+
+def test_headers_that_only_an_earlier_keyframe_carries_still_apply():
+    def later(params):
+        with av.open(io.BytesIO(h264(params=":cabac=0" + params))) as container:
+            return shifted(list(container.demux())[:-1], 50)
+
+    changed = later(":repeat-headers=1")[:12] + later("")[12:]
+    data = remux(video("b-frames"), "mp4", lambda packets: packets + changed)
+    np.testing.assert_array_equal(decode_video(data, [90]), sequential_decode(data)[[90]])
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+def test_rotation_is_applied(degrees, mirrored):
+    data = h264(prepare=lambda stream: stream.set_display_rotation(degrees, hflip=mirrored))
+    expected = np.rot90(sequential_decode(data), degrees // 90, axes=(1, 2))[[30, 3]]
+    expected = expected[:, :, ::-1] if mirrored else expected
+    np.testing.assert_array_equal(decode_video(data, [30, 3]), expected)
+    assert decode_video(data, [30], size=(20, 30)).shape == (1, 20, 30, 3)
+
+
+@pytest.mark.parametrize("size", [None, (16, 16)])
+@pytest.mark.parametrize("codec", ["libx264", "libvpx-vp9"])
+@pytest.mark.parametrize("color_range", [1, 2], ids=["limited", "full"])
+def test_colour_range_is_applied(color_range, codec, size):
+    levels = np.array([0, 20, 128, 235, 255], np.uint8)
+    data = encode(
+        [np.full((32, 32, 3), level) for level in levels],
+        "matroska",
+        codec,
+        prepare=lambda stream: setattr(stream.codec_context, "color_range", color_range),
+        crf=4,
+    )
+    np.testing.assert_allclose(decode_video(data, size=size).mean((1, 2, 3)), levels, atol=2)
+
+
+def test_the_colour_matrix_is_applied():
+    def green(colorspace):
+        data = h264(prepare=lambda stream: setattr(stream.codec_context, "colorspace", colorspace))
+        return decode_video(data, [0])[..., 1].astype(int)
+
+    assert np.abs(green(1) - green(6)).mean() > 3  # BT.709 against BT.601
+
+
+def test_scaling_is_antialiased():
+    stripes = np.zeros((2, 96, 96, 3), np.uint8)
+    stripes[:, :, ::2] = 255
+    clip = decode_video(encode(stripes, crf=1), size=(20, 14))
+    assert clip.shape == (2, 20, 14, 3)
+    assert np.abs(clip[:, :, 1:-1] - 127.5).max() < 8
+
+
+def test_a_change_of_size_midway_is_scaled_away():
+    small = encode(moving_picture(10, 32, 32), "mpegts", times=range(60, 70))
+    data = h264("mpegts") + small
+    clip = decode_video(data)
+    assert len(clip) == 60
+    np.testing.assert_array_equal(decode_video(data, [55]), clip[[55]])
+
+
+def test_a_clip_past_the_limit_is_refused_at_its_first_frame(decoded):
+    with pytest.raises(ValueError, match=r"50 frames of 64x48 .* max_clip_bytes=100,000"):
+        decode_video(video("b-frames"), max_clip_bytes=100_000)
+    assert len(decoded) == 1
+    assert len(decode_video(video("b-frames"), size=(20, 20), max_clip_bytes=100_000)) == 50
+
+
+def sound_only():
+    file = io.BytesIO()
+    with wave.open(file, "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(1600))
+    return file.getvalue()
+
+
+def index_first(tmp_path):
+    path = tmp_path / "index-first.mp4"
+    with (
+        av.open(io.BytesIO(video("b-frames"))) as source,
+        av.open(str(path), "w", container_options={"movflags": "faststart"}) as output,
+    ):
+        stream = output.add_stream_from_template(source.streams.video[0])
+        for packet in list(source.demux())[:-1]:
+            packet.stream = stream
+            output.mux(packet)
+    return path.read_bytes()
+
+
+def scribbled():
+    data = bytearray(video("b-frames"))
+    with av.open(io.BytesIO(data)) as container:
+        packet = next(container.demux())
+    end = packet.pos + packet.size
+    data[end - 100 : end] = bytes(100)
+    return bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda _: b"", "empty"),
+        (lambda _: b"<html>Not found</html>", "start with b'<html>"),
+        (lambda _: sound_only(), "no video stream"),
+        (lambda _: video("b-frames")[:2000], "cannot decode"),
+        (lambda folder: index_first(folder)[:-200], "truncated"),
+        (lambda _: scribbled(), "damaged"),
+    ],
+)
+def test_a_bad_file_raises_an_error_that_pickles(make, message, tmp_path):
+    with pytest.raises(ValueError, match=message) as caught:
+        decode_video(make(tmp_path), [3])
+    assert pickle.loads(pickle.dumps(caught.value)).args == caught.value.args
+
+
+def test_a_playlist_cannot_name_other_files(tmp_path, monkeypatch):
+    (tmp_path / "private.mp4").write_bytes(video("b-frames"))
+    monkeypatch.chdir(tmp_path)
+    playlist = b"ffconcat version 1.0\nfile private.mp4\n"
+    assert len(sequential_decode(playlist)) == 50
+    with pytest.raises(ValueError, match="cannot decode"):
+        decode_video(playlist)
+
+
+def test_metadata_that_is_not_utf8_is_harmless():
+    data = h264(prepare=lambda stream: stream.container.metadata.update(title="cafe au lait"))
+    assert len(decode_video(data.replace(b"cafe", b"caf\xe9"))) == 50
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"data": "clip.mp4"}, TypeError, "read_bytes"),
+        ({"frames": 8}, TypeError, "sequence"),
+        ({"frames": [1.5]}, TypeError, "whole"),
+        ({"frames": []}, ValueError, "empty"),
+        ({"frames": [-1]}, IndexError, "from 0"),
+        ({"size": 224}, ValueError, "height, width"),
+        ({"size": (0, 5)}, ValueError, "positive"),
+    ],
+)
+def test_bad_arguments(arguments, error, message):
+    with pytest.raises(error, match=message):
+        decode_video(**{"data": video("b-frames")} | arguments)
+
+
+def test_without_pyav_the_error_names_the_extra(monkeypatch):
+    data = video("b-frames")
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(ModuleNotFoundError, match="'video' extra"):
+        decode_video(data)
