@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from asyncloader.runtime.threads import ThreadPool, cpu_pool
+from asyncloader.runtime.threads import ThreadPool, blocking_pool, cpu_pool
 
 DEFAULT_WIDTH = 64
 
@@ -28,6 +28,9 @@ class Recipe:
 
     lane: ThreadPool | None = None
     """The one thread for `decode`, if it is a user's code that may not be thread-safe."""
+
+    may_block = False
+    """`decode` is a user's code that may wait as well as compute."""
 
     contexts: tuple[Any, ...] = ()
     """Async context managers to hold open while loading."""
@@ -70,14 +73,14 @@ class Recipe:
     async def load(self, index: Any) -> Any:
         """Take one sample through all the steps."""
         (item,) = items = self.locate([index])
-        sample = await self.read(item) if self.must_read(items) else item
+        raw = await self.read(item) if self.must_read(items) else item
         if not self.decodes:
-            return sample
-        if self.is_light(1):
-            sample = self.decode(sample)
-        else:
-            sample = await (self.lane or cpu_pool).run(self.decode, sample)
+            return raw
+        sample = self.decode(raw) if self.is_light(1) else await self.pool().run(self.decode, raw)
         return await sample if inspect.iscoroutine(sample) else sample
+
+    def pool(self) -> ThreadPool:
+        return self.lane or (blocking_pool if self.may_block else cpu_pool)
 
 
 def as_list(indices: Sequence[Any]) -> list[Any]:

@@ -17,6 +17,12 @@ class StreamSource(ABC):
     _shuffle_buffer: int = 0
     """How many records the loader should mix."""
 
+    _on_caller_loop = False
+    """Making the records runs a user's code."""
+
+    _filters = False
+    """The recipe may drop records."""
+
     @abstractmethod
     def _records(self, seed: int, rank: int, world_size: int) -> AsyncGenerator[Any, None]:
         """One rank's share of one epoch, in an order that depends on the arguments alone.
@@ -27,3 +33,6 @@ class StreamSource(ABC):
     @abstractmethod
     def _recipe(self, fused: bool) -> Recipe:
         """As for `ReadyDataset`. Its `describe` receives a record."""
+
+    def _why_not_replayable(self) -> str | None:
+        return None

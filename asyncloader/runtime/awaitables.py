@@ -1,7 +1,9 @@
 """Chaining calls that may or may not be async."""
 
-from collections.abc import Awaitable, Callable
-from types import CoroutineType
+import inspect
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import AbstractContextManager
+from types import CoroutineType, coroutine
 from typing import Any
 
 
@@ -16,3 +18,28 @@ def then(value: Any, function: Callable[[Any], Any]) -> Any:
 async def _then(value: Awaitable[Any], function: Callable[[Any], Any]) -> Any:
     result = function(await value)
     return await result if type(result) is CoroutineType else result
+
+
+def is_async(function: Any) -> bool:
+    """Whether a function or a callable object is declared with `async def`."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+@coroutine
+def stepwise(
+    awaitable: Awaitable[Any], around: AbstractContextManager[Any]
+) -> Generator[Any, Any, Any]:
+    """Await, entering `around` for each stretch that runs between two suspensions."""
+    steps = awaitable.__await__()
+    advance: Callable[[Any], Any] = steps.send
+    value: Any = None
+    while True:
+        with around:
+            try:
+                signal = advance(value)
+            except StopIteration as done:
+                return done.value
+        try:
+            advance, value = steps.send, (yield signal)
+        except BaseException as error:
+            advance, value = steps.throw, error

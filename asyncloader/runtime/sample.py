@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from asyncloader.runtime.seeds import fresh_seed
+
 
 @dataclass(slots=True)
 class Tally:
@@ -63,6 +65,11 @@ def get_rng() -> "np.random.Generator":
     if generator is None:
         generator = scope.generators[slot] = np.random.default_rng(sample_seed(scope, slot))
     return generator
+
+
+def ambient_seed() -> int:
+    """A new seed that follows the loader's, if one is running this code."""
+    return int(get_rng().integers(1 << 53)) if current_cursor.get().scope else fresh_seed()
 
 
 def sample_seed(scope: Scope, slot: int) -> int:

@@ -1,15 +1,11 @@
 """The sampler protocol, and what this package's samplers share."""
 
-import operator
-import zlib
 from collections.abc import AsyncIterator, Iterator, Sized
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from asyncloader.runtime.sample import current_cursor, get_rng
-from asyncloader.runtime.seeds import derive_seed, fresh_seed, given_seed
+from asyncloader.runtime.indices import whole_number
+from asyncloader.runtime.sample import ambient_seed
+from asyncloader.runtime.seeds import derive_seed, given_seed
 from asyncloader.samplers.orders import Batches, Order, OrderReader, batch_count
 
 T_co = TypeVar("T_co", covariant=True)
@@ -31,7 +27,7 @@ class Sampler(Generic[T_co]):
 class SeededSampler(Sampler[T_co]):
     """A sampler whose order is a function of a seed and an epoch, which the loader supplies.
 
-    Its own `seed`, if it has one, wins over the loader's. Iterated by hand, it counts epochs itself.
+    Its own `seed`, if it has one, wins over the loader's. Alone, it counts epochs itself.
     """
 
     seed: int | None = None
@@ -53,8 +49,7 @@ class SeededSampler(Sampler[T_co]):
         self._epoch += 1
         if self.seed is not None:
             return order_key(self.seed, self._epoch - 1)
-        # Wrapped in a user's sampler, it follows the seed of the loader that runs that one.
-        return int(get_rng().integers(1 << 53)) if current_cursor.get().scope else fresh_seed()
+        return ambient_seed()
 
     def _fingerprint(self) -> str:
         """The settings, apart from the seed, that decide the order."""
@@ -85,30 +80,3 @@ class IndexSampler(SeededSampler[int]):
 
 def order_key(seed: int, epoch: int) -> int:
     return derive_seed("order", seed, epoch)
-
-
-def whole_number(name: str, value: Any, *, least: int = 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
-    return operator.index(value)
-
-
-def checksum(array: NDArray[Any]) -> str:
-    data = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-    return f"{zlib.crc32(data):08x}"
-
-
-def index_array(indices: Any) -> NDArray[Any]:
-    """Indices as a one-axis array: int64 if they are integers, else the objects themselves."""
-    if isinstance(indices, range):
-        return np.arange(indices.start, indices.stop, indices.step)
-    if hasattr(indices, "dtype"):
-        array = np.asarray(indices)
-        if array.ndim == 1 and array.dtype.kind in "iu":
-            return array.astype(np.int64, copy=False)
-        if array.dtype.kind == "b":
-            raise TypeError("indices cannot be a mask of booleans; pass numpy.flatnonzero(mask)")
-        indices = array.tolist()
-    if all(kind is int or issubclass(kind, np.integer) for kind in set(map(type, indices))):
-        return np.array(indices, np.int64)
-    return np.fromiter(indices, object)

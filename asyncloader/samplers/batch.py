@@ -4,7 +4,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from asyncloader.samplers.base import Sampler, whole_number
+from asyncloader.runtime.indices import whole_number
+from asyncloader.samplers.base import Sampler
 from asyncloader.samplers.orders import batch_count
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from asyncloader.runtime.indices import checksum, whole_number
 from asyncloader.runtime.seeds import derive_seed
-from asyncloader.samplers.base import SeededSampler, checksum, whole_number
+from asyncloader.samplers.base import SeededSampler
 from asyncloader.samplers.orders import (
     Batches,
     Indices,

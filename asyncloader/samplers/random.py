@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from asyncloader.runtime.indices import checksum, index_array, whole_number
 from asyncloader.runtime.seeds import derive_seed
-from asyncloader.samplers.base import IndexSampler, checksum, index_array, whole_number
+from asyncloader.samplers.base import IndexSampler
 from asyncloader.samplers.orders import (
     Indices,
     Order,

@@ -3,7 +3,8 @@
 from collections.abc import Sequence, Sized
 from typing import Any
 
-from asyncloader.samplers.base import IndexSampler, checksum, index_array
+from asyncloader.runtime.indices import checksum, index_array
+from asyncloader.samplers.base import IndexSampler
 from asyncloader.samplers.orders import Order, in_sequence
 
 
