@@ -1,0 +1,1 @@
+"""Bytes to arrays: images and video."""

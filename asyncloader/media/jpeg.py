@@ -1,0 +1,70 @@
+"""JPEG, through libjpeg-turbo."""
+
+from collections.abc import Callable
+
+from simplejpeg import decode_jpeg as _libjpeg
+
+from asyncloader.media.jpeg_header import read_header, with_tidy_header
+from asyncloader.media.orientation import UPRIGHT, turned
+from asyncloader.media.pillow import decode_with_pillow
+from asyncloader.media.pixels import Decoded, Pixels, check_size
+
+JPEG_START = b"\xff\xd8"
+REDUCTIONS = (8, 4, 2, 1)
+"""The factors by which libjpeg can shrink an image while decoding, and save time by it."""
+
+MostReduction = Callable[[int, int], float]
+"""From an upright height and width, the factor by which that image may be shrunk."""
+
+_COLORSPACES = {"RGB": "RGB", "RGBX": "RGBX", "RGBA": "RGBA", "L": "GRAY"}
+_SMALLEST_REDUCED = 64  # below it, several factors round to one size
+
+
+def decode_jpeg(
+    data: bytes,
+    mode: str,
+    apply_exif: bool,
+    max_pixels: int | None,
+    most_reduction: MostReduction | None,
+) -> Decoded:
+    height, width, orientation = read_header(data)
+    check_size(height, width, max_pixels)
+    if not apply_exif:
+        orientation = UPRIGHT
+    factor = _reduction(height, width, orientation, most_reduction) if most_reduction else 1
+    options = (_COLORSPACES[mode], False, False, -(-height // factor), -(-width // factor))
+    try:
+        pixels = _libjpeg(data, *options)
+    except ValueError:
+        pixels = _decode_odd(with_tidy_header(data), mode, max_pixels, options)
+    return turned(Decoded(pixels, (height, width)), orientation)
+
+
+def _reduction(height: int, width: int, orientation: int, most_reduction: MostReduction) -> int:
+    most = most_reduction(width, height) if orientation > 4 else most_reduction(height, width)
+    if most < 2 or min(height, width) < _SMALLEST_REDUCED:
+        return 1
+    # Turning would move a partly covered last row or column to the front, and shift the picture.
+    return next(
+        factor
+        for factor in REDUCTIONS
+        if factor <= most and (orientation == UPRIGHT or height % factor == width % factor == 0)
+    )
+
+
+def _decode_odd(
+    data: bytes, mode: str, max_pixels: int | None, options: tuple[object, ...]
+) -> Pixels:
+    """Decode a file that libjpeg complained of, unless pixels are missing from it."""
+    pixels: Pixels
+    try:
+        pixels = _libjpeg(data, *options)
+    except ValueError as error:
+        complaint = str(error)
+        if "extraneous bytes" in complaint and b"\xff\xd9" in data:  # padding after a scan
+            pixels = _libjpeg(data, *options, strict=False)
+        elif "subsampling" in complaint:  # valid, but not one of TurboJPEG's few layouts
+            pixels = decode_with_pillow(data, mode, False, max_pixels).pixels
+        else:
+            raise ValueError(f"truncated or damaged JPEG: {complaint}") from None
+    return pixels

@@ -1,0 +1,104 @@
+"""The formats that Pillow decodes."""
+
+import contextlib
+import io
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import (
+    BmpImagePlugin,
+    GifImagePlugin,
+    Image,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
+
+from asyncloader.media.orientation import (
+    ORIENTATION_TAG,
+    UPRIGHT,
+    inverse,
+    read_orientation,
+    turned,
+)
+from asyncloader.media.pixels import Decoded, Pixels, check_size
+
+# Not `Image.open`: it has a pixel limit of its own, and tries decoders that run other programs.
+_READERS = (
+    (b"\x89PNG", PngImagePlugin.PngImageFile),
+    (b"RIFF", WebPImagePlugin.WebPImageFile),
+    (b"\xff\xd8", JpegImagePlugin.JpegImageFile),
+    (b"GIF8", GifImagePlugin.GifImageFile),
+    (b"BM", BmpImagePlugin.BmpImageFile),
+    ((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), TiffImagePlugin.TiffImageFile),
+    (tuple(b"P%d" % kind for kind in range(1, 7)), PpmImagePlugin.PpmImageFile),
+)
+
+
+def decode_with_pillow(data: bytes, mode: str, apply_exif: bool, max_pixels: int | None) -> Decoded:
+    reader = next((reader for start, reader in _READERS if data.startswith(start)), None)
+    if reader is None:
+        raise ValueError(
+            "not a JPEG, PNG, WebP, BMP, TIFF, GIF or PPM image: "
+            + (f"it starts with {data[:16]!r}" if data else "it is empty")
+        )
+    if reader is WebPImagePlugin.WebPImageFile:  # opening one already allocates its canvas
+        check_size(*_webp_size(data), max_pixels)
+    with _reporting_damage(reader.format):
+        image = reader(io.BytesIO(data))
+    check_size(image.height, image.width, max_pixels)
+    with _reporting_damage(reader.format):
+        orientation = _load(image, apply_exif)
+    pixels = _to_pixels(image, mode)
+    return turned(Decoded(pixels, (image.height, image.width)), orientation)
+
+
+@contextlib.contextmanager
+def _reporting_damage(name: str | None) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's parsers raise nearly any type
+        raise ValueError(f"truncated or damaged {name}: {error}") from error
+
+
+def _webp_size(data: bytes) -> tuple[int, int]:
+    kind, header = data[12:16], data[20:30].ljust(10, b"\0")
+    if kind == b"VP8X":
+        return int.from_bytes(header[7:], "little") + 1, int.from_bytes(header[4:7], "little") + 1
+    if kind == b"VP8L":
+        bits = int.from_bytes(header[1:5], "little")
+        return (bits >> 14 & 0x3FFF) + 1, (bits & 0x3FFF) + 1
+    width, height = struct.unpack("<6xHH", header) if kind == b"VP8 " else (0, 0)
+    return height & 0x3FFF, width & 0x3FFF
+
+
+def _load(image: Image.Image, apply_exif: bool) -> int:
+    """Decode the first frame, and return the turn that is still to be made."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # Pillow turns these by itself
+        applied = image.tag_v2.get(ORIENTATION_TAG, UPRIGHT)
+        image.load()
+        return UPRIGHT if apply_exif else inverse(applied)
+    image.load()
+    exif = image.info.get("exif")
+    return read_orientation(exif) if apply_exif and isinstance(exif, bytes) else UPRIGHT
+
+
+def _to_pixels(image: Image.Image, mode: str) -> Pixels:
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        bits = getattr(image, "tag_v2", {}).get(TiffImagePlugin.BITSPERSAMPLE, (16,))[0]
+        image = Image.fromarray((np.asarray(image) >> bits - 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise ValueError(
+            f"the {image.format} image holds signed, 32-bit or floating-point values, which have "
+            "no fixed black and white; save it with 8 or 16 unsigned bits"
+        )
+    elif image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")  # Pillow warns about any other way
+    wanted = "RGB" if mode == "RGBX" else mode
+    data = (image if image.mode == wanted else image.convert(wanted)).tobytes("raw", mode)
+    return np.frombuffer(data, np.uint8).reshape(image.height, image.width, len(mode))

@@ -1,0 +1,104 @@
+"""Chains of transforms."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from asyncloader.runtime.threads import cpu_pool
+from asyncloader.transforms.base import Transform
+from asyncloader.transforms.canvas import Canvas
+from asyncloader.transforms.kinds import from_canvas, to_canvas
+from asyncloader.transforms.torchvision_inputs import input_converter
+
+Step = Callable[[Any], Any]
+
+
+class Compose:
+    """Apply callables in turn. If one is async, so is the call: await its result."""
+
+    def __init__(self, transforms: Sequence[Step]) -> None:
+        self.transforms = list(transforms)
+        for step in self.transforms:
+            if not callable(step):
+                raise TypeError(f"Compose takes callables, not {step!r}")
+            if isinstance(step, type) and issubclass(step, Transform):
+                raise TypeError(f"Compose takes instances: write {step.__name__}(...)")
+
+    def __call__(self, image: Any) -> Any:
+        return Chain(self.transforms).run(image)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.transforms!r})"
+
+
+class Chain:
+    """Steps made ready to run: consecutive ones of this package share a canvas."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        steps = list(_flatten(steps))
+        self.stages: list[list[Transform] | Step] = []
+        self.lends_pillow = False
+        for position, step in enumerate(steps):
+            # A subclass with a __call__ of its own is called like any other callable.
+            if isinstance(step, Transform) and type(step).__call__ is Transform.__call__:
+                if self.stages and isinstance(self.stages[-1], list):
+                    self.stages[-1].append(step)
+                else:
+                    self.stages.append([step])
+                continue
+            if convert := input_converter(steps[position:]):
+                self.stages.append(convert)
+                self.lends_pillow = True
+            self.stages.append(step)
+
+    def run(self, value: Any) -> Any:
+        """The result, or a coroutine for it. `value` may be a canvas, if our steps are next."""
+        as_array = self.lends_pillow and not isinstance(value, Image.Image)
+        value, position = self._advance(value, 0, as_array)
+        return value if position is None else self._resume(value, position, as_array)
+
+    def _advance(self, value: Any, start: int, as_array: bool) -> tuple[Any, int | None]:
+        """Run to the end, or to an awaitable, which comes back with the stage to go on from."""
+        for position in range(start, len(self.stages)):
+            stage = self.stages[position]
+            if isinstance(stage, list):
+                canvas = value if isinstance(value, Canvas) else to_canvas(value)
+                for step in stage:
+                    step._apply(canvas)
+                value = canvas.result() if canvas is value else from_canvas(canvas, value)
+            elif inspect.isawaitable(value := stage(value)):
+                return _Pending(value), position + 1
+        if as_array and isinstance(value, Image.Image):
+            value = np.atleast_3d(np.array(value))
+        return value, None
+
+    async def _resume(self, value: Any, position: int | None, as_array: bool) -> Any:
+        while position is not None:
+            value = await value.awaitable
+            if position == len(self.stages) and not as_array:
+                break
+            value, position = await cpu_pool.run(self._advance, value, position, as_array)
+        return value
+
+
+class _Pending:
+    """Closes a step's coroutine if the chain is dropped first, so that Python does not warn."""
+
+    def __init__(self, awaitable: Awaitable[Any]) -> None:
+        self.awaitable = awaitable
+
+    def __del__(self) -> None:
+        coroutine = self.awaitable
+        if inspect.iscoroutine(coroutine) and not coroutine.cr_suspended:
+            coroutine.close()
+
+
+def _flatten(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        if isinstance(step, Compose) and type(step).__call__ is Compose.__call__:
+            yield from _flatten(step.transforms)
+        else:
+            yield step

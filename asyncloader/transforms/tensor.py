@@ -1,0 +1,47 @@
+"""From pixels to what a model takes."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from asyncloader.transforms.base import Transform
+from asyncloader.transforms.canvas import Canvas
+from asyncloader.transforms.levels import UNCHANGED, UNIT_RANGE, Levels
+
+
+class ToTensor(Transform):
+    """uint8 `(H, W, C)` to a float32 array `(C, H, W)` in [0, 1]. Other types are not scaled."""
+
+    def _apply(self, canvas: Canvas) -> None:
+        canvas.levels = UNIT_RANGE if canvas.settle().dtype == np.uint8 else UNCHANGED
+        canvas.planar = True
+
+
+class Normalize(Transform):
+    """`(image - mean) / std` for each channel. Its input stays as it is, whatever `inplace`."""
+
+    def __init__(
+        self, mean: float | Sequence[float], std: float | Sequence[float], inplace: bool = False
+    ) -> None:
+        self.mean = tuple(np.asarray(mean, float).reshape(-1).tolist())
+        self.std = tuple(np.asarray(std, float).reshape(-1).tolist())
+        if not all(self.std):
+            raise ValueError(f"std must not hold a zero, but is {std!r}")
+
+    def _apply(self, canvas: Canvas) -> None:
+        if not canvas.planar or not (canvas.levels or canvas.pixels.dtype.kind == "f"):
+            raise TypeError(
+                f"Normalize takes floats with the channels first, not {canvas.pixels.dtype} of "
+                f"shape {canvas.deferred().shape}; put ToTensor() before it"
+            )
+        canvas.levels = _normalized(canvas.levels, self.mean, self.std, canvas.channels)
+
+
+@functools.lru_cache(maxsize=64)
+def _normalized(
+    levels: Levels | None, mean: tuple[float, ...], std: tuple[float, ...], channels: int
+) -> Levels:
+    if not {len(mean), len(std)} <= {1, channels}:
+        raise ValueError(f"mean={mean} and std={std} do not fit an image of {channels} channel(s)")
+    return (levels or UNCHANGED).normalized(mean, std)
