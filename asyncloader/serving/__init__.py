@@ -1,0 +1,6 @@
+"""Batching the concurrent requests of a service."""
+
+from asyncloader.serving.batcher import Batcher, Overloaded
+from asyncloader.serving.stats import BatcherStats
+
+__all__ = ["Batcher", "BatcherStats", "Overloaded"]

@@ -1,0 +1,212 @@
+"""Accepting requests, and deciding when a batch runs."""
+
+import asyncio
+import contextvars
+import inspect
+import math
+import operator
+from collections.abc import Callable
+from itertools import takewhile
+from time import perf_counter
+from typing import Any, Self
+
+from asyncloader.collate import default_collate, stacking_key
+from asyncloader.runtime.threads import cpu_pool
+from asyncloader.serving.calls import BatchCalls, fail, is_async, users_error
+from asyncloader.serving.stats import BatcherStats, Counters
+from asyncloader.serving.waiting import Requests, WaitingRoom
+
+_WORKERS = 2  # one batch is in `fn`, and a full one is made ready behind it
+
+
+class Overloaded(RuntimeError):
+    """The batcher has `max_pending` requests already. A service would answer 503."""
+
+
+class Batcher:
+    """Runs `fn` on batches of concurrent requests, and gives each caller its own result.
+
+    Args:
+        fn: Takes a batch and returns an array, a tensor, a list, or a tuple or dict of them, with
+            one row for each sample. A plain function runs on a thread. Calls never overlap.
+        max_batch_size: The most samples in a batch.
+        max_wait: Seconds that a sample may wait for a fuller batch although `fn` is idle.
+        max_pending: The most unanswered requests; one more raises `Overloaded`.
+        collate_fn: Turns a list of samples into a batch; `list` leaves it as it is.
+        transform: Turns what was submitted into a sample. Calls overlap each other and `fn`.
+        isolate_errors: Whether a batch on which `fn` fails is run again in parts, so that only
+            the requests at fault fail. Turn it off if `fn` must not see a sample twice.
+        timeout: Seconds after which an unanswered request raises `TimeoutError`.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[[Any], Any],
+        *,
+        max_batch_size: int = 32,
+        max_wait: float = 0.0,
+        max_pending: int = 1024,
+        collate_fn: Callable[[list[Any]], Any] | None = default_collate,
+        transform: Callable[[Any], Any] | None = None,
+        isolate_errors: bool = True,
+        timeout: float | None = 300.0,
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+        for name, count in ("max_batch_size", max_batch_size), ("max_pending", max_pending):
+            if operator.index(count) < 1:
+                raise ValueError(f"{name} must be at least 1, not {count}")
+        if not 0 <= max_wait < math.inf:
+            raise ValueError(f"max_wait must be 0 or more seconds, not {max_wait}")
+        if timeout is not None and not max_wait < timeout < math.inf:
+            raise ValueError(f"timeout must be None or above max_wait={max_wait}, not {timeout}")
+        self._fn = fn
+        self._max_batch_size = max_batch_size
+        self._max_wait = max_wait
+        self._max_pending = max_pending
+        self._collate_fn = collate_fn or default_collate
+        self._transform = transform
+        self._isolate_errors = isolate_errors
+        self._timeout = timeout
+        self._counters = Counters()
+        self._waiting = WaitingRoom(max_batch_size)
+        self._pending: dict[asyncio.Future[Any], float] = {}  # with the time of acceptance
+        self._workers: dict[asyncio.Task[None], Requests] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._closing = False
+        self._wait_timer: asyncio.TimerHandle | None = None
+        self._timeout_timer: asyncio.TimerHandle | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._loop is not None:
+            raise RuntimeError("this Batcher is open already; enter it once, and share it")
+        self._loop = asyncio.get_running_loop()
+        self._closing = False
+        self._context = contextvars.copy_context()  # `fn` belongs to no one request
+        self._counters = Counters()
+        self._calls = BatchCalls(self._fn, self._collate_fn, self._isolate_errors, self._counters)
+        self._expire()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        """Finish what was accepted. If that is cancelled, the callers get an error instead."""
+        self._closing = True
+        try:
+            self._start_worker()
+            if self._pending:
+                await asyncio.wait(self._pending)
+            if self._workers:  # `fn` may still be at work for callers who have left
+                await asyncio.wait(self._workers, timeout=self._timeout)
+        finally:
+            for answer in self._pending:
+                fail([answer], RuntimeError("the Batcher was stopped before it could answer"))
+            for handle in (*self._workers, self._wait_timer, self._timeout_timer):
+                if handle:
+                    handle.cancel()
+            self._workers = {}
+            self._loop = self._wait_timer = None
+
+    async def submit(self, sample: Any) -> Any:
+        """This sample's own row of `fn`'s output, or its own error."""
+        loop, pending, counters = asyncio.get_running_loop(), self._pending, self._counters
+        if loop is not self._loop or self._closing:
+            raise RuntimeError(
+                "this Batcher is closed: submit inside `async with batcher`, on the same event loop"
+            )
+        if len(pending) >= self._max_pending:
+            counters.overloaded += 1
+            raise Overloaded(f"max_pending={self._max_pending} requests are unanswered already")
+        answer = loop.create_future()
+        pending[answer] = perf_counter()
+        preparing = None
+        try:
+            if self._transform is None:
+                self._enqueue(answer, sample)
+            else:
+                preparing = loop.create_task(self._prepare(answer, self._transform, sample))
+            result = await answer
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError):
+                counters.cancelled += 1
+            else:
+                counters.failed += 1
+            if preparing:
+                preparing.cancel()
+            answer.cancel()  # also keeps asyncio from logging an error that came too late
+            self._waiting.discard(answer)
+            raise
+        else:
+            counters.answered += 1
+            return result
+        finally:
+            del pending[answer], answer  # an error's traceback leads back to this frame
+
+    def stats(self) -> BatcherStats:
+        """What has happened since the batcher was entered. Print it for a table and a diagnosis."""
+        return self._counters.freeze(len(self._pending), self._max_batch_size, self._max_wait)
+
+    async def _prepare(
+        self, answer: asyncio.Future[Any], transform: Callable[[Any], Any], value: Any
+    ) -> None:
+        start = perf_counter()
+        try:
+            sample = transform(value) if is_async(transform) else await cpu_pool.run(transform, value)
+            if inspect.iscoroutine(sample):
+                sample = await sample
+            self._counters.transform.add(perf_counter() - start)
+            if not answer.done():
+                self._enqueue(answer, sample)
+        except BaseException as error:
+            fail([answer], users_error(error))
+
+    def _enqueue(self, answer: asyncio.Future[Any], sample: Any) -> None:
+        key = stacking_key(sample) if self._collate_fn is default_collate else None
+        if self._waiting.add(answer, sample, key) or not (self._workers or self._wait_timer):
+            self._start_worker()
+
+    def _start_worker(self) -> None:
+        if self._loop and self._waiting and len(self._workers) < _WORKERS:
+            work = self._work(self._workers)
+            task = self._loop.create_task(work, name="asyncloader-batcher", context=self._context)
+            self._workers[task] = {}
+
+    async def _work(self, workers: dict[Any, Requests]) -> None:
+        """Run batches while any is due. Whatever arrives before it starts joins its first one."""
+        task = asyncio.current_task()
+        try:
+            while True:
+                max_wait = 0 if self._closing else self._max_wait
+                requests = self._waiting.take(max_wait, only_full=any(workers.values()))
+                if requests is None:
+                    break
+                workers[task] = requests
+                self._start_worker()
+                await self._calls.answer(requests)
+                workers[task] = {}
+                await asyncio.sleep(0)  # callers who come straight back share the next batch
+        finally:
+            if abandoned := workers.pop(task, None):
+                fail(abandoned, RuntimeError("the Batcher's task was cancelled"))
+            if self._loop and self._waiting and not (workers or self._wait_timer):
+                delay = self._waiting.oldest() + self._max_wait - perf_counter()
+                self._wait_timer = self._loop.call_later(delay, self._end_wait)
+
+    def _end_wait(self) -> None:
+        self._wait_timer = None
+        self._start_worker()
+
+    def _expire(self) -> None:
+        """Fail the requests that are overdue. One timer serves them all."""
+        if self._timeout is None:
+            return
+        limit = perf_counter() - self._timeout
+        overdue = list(takewhile(lambda answer: self._pending[answer] <= limit, self._pending))
+        for answer in overdue:
+            fail([answer], TimeoutError(f"the request had no answer in timeout={self._timeout} s"))
+        for task, requests in list(self._workers.items()) if overdue else ():
+            if requests and all(answer.done() for answer in requests):
+                del self._workers[task]
+                task.cancel()
+                self._start_worker()
+        oldest = next((t for t in self._pending.values() if t > limit), perf_counter())
+        self._timeout_timer = asyncio.get_running_loop().call_later(oldest - limit, self._expire)

@@ -1,0 +1,45 @@
+import dataclasses
+
+import pytest
+
+from asyncloader.runtime.timing import Percentiles
+from asyncloader.serving import Batcher
+from tests.support.serving import outcomes
+
+
+async def test_stats_count_what_happened_and_are_frozen(fn):
+    async with Batcher(fn, max_pending=4) as batcher:
+        before = batcher.stats()
+        await outcomes(batcher, [1, 2, 3, -4, 5])
+    stats = batcher.stats()
+    assert (stats.answered, stats.failed, stats.overloaded, stats.pending) == (3, 1, 1, 0)
+    assert (stats.batches, stats.retries, stats.mean_batch_size) == (5, 4, 2)
+    assert min(stats.fn.p50, stats.wait.p99, stats.collate.p90, stats.busy) > 0
+    assert "reject them in the transform" in stats.diagnosis
+    assert str(stats).splitlines()[-1] == stats.diagnosis
+    assert "not finished a batch" in str(before)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        stats.answered = 0
+
+
+def ms(value):
+    return Percentiles(*[value / 1000] * 4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({}, "keeps up"),
+        ({"wait": ms(40), "mean_batch_size": 32}, "raise max_batch_size"),
+        ({"wait": ms(40)}, "one shape and dtype"),
+        ({"transform": ms(30)}, "transform is the bottleneck"),
+        ({"collate": ms(8)}, "Collating"),
+        ({"wait": ms(51), "max_wait": 0.05}, "lower max_wait"),
+        ({"overloaded": 9}, "raise max_pending"),
+    ],
+)
+def test_the_diagnosis_names_the_bottleneck(changes, advice):
+    healthy = dataclasses.replace(
+        Batcher(abs).stats(), batches=100, mean_batch_size=4, fn=ms(5), wait=ms(2), collate=ms(0.1)
+    )
+    assert advice in dataclasses.replace(healthy, **changes).diagnosis
