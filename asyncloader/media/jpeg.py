@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+from PIL import Image
 from simplejpeg import decode_jpeg as _libjpeg
 
 from asyncloader.media.jpeg_header import read_header, with_tidy_header
 from asyncloader.media.orientation import UPRIGHT, turned
-from asyncloader.media.pillow import decode_with_pillow
+from asyncloader.media.pillow import decode_with_pillow, to_pixels
 from asyncloader.media.pixels import Decoded, Pixels, check_size
 
 JPEG_START = b"\xff\xd8"
@@ -27,16 +28,23 @@ def decode_jpeg(
     max_pixels: int | None,
     most_reduction: MostReduction | None,
 ) -> Decoded:
-    height, width, orientation = read_header(data)
+    height, width, components, orientation = read_header(data)
     check_size(height, width, max_pixels)
     if not apply_exif:
         orientation = UPRIGHT
     factor = _reduction(height, width, orientation, most_reduction) if most_reduction else 1
-    options = (_COLORSPACES[mode], False, False, -(-height // factor), -(-width // factor))
+    colorspace = "CMYK" if components == 4 else _COLORSPACES[mode]
+    options = (colorspace, False, False, -(-height // factor), -(-width // factor))
     try:
         pixels = _libjpeg(data, *options)
     except ValueError:
-        pixels = _decode_odd(with_tidy_header(data), mode, max_pixels, options)
+        odd = _decode_odd(with_tidy_header(data), options)
+        if odd is None:
+            return turned(decode_with_pillow(data, mode, False, max_pixels), orientation)
+        pixels = odd
+    if components == 4:  # simplejpeg's own conversion is a grey level too bright
+        inks = Image.frombuffer("CMYK", pixels.shape[1::-1], pixels, "raw", "CMYK;I", 0, 1)
+        pixels = to_pixels(inks, mode)
     return turned(Decoded(pixels, (height, width)), orientation)
 
 
@@ -52,19 +60,18 @@ def _reduction(height: int, width: int, orientation: int, most_reduction: MostRe
     )
 
 
-def _decode_odd(
-    data: bytes, mode: str, max_pixels: int | None, options: tuple[object, ...]
-) -> Pixels:
-    """Decode a file that libjpeg complained of, unless pixels are missing from it."""
-    pixels: Pixels
+def _decode_odd(data: bytes, options: tuple[object, ...]) -> Pixels | None:
+    """Decode a file that libjpeg complained of, unless pixels are missing from it.
+
+    None stands for a valid file whose subsampling is not among the few that simplejpeg knows.
+    """
+    pixels: Pixels | None = None
     try:
         pixels = _libjpeg(data, *options)
     except ValueError as error:
         complaint = str(error)
         if "extraneous bytes" in complaint and b"\xff\xd9" in data:  # padding after a scan
             pixels = _libjpeg(data, *options, strict=False)
-        elif "subsampling" in complaint:  # valid, but not one of TurboJPEG's few layouts
-            pixels = decode_with_pillow(data, mode, False, max_pixels).pixels
-        else:
+        elif "subsampling" not in complaint:
             raise ValueError(f"truncated or damaged JPEG: {complaint}") from None
     return pixels

@@ -13,20 +13,20 @@ _SEGMENT = re.compile(b"\xff[%s]" % bytes(sorted(_WITH_LENGTH)))
 _MOST_SEGMENTS = 10_000
 
 
-def read_header(data: bytes) -> tuple[int, int, int]:
-    """The height, width and orientation.
+def read_header(data: bytes) -> tuple[int, int, int, int]:
+    """The height, width, number of colour components and orientation.
 
     libjpeg knows no EXIF, and asking it for the size would hand the GIL over once more.
     """
     size, orientation = b"", None
     for marker, start, end in _segments(data):
         if marker in _FRAMES:
-            size = size or data[start + 5 : start + 9]
+            size = size or data[start + 5 : start + 10]
         elif marker == _EXIF and not orientation and data.startswith(EXIF_PREFIX, start + 4):
             orientation = read_orientation(data[start + 4 : end])
-    if len(size) < 4:
+    if len(size) < 5:
         raise ValueError("damaged JPEG: its header gives no size")
-    return size[0] << 8 | size[1], size[2] << 8 | size[3], orientation or UPRIGHT
+    return size[0] << 8 | size[1], size[2] << 8 | size[3], size[4], orientation or UPRIGHT
 
 
 def with_tidy_header(data: bytes) -> bytes:

@@ -52,7 +52,7 @@ def decode_with_pillow(data: bytes, mode: str, apply_exif: bool, max_pixels: int
     check_size(image.height, image.width, max_pixels)
     with _reporting_damage(reader.format):
         orientation = _load(image, apply_exif)
-    pixels = _to_pixels(image, mode)
+    pixels = to_pixels(image, mode)
     return turned(Decoded(pixels, (image.height, image.width)), orientation)
 
 
@@ -88,7 +88,7 @@ def _load(image: Image.Image, apply_exif: bool) -> int:
     return read_orientation(exif) if apply_exif and isinstance(exif, bytes) else UPRIGHT
 
 
-def _to_pixels(image: Image.Image, mode: str) -> Pixels:
+def to_pixels(image: Image.Image, mode: str) -> Pixels:
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         bits = getattr(image, "tag_v2", {}).get(TiffImagePlugin.BITSPERSAMPLE, (16,))[0]
         image = Image.fromarray((np.asarray(image) >> bits - 8).astype(np.uint8))

@@ -42,7 +42,7 @@ def copy_pixels(source: Pixels, out: Pixels) -> None:
         out.view(np.uint32)[...] = source.view(np.uint32)
     elif as_words and in_rows:
         # Each word takes its fourth byte from the next pixel, so the last column goes apart.
-        words = as_strided(source, (*source.shape[:-2], source.shape[-2] - 1, 4))
+        words = as_strided(source, (*source.shape[:-2], source.shape[-2] - 1, 4), source.strides)
         out[..., :-1, :].view(np.uint32)[...] = words.view(np.uint32)
         out[..., -1, :3] = source[..., -1, :]
     else:

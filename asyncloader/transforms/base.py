@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.kinds import from_canvas, to_canvas
 
@@ -47,6 +49,6 @@ def height_and_width(size: Size) -> tuple[int, int]:
 
 
 def value_range(name: str, value: Sequence[float], low: float, high: float) -> tuple[float, float]:
-    if len(value) != 2 or not low <= value[0] <= value[1] <= high:
+    if np.shape(value) != (2,) or not low <= value[0] <= value[1] <= high:
         raise ValueError(f"{name} must be (min, max) between {low} and {high}, not {value!r}")
     return float(value[0]), float(value[1])

@@ -28,7 +28,9 @@ class InterpolationMode(Enum):
     def _missing_(cls, value: Any) -> "InterpolationMode | None":
         """Take torchvision's and Pillow's constants too."""
         if isinstance(value, int):
-            return cls[Image.Resampling(value).name]
+            if value > max(Image.Resampling):
+                raise ValueError(f"{value} is no interpolation; two sides are size=(height, width)")
+            return cls(Image.Resampling(value).name.lower())
         return cls(value.value) if isinstance(value, Enum) else None
 
     def __repr__(self) -> str:
