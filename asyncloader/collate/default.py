@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -16,7 +16,7 @@ from asyncloader.collate.tensors import is_tensor
 from asyncloader.runtime.buffers import allocate
 from asyncloader.runtime.deferred import Deferred
 
-TEXT = str | bytes | os.PathLike
+TEXT = (str, bytes, os.PathLike)
 
 _shape_of = attrgetter("shape")
 _NUMBERS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
@@ -38,7 +38,7 @@ def default_convert(data: Any) -> Any:
     return data
 
 
-def stacking_key(sample: Any) -> Hashable:
+def stacking_key(sample: Any) -> tuple[Any, ...]:
     """A value that is equal for samples that stack without any of them changing dtype."""
     parts = parts_of(sample)
     if parts is None:

@@ -21,7 +21,7 @@ def split_batch(batch: Any, count: int, field: str = "output") -> list[Any]:
             for key, member in zip(keys, members_of(parts), strict=True)
         ]
         return [rebuild(batch, list(row)) for row in zip(*columns, strict=True)]
-    if not (isinstance(batch, list) or getattr(batch, "ndim", 0)):
+    if not (isinstance(batch, list) or len(getattr(batch, "shape", ())) > 0):
         raise TypeError(
             f"cannot split {field}: it is a {type(batch).__name__} with no batch axis, "
             "not an array, a tensor, a list, or a tuple or dict of them"

@@ -85,4 +85,4 @@ class Recipe:
 
 def as_list(indices: Sequence[Any]) -> list[Any]:
     """Indices as plain Python values, which is what users' datasets expect."""
-    return indices.tolist() if hasattr(indices, "tolist") else list(indices)  # type: ignore[no-any-return]
+    return indices.tolist() if hasattr(indices, "tolist") else list(indices)

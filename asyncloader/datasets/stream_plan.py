@@ -75,7 +75,7 @@ class StreamPlan:
         return replace(self, rank=rank, world_size=self.world_size * world_size)
 
     def is_live(self) -> bool:
-        """Whether what is taken from the source is gone from it, so a new pass cannot start over."""
+        """Whether what is taken from the source is gone, so that a new pass cannot start over."""
         declared = getattr(self.source, "live", None)
         if isinstance(declared, bool):
             return declared

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _EXIT_GRACE = 0.5
 _pools: list["ThreadPool"] = []
+_this_thread = threading.local()
 
 exiting = threading.Event()
 """Set when the interpreter starts to shut down: long jobs should return."""
@@ -70,7 +71,12 @@ class ThreadPool:
         self.submit(job)
         return await asyncio.wrap_future(future)
 
+    def is_current(self) -> bool:
+        """Whether the caller is on one of this pool's threads."""
+        return getattr(_this_thread, "pool", None) is self
+
     def _work(self) -> None:
+        _this_thread.pool = self
         while not exiting.is_set():
             self._jobs.get()()
             with self._lock:

@@ -28,6 +28,7 @@ class Timings:
     def __init__(self) -> None:
         self._latest: deque[float] = deque(maxlen=2048)
         self.add = self._latest.append
+        self.extend = self._latest.extend
 
     def percentiles(self) -> Percentiles:
         if not (values := list(self._latest.copy())):

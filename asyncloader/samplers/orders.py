@@ -66,7 +66,7 @@ def _feistel(size: int, seed: int) -> Order:
         for key in keys:
             high, low = low, high ^ random_bits(low, key) >> np.uint64(64 - high_bits)
             low_bits, high_bits = high_bits, low_bits
-        return high << np.uint64(low_bits) | low
+        return np.asarray(high << np.uint64(low_bits) | low)
 
     def order(positions: Indices) -> Indices:
         values = encrypt(positions.astype(np.uint64))

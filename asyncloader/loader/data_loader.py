@@ -1,0 +1,228 @@
+"""The DataLoader."""
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Literal, Self, TypeVar
+
+from asyncloader.collate import default_collate, default_convert
+from asyncloader.loader import arguments
+from asyncloader.loader.devices import Destination
+from asyncloader.loader.engine.contexts import Hold
+from asyncloader.loader.epoch import Setup
+from asyncloader.loader.epochs import Epochs
+from asyncloader.loader.feeds.cutter import Batching
+from asyncloader.loader.iterator import BatchIterator, Pass
+from asyncloader.loader.schedules import StreamSchedule
+from asyncloader.loader.stats import LoaderStats
+from asyncloader.loader.tickets import Failure, Job, OnError
+from asyncloader.runtime.background import background_loop, run_blocking, running_loop
+from asyncloader.runtime.indices import whole_number
+from asyncloader.runtime.seeds import given_seed
+
+T_co = TypeVar("T_co", covariant=True)
+
+_FIXED = frozenset(
+    [
+        "batch_sampler",
+        "batch_size",
+        "collate_fn",
+        "dataset",
+        "drop_last",
+        "num_workers",
+        "pin_memory",
+        "sampler",
+    ]
+)
+
+
+class DataLoader(Generic[T_co]):
+    """Loads a dataset's samples concurrently, and hands them out in batches through `async for`.
+
+    The arguments before `seed` are those of torch's DataLoader.
+
+    Args:
+        timeout: Seconds that the consumer may wait for one batch; 0 for no limit.
+        prefetch_factor: Batches loaded ahead, for each worker. By default it follows their size.
+        in_order: If false, each batch is delivered as soon as it is ready.
+        seed: Fixes the order and every sample's `get_rng()`, for each epoch.
+        concurrency: The most reads in flight, for each worker. By default it finds itself for
+            ready datasets, and is 64 for an async dataset and 1 for a sync one.
+        on_error: "raise"; "skip" the sample; or "replace" it with another of the sampler's.
+        max_wait: Seconds after which a partial batch from a stream is delivered.
+        output: "torch" or "numpy" converts the batch's arrays without copying them.
+        device: A torch device that batches are copied to ahead of their use.
+        runner: Where loading runs: "loop", "thread" or "ray". By default it follows the dataset.
+        progress: Show a progress bar.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        batch_sampler: Any = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], Any] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        seed: int | None = None,
+        concurrency: int | None = None,
+        on_error: OnError = "raise",
+        max_wait: float | None = None,
+        output: Literal["numpy", "torch"] | None = None,
+        device: Any = None,
+        runner: Any = None,
+        progress: bool = False,
+    ) -> None:
+        arguments.require(
+            on_error in ("raise", "skip", "replace"),
+            f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}",
+        )
+        batch_size = arguments.optional_count("batch_size", batch_size)
+        if max_wait is not None:
+            max_wait = arguments.seconds("max_wait", max_wait)
+            arguments.require(
+                not drop_last, "max_wait gives partial batches, so it excludes drop_last"
+            )
+        self.dataset = dataset
+        self.sampler, self.batch_sampler = arguments.choose_samplers(
+            dataset, batch_size, shuffle, sampler, batch_sampler, drop_last
+        )
+        self.batch_size = batch_size if batch_sampler is None else None
+        self.drop_last = drop_last
+        self.num_workers = whole_number("num_workers", num_workers, least=0)
+        self.pin_memory = pin_memory
+        self.timeout = arguments.seconds("timeout", timeout)
+        self.progress = progress
+        batched = batch_size is not None
+        self.collate_fn = collate_fn or (default_collate if batched else default_convert)
+        batching = Batching(batch_size or 1, drop_last, max_wait, spares=on_error == "replace")
+        schedule = arguments.choose_schedule(
+            dataset, self.sampler, self.batch_sampler, batching, runner
+        )
+        work = schedule.plan if isinstance(schedule, StreamSchedule) else dataset
+        concurrency = arguments.optional_count("concurrency", concurrency)
+        self._setup = Setup(
+            Job(work, self.collate_fn, batched, concurrency, on_error),
+            schedule,
+            arguments.choose_runner(
+                runner,
+                self.num_workers,
+                worker_init_fn,
+                multiprocessing_context,
+                persistent_workers,
+            ),
+            Destination(output, pin_memory, pin_memory_device, device),
+            arguments.optional_count("prefetch_factor", prefetch_factor),
+            in_order,
+        )
+        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
+        self._holds: list[Hold | None] = []
+        self._epochs = Epochs(self._setup, given_seed(seed, generator))
+        if schedule.live:
+            weakref.finalize(self, self._epochs.close)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and "_setup" in vars(self):
+            raise ValueError(f"{name} cannot be changed once the DataLoader is made")
+        super().__setattr__(name, value)
+
+    def __len__(self) -> int:
+        return len(self._setup.schedule)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __aiter__(self) -> BatchIterator:
+        return self._iterate(running_loop())
+
+    def __iter__(self) -> BatchIterator:
+        return self._iterate(background_loop())
+
+    async def __aenter__(self) -> Self:
+        """Keep the dataset entered over several epochs, and end all work on leaving."""
+        recipe = self._setup.job.recipe()
+        loop = self._setup.runner.loop_for(recipe, asyncio.get_running_loop())
+        hold = Hold(recipe.contexts, loop) if loop and recipe.contexts else None
+        if hold:
+            try:
+                await asyncio.wrap_future(hold.entered)
+            except BaseException:
+                hold.release()
+                raise
+        self._holds.append(hold)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        passes = list(self._passes)
+        for way in passes:
+            way.leave()
+        epochs = {way.epoch for way in passes} | {self._epochs.latest}
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._setup.runner.aclose)
+            if hold := self._holds.pop():
+                stack.push_async_callback(hold.aclose)
+            for epoch in filter(None, epochs):
+                stack.push_async_callback(epoch.flow.closed)
+
+    def __enter__(self) -> Self:
+        return run_blocking(self.__aenter__())
+
+    def __exit__(self, *_: object) -> None:
+        run_blocking(self.__aexit__())
+
+    @property
+    def seed(self) -> int:
+        """The seed in use, also when none was given."""
+        return self._epochs.seed
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The `(index, error)` of each sample skipped or replaced in the latest epoch."""
+        return self._epochs.latest.log.failures if self._epochs.latest else []
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next iteration's epoch. Otherwise they count up from 0."""
+        self._epochs.choose(whole_number("epoch", epoch, least=0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON-safe record of what has been delivered, for `load_state_dict`."""
+        return self._epochs.save()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration continue where the loader that gave `state` was."""
+        self._epochs.load(state)
+
+    def stats(self) -> LoaderStats:
+        """What the latest epoch's time went into, and what would make it faster."""
+        epoch = self._epochs.latest
+        return epoch.recorder.snapshot(len(self.failures)) if epoch else LoaderStats()
+
+    def _iterate(self, loop: asyncio.AbstractEventLoop | None) -> BatchIterator:
+        epoch = self._epochs.begin()
+        way = Pass(epoch, self.timeout, self._bar(epoch.position.next) if self.progress else None)
+        self._passes.add(way)
+        iterator = BatchIterator(way, self)
+        if loop:
+            way.run_on(loop)
+        return iterator
+
+    def _bar(self, delivered: int) -> Any:
+        from tqdm.auto import tqdm
+
+        total = None
+        with contextlib.suppress(TypeError, NotImplementedError):
+            total = len(self)
+        return tqdm(total=total, initial=delivered, unit="batch")

@@ -1,0 +1,68 @@
+"""The engine's thread stage."""
+
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from time import perf_counter
+
+from asyncloader.loader.engine.assembly import Work
+from asyncloader.runtime.sample import Cursor, current_cursor
+from asyncloader.runtime.threads import ThreadPool, exiting
+
+_TURN = 0.01  # the longest that one loader keeps a shared thread from the others
+
+
+class Decoders:
+    """Works through a queue on at most `threads` of a shared pool's threads.
+
+    Each thread takes the next sample as soon as it is free, so a sample costs no hand-over.
+    """
+
+    def __init__(
+        self, pool: ThreadPool, threads: int, handle: Callable[[Cursor, Work], None]
+    ) -> None:
+        self.pool = pool
+        self.threads = threads
+        self._handle = handle
+        self._context = contextvars.copy_context()
+        self._queue: deque[Work] = deque()
+        self._lock = threading.Lock()
+        self._running = 0
+        self._stopped = False
+
+    def add(self, work: Iterable[Work]) -> None:
+        """Queue work, from any thread."""
+        self._queue.extend(work)
+        with self._lock:
+            more = min(len(self._queue), self.threads - self._running)
+            self._running += more
+        for _ in range(more):
+            self.pool.submit(self._take_turn)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._queue.clear()
+
+    def _take_turn(self) -> None:
+        self._context.copy().run(self._drain)
+
+    def _drain(self) -> None:
+        cursor = Cursor()
+        current_cursor.set(cursor)
+        take, handle = self._queue.popleft, self._handle
+        turn_ends = perf_counter() + _TURN
+        while not self._stopped:
+            try:
+                work = take()
+            except IndexError:
+                with self._lock:
+                    if not self._queue:
+                        self._running -= 1
+                        return
+                continue
+            handle(cursor, work)
+            if perf_counter() > turn_ends:
+                if not exiting.is_set():
+                    self.pool.submit(self._take_turn)
+                return

@@ -1,0 +1,279 @@
+"""Routing each sample through its steps, and each batch to its end."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from itertools import repeat
+from time import perf_counter
+from types import CoroutineType
+from typing import Any
+
+from asyncloader.collate import CollateError
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.loader.engine.assembly import MISSING, Assembly, Work
+from asyncloader.loader.engine.contexts import Hold
+from asyncloader.loader.engine.decoders import Decoders
+from asyncloader.loader.engine.notes import Namer, add_note, drop_frames
+from asyncloader.loader.engine.placement import (
+    collates_in_place,
+    collating_threads,
+    decoding_threads,
+)
+from asyncloader.loader.engine.readers import Readers
+from asyncloader.loader.engine.replacing import choose_replacements
+from asyncloader.loader.tickets import Failure, Job, Result, Ticket
+from asyncloader.runtime.background import on_loop
+from asyncloader.runtime.sample import WHOLE_BATCH, Cursor, current_cursor
+from asyncloader.runtime.threads import raisable
+
+
+class Engine:
+    """Turns tickets into results, which it passes to `emit` on whichever thread finished them.
+
+    Reads run on `loop`; coroutines that users' transforms and collate functions return are awaited
+    on `user_loop`. Every method may be called from any thread.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        recipe: Recipe,
+        emit: Callable[[Result], None],
+        loop: asyncio.AbstractEventLoop,
+        user_loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        self._job = job
+        self._recipe = recipe
+        self._emit = emit
+        self._loop = loop
+        self._namer = Namer(job, recipe)
+        self._unfinished: dict[int, Assembly] = {}
+        self._cancelled = self._has_read = False
+        self._decoders = Decoders(*decoding_threads(job, recipe), self._run_step)
+        self._collators = Decoders(*collating_threads(job, recipe), self._run_step)
+        self._readers = Readers(
+            loop,
+            user_loop,
+            width=lambda: job.concurrency or recipe.width(),
+            on_read=self._on_read,
+            on_awaited=self._accept,
+            on_error=self._on_error,
+            on_cancelled=self._on_cancelled,
+        )
+        self._hold = Hold(recipe.contexts, loop) if recipe.contexts else None
+
+    def submit(self, ticket: Ticket) -> None:
+        assembly = self._unfinished[ticket.number] = Assembly(ticket)
+        if self._cancelled:
+            self._on_cancelled()
+        elif self._hold:
+            self._hold.entered.add_done_callback(functools.partial(self._begin_inside, assembly))
+        else:
+            self._begin(assembly)
+
+    def width(self) -> int:
+        """How many samples are worth working on at once."""
+        if self._has_read:
+            return self._job.concurrency or self._recipe.width()
+        return self._decoders.threads
+
+    def reads_in_flight(self) -> int:
+        return self._readers.active
+
+    def awaiting(self, number: int) -> str:
+        """What a ticket is still waiting for, in words."""
+        if self._hold and not self._hold.entered.done():
+            return "the dataset's __aenter__"
+        assembly = self._unfinished.get(number)
+        slots = assembly.missing_slots() if assembly else ()
+        return self._namer.name(assembly, slots) if assembly and slots else "collating"
+
+    def stop(self) -> None:
+        """Start nothing more and cancel what can be cancelled. Never blocks, and takes no lock."""
+        self._unfinished = {}
+        for stage in self._readers, self._decoders, self._collators:
+            stage.stop()
+        if self._hold:
+            self._readers.after_ending(self._hold.release)
+
+    async def closed(self) -> None:
+        """After `stop`, wait for the reads to end and the dataset to be exited."""
+        if self._readers.host and not self._loop.is_closed():
+            await on_loop(self._loop, asyncio.wait([self._readers.host]))
+        if self._hold:
+            await self._hold.aclose()
+
+    # From a ticket to work for the stages.
+
+    def _begin_inside(self, assembly: Assembly, entered: "Future[None]") -> None:
+        if error := entered.exception():
+            self._abort(assembly, error)
+        else:
+            self._begin(assembly)
+
+    def _begin(self, assembly: Assembly, bulk: bool = True) -> None:
+        recipe = (bulk and self._recipe.bulk) or self._recipe
+        slots = range(len(assembly.positions) if recipe is self._recipe else 1)
+        assembly.recipe, assembly.samples = recipe, [MISSING] * len(slots)
+        self._launch(assembly, slots, assembly.ticket.indices)
+
+    def _launch(self, assembly: Assembly, slots: Sequence[int], indices: Any) -> None:
+        recipe = assembly.recipe
+        assembly.countdown = list(range(len(slots)))
+        try:
+            items = recipe.locate(indices)
+            must_read = recipe.must_read(items)
+        except Exception as error:
+            if len(slots) == 1:
+                return self._on_error(assembly, slots[0], error)
+            slots, items = self._locate_singly(assembly, slots)
+            must_read = recipe.must_read(items)
+        work = zip(repeat(assembly), slots, items)
+        if must_read:
+            self._has_read = True
+            assembly.costs.read_calls += len(slots)
+            self._readers.add(work)
+        elif recipe.is_light(len(indices)):
+            self._run_here(list(work))
+        else:
+            self._decoders.add(work)
+        return None
+
+    def _locate_singly(
+        self, assembly: Assembly, slots: Sequence[int]
+    ) -> tuple[list[int], list[Any]]:
+        """Find the index that spoiled a batch's look-up, and keep the others."""
+        found = {}
+        for slot in slots:
+            try:
+                (found[slot],) = assembly.recipe.locate([assembly.index_at(slot)])
+            except Exception as error:
+                self._on_error(assembly, slot, error)
+        return list(found), list(found.values())
+
+    # One sample's way.
+
+    def _on_read(self, assembly: Assembly, slot: int, raw: Any) -> None:
+        if assembly.recipe.decodes:
+            self._decoders.add([(assembly, slot, raw)])
+        else:  # as `_accept`, without the call: this is the hottest path
+            assembly.samples[slot] = raw
+            if not assembly.countdown.pop():
+                self._settle(assembly)
+
+    def _run_here(self, work: list[Work]) -> None:
+        cursor = Cursor()
+        token = current_cursor.set(cursor)
+        try:
+            for step in work:
+                self._run_step(cursor, step)
+        finally:
+            current_cursor.reset(token)
+
+    def _run_step(self, cursor: Cursor, work: Work) -> None:
+        assembly, slot, raw = work
+        cursor.scope, cursor.slot = assembly, slot
+        started = perf_counter()
+        try:
+            if slot == WHOLE_BATCH:
+                value = self._job.collate_fn(raw) if self._job.collate_fn else raw
+                assembly.costs.collate = perf_counter() - started
+            else:
+                value = assembly.recipe.decode(raw)
+                assembly.costs.decodes.append(perf_counter() - started)
+        except BaseException as error:
+            on_main = threading.current_thread() is threading.main_thread()
+            if isinstance(error, KeyboardInterrupt) and on_main:
+                raise
+            return self._on_error(assembly, slot, error)
+        if type(value) is CoroutineType:
+            return self._readers.add_coroutine(assembly, slot, value)
+        return self._accept(assembly, slot, value)
+
+    def _accept(self, assembly: Assembly, slot: int, value: Any) -> None:
+        if slot == WHOLE_BATCH:
+            self._finish(assembly, value, len(assembly.samples))
+        else:
+            assembly.samples[slot] = value
+            if not assembly.countdown.pop():
+                self._settle(assembly)
+
+    def _on_error(self, assembly: Assembly, slot: int, error: BaseException) -> None:
+        error = raisable(error)
+        tolerated = self._job.on_error != "raise" and isinstance(error, Exception)
+        everything = range(len(assembly.positions))
+        if slot == WHOLE_BATCH:
+            kept = [slot for slot in everything if slot not in assembly.errors]
+            if isinstance(error, CollateError) and max(error.slots, default=len(kept)) < len(kept):
+                kept = [kept[slot] for slot in error.slots]
+            self._abort(assembly, error, f"while collating {self._namer.name(assembly, kept)}")
+        elif assembly.recipe is self._recipe:
+            add_note(error, f"while loading {self._namer.name(assembly, [slot])}")
+            if not tolerated:
+                return self._abort(assembly, error)
+            drop_frames(error)
+            assembly.errors[slot] = error
+            self._accept(assembly, slot, None)
+        elif tolerated or assembly.recipe.collates:
+            self._begin(assembly, bulk=False)  # to find the samples that are at fault
+        else:
+            self._abort(assembly, error, f"while loading {self._namer.name(assembly, everything)}")
+        return None
+
+    # One batch's end.
+
+    def _settle(self, assembly: Assembly) -> None:
+        """Every slot has its sample or its error."""
+        if assembly.recipe is not self._recipe:
+            (samples,) = assembly.samples
+            if assembly.recipe.collates:
+                return self._finish(assembly, samples, len(assembly.positions))
+            if isinstance(samples, list | tuple) and len(samples) != len(assembly.positions):
+                wrong = f"__getitems__ gave {len(samples)} samples for {len(assembly.positions)}"
+                return self._on_error(assembly, 0, ValueError(f"{wrong} indices"))
+            assembly.samples = samples
+        elif errors := assembly.errors:
+            failed = sorted(errors)
+            assembly.failures += [
+                (s, Failure(self._namer.key(assembly, s), errors[s])) for s in failed
+            ]
+            if self._job.on_error == "replace":
+                return self._replace(assembly, failed)
+            assembly.samples = [s for slot, s in enumerate(assembly.samples) if slot not in errors]
+            if not assembly.samples:
+                return self._finish(assembly, None, 0)
+        return self._collate(assembly)
+
+    def _replace(self, assembly: Assembly, failed: list[int]) -> None:
+        error = assembly.errors[failed[-1]]
+        if reason := choose_replacements(assembly, failed):
+            return self._abort(assembly, error, f"giving up: {reason}")
+        return self._launch(assembly, failed, [assembly.replacements[slot] for slot in failed])
+
+    def _collate(self, assembly: Assembly) -> None:
+        samples = assembly.samples
+        work = [(assembly, WHOLE_BATCH, samples if self._job.batched else samples[0])]
+        if collates_in_place(self._job, self._collators.pool, samples):
+            self._run_here(work)
+        else:
+            self._collators.add(work)
+
+    def _finish(self, assembly: Assembly, batch: Any, count: int) -> None:
+        assembly.costs.threads = self._decoders.threads
+        number, costs = assembly.ticket.number, assembly.costs
+        assembly.samples = []
+        if self._unfinished.pop(number, None):
+            self._emit(Result(number, batch, count, None, assembly.failures, assembly.tally, costs))
+
+    def _abort(self, assembly: Assembly, error: BaseException, note: str = "") -> None:
+        if self._unfinished.pop(assembly.ticket.number, None):
+            error = add_note(error, note) if note else error
+            self._emit(Result(assembly.ticket.number, error=error))
+
+    def _on_cancelled(self) -> None:
+        self._cancelled = True
+        self._readers.stop()
+        for assembly in list(self._unfinished.values()):
+            self._abort(assembly, RuntimeError("the loader's tasks were cancelled from outside"))

@@ -1,0 +1,49 @@
+"""Which threads decode and collate."""
+
+import contextlib
+from typing import Any
+
+from asyncloader.collate import concat_collate, default_collate, default_convert, pad_collate
+from asyncloader.collate.nesting import size_of
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.loader.tickets import Job
+from asyncloader.runtime.awaitables import is_async
+from asyncloader.runtime.cpus import usable_cpus
+from asyncloader.runtime.threads import ThreadPool, blocking_pool, cpu_pool, lane_for
+
+_OUR_COLLATES = (default_collate, None, default_convert, pad_collate, concat_collate)
+_LIGHT_BYTES = 1 << 19
+_LIGHT_SAMPLES = 1024
+
+
+def decoding_threads(job: Job, recipe: Recipe) -> tuple[ThreadPool, int]:
+    """A pool, and how many of its threads to use at once."""
+    if recipe.lane and (job.concurrency or 1) == 1:
+        return recipe.lane, 1
+    if not recipe.may_block:
+        return _cpus(job)
+    threads = job.concurrency or usable_cpus()
+    blocking_pool.limit = max(blocking_pool.limit, threads)
+    return blocking_pool, threads
+
+
+def collating_threads(job: Job, recipe: Recipe) -> tuple[ThreadPool, int]:
+    if job.collate_fn in _OUR_COLLATES or (job.concurrency or 1) > 1:
+        return _cpus(job)
+    # Like a sync dataset, a user's function may keep state, and may share it with the dataset.
+    return recipe.lane or lane_for(job.collate_fn), 1
+
+
+def collates_in_place(job: Job, pool: ThreadPool, samples: Any) -> bool:
+    """Whether the thread that finished a batch should collate it, rather than pass it to `pool`."""
+    if pool.is_current() or job.collate_fn in (None, default_convert):
+        return True
+    if job.collate_fn not in _OUR_COLLATES:
+        return is_async(job.collate_fn)
+    with contextlib.suppress(Exception):  # collating will say what is wrong with the samples
+        return len(samples) <= _LIGHT_SAMPLES and size_of(samples[0]) * len(samples) <= _LIGHT_BYTES
+    return False
+
+
+def _cpus(job: Job) -> tuple[ThreadPool, int]:
+    return cpu_pool, min(usable_cpus(), job.concurrency or usable_cpus())

@@ -1,0 +1,213 @@
+"""The engine's async stage: one bounded task group of long-lived workers."""
+
+import asyncio
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from types import CoroutineType
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from asyncloader.loader.engine.assembly import Assembly, Work
+from asyncloader.runtime.awaitables import stepwise
+from asyncloader.runtime.background import call_soon, on_loop
+from asyncloader.runtime.sample import Cursor, current_cursor
+
+_TURN = 0.001  # the longest that reads which never suspend keep the loop from its other tasks
+
+_hosts: set["asyncio.Task[None]"] = set()  # a loop holds its tasks only weakly
+
+
+class Readers:
+    """Reads items, and awaits coroutines that users' functions returned, on `loop`.
+
+    Workers slide from one batch into the next; a sample costs no task, timer or cancel scope. Only
+    the host task enters the group, so no cancel scope is ever open in the consumer's task.
+    """
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        user_loop: asyncio.AbstractEventLoop,
+        width: Callable[[], int],
+        on_read: Callable[[Assembly, int, Any], None],
+        on_awaited: Callable[[Assembly, int, Any], None],
+        on_error: Callable[[Assembly, int, BaseException], None],
+        on_cancelled: Callable[[], None],
+    ) -> None:
+        self._loop = loop
+        self._user_loop = user_loop
+        self._current_width = width
+        self._on_read = on_read
+        self._on_awaited = on_awaited
+        self._on_error = on_error
+        self._on_cancelled = on_cancelled
+        self._context = contextvars.copy_context()
+        self._queue: deque[Work] = deque()
+        self._parked: list[asyncio.Future[None]] = []
+        self._group: TaskGroup | None = None
+        self._recruiting = self._stopped = False
+        self._width = self._yielding = 0
+        self.active = 0
+        self.host: asyncio.Task[None] | None = None
+
+    def add(self, work: Iterable[Work]) -> None:
+        """Queue reads, from any thread."""
+        self._queue.extend(work)
+        self._recruit_soon()
+
+    def add_coroutine(self, assembly: Assembly, slot: int, coroutine: Any) -> None:
+        """Queue a coroutine ahead of the reads, as its batch is older than theirs."""
+        self._queue.appendleft((assembly, slot, _Unawaited(coroutine)))
+        self._recruit_soon()
+
+    def stop(self) -> None:
+        """From any thread: no read starts after this, and those under way are cancelled."""
+        self._stopped = True
+        if self.host or self._recruiting:
+            call_soon(self._loop, self._cancel)
+
+    def after_ending(self, callback: Callable[[], None]) -> None:
+        """After `stop`, call back once no read is under way."""
+
+        def attach() -> None:
+            if self.host:
+                self.host.add_done_callback(lambda _: callback())
+            else:
+                callback()
+
+        call_soon(self._loop, attach)
+
+    def _cancel(self) -> None:
+        self._queue.clear()
+        if self._group:
+            self._group.cancel_scope.cancel()
+
+    def _recruit_soon(self) -> None:
+        if not self._recruiting:
+            self._recruiting = True
+            call_soon(self._loop, self._recruit)
+
+    def _recruit(self) -> None:
+        self._recruiting = False
+        if self._stopped:
+            return self._cancel()
+        if self.host is None:
+            self.host = self._loop.create_task(
+                self._run(), name="asyncloader.engine", context=self._context
+            )
+            _hosts.add(self.host)
+            self.host.add_done_callback(self._host_ended)
+        self._width = self._current_width()
+        wanted = min(len(self._queue), self._width - self.active)
+        if self._group is None or wanted <= 0:
+            return None
+        # More workers help only once the first is seen to suspend: look again after its turn.
+        if self.active == 0 or self._yielding:
+            wanted = 1 if self.active == 0 else 0
+        for _ in range(wanted):
+            self.active += 1
+            if not self._parked:
+                self._group.start_soon(self._work, name="asyncloader.read")
+            elif not (wake := self._parked.pop()).done():
+                wake.set_result(None)
+        return self._recruit_soon() if wanted <= 1 else None
+
+    async def _run(self) -> None:
+        async with anyio.create_task_group() as self._group:
+            self._recruit()
+            await self._loop.create_future()
+
+    def _host_ended(self, host: "asyncio.Task[None]") -> None:
+        _hosts.discard(host)
+        if not host.cancelled():
+            host.exception()  # only Ctrl-C gets here, and it has already left through the loop
+        if not self._stopped:
+            self._on_cancelled()
+
+    async def _work(self) -> None:
+        cursor = Cursor()
+        current_cursor.set(cursor)
+        while not self._stopped:
+            await self._drain(cursor)
+            cursor.scope = None
+            self.active -= 1
+            self._parked.append(self._loop.create_future())
+            await self._parked[-1]
+
+    async def _drain(self, cursor: Cursor) -> None:
+        queue, on_read = self._queue, self._on_read
+        turn_started = 0.0
+        while queue and not self._stopped and self.active <= self._width:
+            assembly, slot, item = queue.popleft()
+            cursor.scope, cursor.slot = assembly, slot
+            try:
+                if type(item) is _Unawaited:
+                    value = await on_loop(self._user_loop, item.coroutine)
+                    self._on_awaited(assembly, slot, value)
+                    continue
+                if slot & 31 or perf_counter() - turn_started < _TURN:
+                    value = await assembly.recipe.read(item)
+                else:
+                    if turn_started:
+                        await self._yield()
+                    turn_started = perf_counter()
+                    if self._stopped:
+                        return
+                    value = await _timed_read(assembly, item)
+            except BaseException as error:
+                if self._must_propagate(error):
+                    raise
+                self._on_error(assembly, slot, error)
+            else:
+                on_read(assembly, slot, value)
+
+    async def _yield(self) -> None:
+        self._yielding += 1
+        await asyncio.sleep(0)
+        self._yielding -= 1
+
+    def _must_propagate(self, error: BaseException) -> bool:
+        if isinstance(error, KeyboardInterrupt):
+            return threading.current_thread() is threading.main_thread()
+        if isinstance(error, asyncio.CancelledError):
+            # One that the dataset raised by itself is a failed sample, not a reason to stop.
+            task = asyncio.current_task()
+            if not self._stopped and task and task.cancelling():
+                self._on_cancelled()
+            return self._stopped
+        return isinstance(error, GeneratorExit)
+
+
+class _Unawaited:
+    """Closes its coroutine if the engine stops first, so that Python prints no warning."""
+
+    __slots__ = ("coroutine",)
+
+    def __init__(self, coroutine: "CoroutineType[Any, Any, Any]") -> None:
+        self.coroutine = coroutine
+
+    def __del__(self) -> None:
+        if not (self.coroutine.cr_running or self.coroutine.cr_suspended):
+            self.coroutine.close()
+
+
+class _Stopwatch:
+    elapsed = 0.0
+
+    def __enter__(self) -> None:
+        self.elapsed -= perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.elapsed += perf_counter()
+
+
+async def _timed_read(assembly: Assembly, item: Any) -> Any:
+    busy, started = _Stopwatch(), perf_counter()
+    value = await stepwise(assembly.recipe.read(item), busy)
+    assembly.costs.reads.append((perf_counter() - started, busy.elapsed))
+    return value

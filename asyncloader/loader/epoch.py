@@ -1,0 +1,139 @@
+"""One pass over the data, from the consumer's side."""
+
+import contextlib
+import dataclasses
+import warnings
+from typing import Any
+
+from asyncloader.datasets.recipe import DEFAULT_WIDTH, Recipe
+from asyncloader.datasets.stream_plan import StreamPlan
+from asyncloader.loader.devices import Destination
+from asyncloader.loader.failures import FailureLog
+from asyncloader.loader.feeds.regrouped import RegroupedFeed
+from asyncloader.loader.flow import Flow, Mark
+from asyncloader.loader.position import Position
+from asyncloader.loader.runners.base import Runner
+from asyncloader.loader.runners.local import LocalRunner
+from asyncloader.loader.schedules import Schedule, StreamSchedule
+from asyncloader.loader.stats import Recorder, Setting
+from asyncloader.loader.tickets import Job, Result, Ticket
+from asyncloader.loader.window import Window
+
+PENDING: Any = object()
+END: Any = object()
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What every epoch of a loader has in common."""
+
+    job: Job
+    schedule: Schedule
+    runner: Runner
+    destination: Destination
+    prefetch_factor: int | None
+    in_order: bool
+
+
+class Epoch:
+    """Delivers a flow's results, and counts the position as it does."""
+
+    def __init__(self, setup: Setup, position: Position, seed: int, order_seed: int) -> None:
+        job, schedule = setup.job, setup.schedule
+        self.position = position
+        self.live = schedule.live
+        self.over = self.complete = False
+        self.recipe = recipe = job.recipe()
+        self.runner = setup.runner
+        self.log = FailureLog(position, job.on_error, schedule.in_lockstep())
+        setting = Setting(
+            setup.runner.engines, job.concurrency, recipe.on_caller_loop, bool(recipe.lane)
+        )
+        self.recorder = Recorder(setting)
+        self._hand_over = setup.destination.hand_over
+        self._raised: tuple[int, Mark | None] | None = None
+        self._promised_length = _promised_length(schedule)
+        self._regrouped = isinstance(schedule, StreamSchedule) and schedule.plan.filters
+        seed = schedule.sample_seed(seed, position.epoch)
+        if self._regrouped:
+            self.flow = self._regrouped_flow(setup, seed, order_seed)
+        else:
+            feed = schedule.feed(position, seed, order_seed)
+            window, stage = _window(setup, recipe), setup.destination.stage
+            self.flow = Flow(feed, job, recipe, setup.runner, window, setup.in_order, stage)
+
+    def poll(self) -> Any:
+        """The next batch, `PENDING` or `END`. It never waits, so cancelling cannot lose a batch."""
+        flow = self.flow
+        if self._raised:
+            # A state saved after an error retries its batch; carrying on leaves the batch behind.
+            self.position.deliver(*self._raised)
+            self._raised = None
+        while taken := flow.take():
+            ticket, mark, result = taken
+            error = result.error if self._regrouped else self._admit(ticket, result)
+            if error is not None:
+                self._raised = ticket.number, mark
+                flow.pause()
+                raise error
+            batch = self._hand_over(result.batch)
+            flow.top_up()
+            self.position.deliver(ticket.number, mark)
+            if result.count:
+                self.recorder.samples += result.count
+                self.recorder.batches += 1
+                return batch
+        if not flow.exhausted():
+            return PENDING
+        self.over, self.complete = True, flow.feed_error is None
+        flow.close()
+        if (error := flow.feed_error or self.log.at_end()) is not None:
+            raise error
+        return END
+
+    def leave(self) -> None:
+        """The consumer has gone. A live stream's epoch waits for the next one."""
+        if self.live and not self.over:
+            self.flow.pause()
+        else:
+            self.close()
+
+    def close(self) -> None:
+        self.over = True
+        self.flow.close()
+
+    def awaiting(self) -> str:
+        inner = self.flow.feed.inner if isinstance(self.flow.feed, RegroupedFeed) else self.flow
+        return self.flow.awaiting() or inner.awaiting() or "the sampler's or stream's next item"
+
+    def _admit(self, ticket: Ticket, result: Result) -> BaseException | None:
+        self.recorder.record(result)
+        if self._promised_length is not None and ticket.positions[-1] >= self._promised_length:
+            length, self._promised_length = self._promised_length, None
+            warnings.warn(f"the stream yields more than its len(), {length}", stacklevel=2)
+        return self.log.admit(ticket, result)
+
+    def _regrouped_flow(self, setup: Setup, seed: int, order_seed: int) -> Flow:
+        loading = dataclasses.replace(setup.job, collate_fn=None, batched=True)
+        raw = Position(self.position.epoch, mark=self.position.mark)
+        feed = setup.schedule.feed(raw, seed, order_seed)
+        self.position.mark = raw.mark
+        inner = Flow(feed, loading, self.recipe, setup.runner, _window(setup, self.recipe), True)
+        regrouped = RegroupedFeed(
+            inner, setup.schedule.batching, self.position.next, seed, self._admit
+        )
+        collating = dataclasses.replace(setup.job, dataset=StreamPlan((), is_async=False))
+        window, stage = Window(setup.prefetch_factor or 2, 1, 1), setup.destination.stage
+        return Flow(regrouped, collating, collating.recipe(), LocalRunner(), window, True, stage)
+
+
+def _window(setup: Setup, recipe: Recipe) -> Window:
+    reads = setup.job.concurrency or (DEFAULT_WIDTH if recipe.on_caller_loop else 1)
+    return Window(setup.prefetch_factor, reads, setup.runner.engines)
+
+
+def _promised_length(schedule: Schedule) -> int | None:
+    with contextlib.suppress(TypeError, NotImplementedError):
+        if isinstance(schedule, StreamSchedule) and not schedule.live:
+            return len(schedule.stream)
+    return None

@@ -1,0 +1,113 @@
+"""Which epoch comes next, and from where in it: counting, `set_epoch`, saving and resuming."""
+
+import contextlib
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from asyncloader.datasets.stream_plan import StreamPlan
+from asyncloader.loader.epoch import Epoch, Setup
+from asyncloader.loader.position import Position
+from asyncloader.loader.schedules import DistributedSchedule, IndexedSchedule
+from asyncloader.loader.state import State
+from asyncloader.runtime.seeds import fresh_seed
+
+
+class Epochs:
+    """A loader's succession of epochs."""
+
+    def __init__(self, setup: Setup, seed: int | None) -> None:
+        schedule = setup.schedule
+        self._setup = setup
+        self._sampler: Any = schedule.source if isinstance(schedule, IndexedSchedule) else None
+        self._distributed = isinstance(schedule, DistributedSchedule)
+        if seed is None:
+            # Ranks that agree on the seed can resume from any one rank's state.
+            seed = int(schedule.source.seed) if self._distributed else fresh_seed()
+        self.seed: int = seed
+        own_seed = getattr(self._sampler, "seed", None)
+        self._order_seed: int = seed if own_seed is None else own_seed
+        self.latest: Epoch | None = None
+        self._latest_start: Position | None = None
+        self._chosen: Position | None = None
+
+    def begin(self) -> Epoch:
+        latest = self.latest
+        if latest and latest.live and not latest.over:
+            return latest
+        position = self._upcoming()
+        self._chosen, self._latest_start = None, copy.deepcopy(position)
+        self.latest = Epoch(self._setup, position, self.seed, self._order_seed)
+        return self.latest
+
+    def choose(self, epoch: int) -> None:
+        """Make `epoch` the next one. A loaded position in that same epoch is kept."""
+        if self._sampler is not None:
+            self._sampler._take_chosen_epoch()
+        elif hasattr(source := self._setup.schedule.source, "set_epoch"):
+            source.set_epoch(epoch)
+        if not (self._chosen and self._chosen.epoch == epoch):
+            self._chosen = self._start_of(epoch)
+
+    def save(self) -> dict[str, Any]:
+        self._require_resumable()
+        self._follow_sampler()
+        latest = self.latest
+        if latest and not latest.complete and not self._chosen:
+            position = latest.position
+        else:
+            position = copy.copy(self._upcoming())
+            position.mark = position.mark or self._setup.schedule.own_state()
+        setup, names = self._setup, self._fingerprints()
+        return State(*names, self.seed, self._order_seed, setup.in_order, position).to_dict()
+
+    def load(self, saved: Mapping[str, Any]) -> None:
+        state = State.from_dict(saved)
+        self._require_resumable()
+        pairs = zip((state.dataset, state.sampler), self._fingerprints(), strict=True)
+        for what, (theirs, ours) in zip(("dataset", "sampler"), pairs, strict=True):
+            if theirs != ours:
+                raise ValueError(f"the state is from another {what}: {theirs}, not {ours}")
+        self._setup.schedule.adopt(state.position, state.in_order)
+        if self.latest and self.latest.live:
+            self.latest.close()
+        if self._sampler is not None:
+            self._sampler._take_chosen_epoch()
+        self.seed, self._order_seed, self._chosen = state.seed, state.order_seed, state.position
+
+    def close(self) -> None:
+        if self.latest and self.latest.live:
+            self.latest.close()
+
+    def _upcoming(self) -> Position:
+        self._follow_sampler()
+        if self._chosen:
+            return self._chosen
+        if not (self.latest and self._latest_start):
+            return self._start_of(0)
+        if self._distributed and self._was_a_peek(self.latest):
+            return copy.deepcopy(self._latest_start)
+        return self._start_of(self.latest.position.epoch + 1)
+
+    def _was_a_peek(self, epoch: Epoch) -> bool:
+        return not epoch.complete and epoch.recorder.batches <= 1
+
+    def _follow_sampler(self) -> None:
+        """Honour `sampler.set_epoch(n)`, which is how torch programs choose the epoch."""
+        if self._sampler is not None and (epoch := self._sampler._take_chosen_epoch()) is not None:
+            self.choose(epoch)
+
+    def _start_of(self, epoch: int) -> Position:
+        return Position(epoch, layout=self._setup.schedule.layout())
+
+    def _require_resumable(self) -> None:
+        if reason := self._setup.schedule.why_not_resumable():
+            raise ValueError(f"this loader cannot be resumed exactly: {reason}")
+
+    def _fingerprints(self) -> tuple[str, str]:
+        job = self._setup.job
+        dataset = job.dataset.source if isinstance(job.dataset, StreamPlan) else job.dataset
+        name = type(dataset).__name__
+        with contextlib.suppress(TypeError, NotImplementedError):
+            name += f" of {len(dataset)}"
+        return f"{name} {job.recipe().fingerprint()}".strip(), self._setup.schedule.fingerprint()

@@ -1,0 +1,56 @@
+"""The failures that `on_error` lets pass, and where that ends."""
+
+import logging
+
+from asyncloader.loader.engine.notes import add_note
+from asyncloader.loader.position import Position
+from asyncloader.loader.tickets import FAILURES_IN_A_ROW, Failure, OnError, Result, Ticket
+
+logger = logging.getLogger("asyncloader")
+
+
+class FailureLog:
+    """One epoch's failures, in order of delivery."""
+
+    def __init__(self, position: Position, on_error: OnError, in_lockstep: bool) -> None:
+        self.failures: list[Failure] = []
+        self._position = position
+        self._verb = "replaced" if on_error == "replace" else "skipped"
+        self._in_lockstep = in_lockstep
+
+    def admit(self, ticket: Ticket, result: Result) -> BaseException | None:
+        """Note a result's failures, and return the error to raise in its place, if any."""
+        position = self._position
+        if result.error is not None:
+            return result.error
+        position.good_samples += result.count
+        if not result.failures:
+            position.failures_in_a_row = 0
+            return None
+        for _, failure in result.failures:
+            self.failures.append(failure)
+            error = failure.error
+            notes = "; ".join(getattr(error, "__notes__", ())[-2:])
+            logger.warning(
+                "%s a sample: %s: %s (%s)", self._verb, type(error).__name__, error, notes
+            )
+        failed = {slot: failure.error for slot, failure in reversed(result.failures)}
+        for slot in range(len(ticket.positions)):
+            position.failures_in_a_row = position.failures_in_a_row + 1 if slot in failed else 0
+            if position.failures_in_a_row >= FAILURES_IN_A_ROW:
+                position.failures_in_a_row = 0
+                return add_note(
+                    failed[slot], f"giving up: {FAILURES_IN_A_ROW} samples in a row failed"
+                )
+        if not result.count and self._in_lockstep:
+            return add_note(
+                failed[0],
+                "every sample of this batch failed, and skipping it would put this rank out of "
+                'step with the others; on_error="replace" keeps the step',
+            )
+        return None
+
+    def at_end(self) -> BaseException | None:
+        if self.failures and not self._position.good_samples:
+            return add_note(self.failures[0].error, "giving up: the epoch had no good sample")
+        return None

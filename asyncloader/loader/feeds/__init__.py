@@ -1,0 +1,1 @@
+"""Where tickets come from: our samplers, users' samplers, and streams."""

@@ -1,0 +1,148 @@
+"""From the items of a user's sampler or a stream to tickets, and back to the same place later."""
+
+import copy
+import zlib
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from asyncloader.datasets.mixer import NOTHING, Mixer
+from asyncloader.datasets.recipe import as_list
+from asyncloader.loader.feeds.grouper import Grouper
+from asyncloader.loader.feeds.indexed import SPARES
+from asyncloader.loader.flow import Flow, Mark
+from asyncloader.loader.position import Position
+from asyncloader.loader.tickets import Ticket
+
+
+@dataclass(frozen=True)
+class Batching:
+    size: int | None
+    """None if each item is a whole batch of indices."""
+    drop_last: bool = False
+    max_wait: float | None = None
+    spares: bool = False
+
+
+def has_state(source: Any) -> bool:
+    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
+
+
+class Cutter:
+    """Mixes and groups a source's items. The thread or task that reads the source pushes them.
+
+    A ticket's mark leads back to *before* its own items, and has a digest of them. A resumed run
+    replays them and compares, so a source that does not come back to the same place is refused
+    instead of losing or repeating samples.
+    """
+
+    flow: Flow
+
+    def __init__(
+        self, source: Any, mixer: Mixer, batching: Batching, position: Position, seed: int
+    ) -> None:
+        self._source = source if has_state(source) else None
+        self._name = type(source).__name__
+        self._mixer = mixer
+        self._batching = batching
+        self._seed = seed
+        self._grouper = Grouper(batching.size or 1, batching.max_wait, self._cut)
+        self._resumed = copy.deepcopy(position)
+        mark = position.mark or {}
+        self._check = mark.get("check")
+        self._skip_to = mark.get("skip_to", 0)
+        self._start = mark.get("start") or {"number": 0, "position": 0, "seen": 0}
+        self._number, self._position = self._start["number"], self._start["position"]
+        mixer.seen = self._start["seen"]
+        # What a buffer or the spares hold is in no snapshot, so those replay from the beginning.
+        self._advances = self._source is not None and not (mixer.buffer_size or batching.spares)
+        self._recent: deque[Any] = deque(maxlen=2 * max(SPARES, batching.size or 0))
+        self._held: list[tuple[Ticket, Mark]] = []
+        if "source" in self._start:
+            source.load_state_dict(copy.deepcopy(self._start["source"]))
+        elif self._source is not None:
+            self._start = self._here()
+        position.mark = position.mark or {"start": self._start}
+
+    def push(self, item: Any) -> bool:
+        """Take the source's next item, and say whether the window may have filled."""
+        item = self._mixer.push(item)
+        return item is not NOTHING and self._grouper.push(item)
+
+    def push_buffered(self) -> bool:
+        """After the source's end: pass on what the mixer holds, up to a batch. False when done."""
+        return any(self._grouper.push(item) for item in self._mixer.drain())
+
+    def flush(self) -> None:
+        if not self._batching.drop_last:
+            self._grouper.flush()
+
+    def finish(self) -> None:
+        self.flush()
+        self._release_held()
+        if self._check:
+            raise self._not_the_same("ended early")
+
+    def _cut(self, items: list[Any]) -> None:
+        batching = self._batching
+        indices = items if batching.size else as_list(items[0])
+        positions = range(self._position, self._position + len(indices))
+        ticket = Ticket(self._number, indices, positions, self._seed)
+        mark = {"start": self._start, "check": [ticket.number, _digest(indices)]}
+        if self._check and self._check[0] == ticket.number:
+            if self._check != mark["check"]:
+                raise self._not_the_same("gave other items")
+            self._check = None
+        self._number, self._position = ticket.number + 1, positions.stop
+        if self._advances:
+            self._start = self._here()
+        self._held.append((ticket, mark))
+        if batching.spares:
+            self._recent.extend(indices)
+        # The first batches wait until there are enough indices to choose replacements from.
+        if not batching.spares or len(self._recent) >= SPARES:
+            self._release_held()
+
+    def _release_held(self) -> None:
+        held, self._held = self._held, []
+        for ticket, mark in held:
+            if (skipped := self._skip_to - ticket.positions[0]) > 0 if ticket.positions else False:
+                ticket.indices, ticket.positions = (
+                    ticket.indices[skipped:],
+                    ticket.positions[skipped:],
+                )
+            if ticket.positions and not self._resumed.is_delivered(ticket.number):
+                ticket.spares = list(self._recent)
+                self.flow.add(ticket, mark)
+
+    def _here(self) -> Mark:
+        assert self._source is not None
+        state = copy.deepcopy(self._source.state_dict())
+        seen = self._mixer.seen
+        return {"number": self._number, "position": self._position, "seen": seen, "source": state}
+
+    def _not_the_same(self, how: str) -> ValueError:
+        return ValueError(
+            f"cannot resume exactly: {self._name} {how} when replayed from the saved state. Its "
+            "data must be unchanged, and a state_dict() must cover its position, up to and "
+            "including the item just yielded, and any random order"
+        )
+
+
+def _digest(items: list[Any]) -> int:
+    return zlib.crc32(repr([len(items), *map(_gist, items[:1] + items[-1:])]).encode())
+
+
+def _gist(item: Any) -> Any:
+    """A little of an item that is the same in every process, or None."""
+    if isinstance(item, str | bytes):
+        return item[:200]
+    if isinstance(item, np.ndarray | np.generic):
+        return None if item.dtype.hasobject else item.flat[:16].tobytes()
+    if isinstance(item, dict):
+        item = list(item.values())
+    if isinstance(item, tuple | list):
+        return [_gist(member) for member in item[:4]]
+    return item if isinstance(item, int | float) else None

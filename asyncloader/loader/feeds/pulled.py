@@ -1,0 +1,196 @@
+"""Tickets from an iterable that has to be pulled: a user's sampler, or a stream."""
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable
+from types import AsyncGeneratorType
+from typing import Any
+
+from asyncloader.loader.engine.notes import add_note
+from asyncloader.loader.feeds.cutter import Cutter
+from asyncloader.loader.flow import Flow
+from asyncloader.runtime.background import background_loop, call_soon, on_loop
+from asyncloader.runtime.sample import Cursor, Scope, current_cursor
+from asyncloader.runtime.seeds import derive_seed
+from asyncloader.runtime.threads import raisable
+
+_ITEMS_PER_TURN = 512  # of a source that never suspends, before other tasks get the loop
+_tasks: set["asyncio.Task[None]"] = set()
+
+
+class _PulledFeed:
+    def __init__(self, open: Callable[[], Any], cutter: Cutter, seed: int, live: bool) -> None:
+        self._open = open
+        self._cutter = cutter
+        self._live = live
+        self._closed = False
+        self._context = contextvars.copy_context()
+        # This gives the source's own code a seeded get_rng().
+        self._context.run(current_cursor.set, Cursor(Scope(derive_seed("source", seed), [0])))
+
+    def _fail(self, flow: Flow, error: BaseException) -> None:
+        if self._live:  # these items cannot be had again
+            while self._cutter.push_buffered():
+                pass
+            self._cutter.flush()
+        flow.finish(add_note(raisable(error), "while drawing from the sampler or stream"))
+
+
+class ThreadFeed(_PulledFeed):
+    """Pulls a plain iterable on a thread of its own, since any step of it may block for ever."""
+
+    _wanted: threading.Event | None = None
+
+    def supply(self, flow: Flow) -> None:
+        if self._wanted is None:
+            self._cutter.flow, self._wanted = flow, threading.Event()
+            args = self._pull, flow, self._wanted
+            name = "asyncloader-source"
+            threading.Thread(target=self._context.run, args=args, name=name, daemon=True).start()
+        elif not self._wanted.is_set():
+            self._wanted.set()
+
+    def pause(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._closed = True
+        if self._wanted:  # through the loop, as a finaliser must not take the event's lock
+            call_soon(background_loop(), self._wanted.set)
+
+    async def closed(self) -> None:
+        pass
+
+    def _pull(self, flow: Flow, wanted: threading.Event) -> None:
+        def wait_for_room() -> bool:
+            while not (flow.has_room() or self._closed):
+                wanted.wait()
+                wanted.clear()
+            return not self._closed
+
+        try:
+            for item in self._open():
+                if (self._cutter.push(item) or flow.run is None) and not wait_for_room():
+                    return
+            while self._cutter.push_buffered():
+                if not wait_for_room():
+                    return
+            self._cutter.finish()
+        except BaseException as error:
+            self._fail(flow, error)
+        else:
+            flow.finish()
+
+
+class TaskFeed(_PulledFeed):
+    """Pulls an async iterable in one task, so that a cancelled `anext()` never disturbs it."""
+
+    def __init__(
+        self,
+        open: Callable[[], Any],
+        cutter: Cutter,
+        seed: int,
+        live: bool,
+        on_caller_loop: bool,
+        source: Any,
+    ) -> None:
+        super().__init__(open, cutter, seed, live)
+        self._on_caller_loop = on_caller_loop
+        self._source = source
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._wanted: asyncio.Future[None] | None = None
+        self._iterator: Any = None
+        self._interrupted = False
+
+    def supply(self, flow: Flow) -> None:
+        if self._task is None or self._task.done():
+            self._cutter.flow = flow
+            self._loop = (self._on_caller_loop and flow.caller_loop) or background_loop()
+        assert self._loop
+        call_soon(self._loop, self._wake, flow)
+
+    def pause(self) -> None:
+        # A pull left waiting would take an item that someone else may now be waiting for. But
+        # cancelling ends a generator, so one that cannot be opened again is left to wait.
+        if self._live and self._loop and not isinstance(self._source, AsyncGeneratorType):
+            call_soon(self._loop, self._interrupt)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._loop:
+            call_soon(self._loop, self._cancel)
+
+    async def closed(self) -> None:
+        if self._loop and not self._loop.is_closed():
+            await on_loop(self._loop, self._ended())
+
+    async def _ended(self) -> None:
+        await asyncio.sleep(0)
+        if self._task and (self._closed or self._interrupted):
+            await asyncio.wait([self._task])
+
+    def _wake(self, flow: Flow) -> None:
+        if self._closed or not flow.has_room():
+            return
+        if self._task is None or self._task.done():
+            self._interrupted = False
+            self._task = asyncio.get_running_loop().create_task(
+                self._pull(flow), name="asyncloader.source", context=self._context
+            )
+            _tasks.add(self._task)
+            self._task.add_done_callback(_tasks.discard)
+            self._task.add_done_callback(lambda _: self._wake(flow) if self._interrupted else None)
+        elif self._wanted and not self._wanted.done():
+            self._wanted.set_result(None)
+
+    def _interrupt(self) -> None:
+        if self._task and self._wanted is None and self._cutter.flow.run is None:
+            self._interrupted = True
+            self._task.cancel()
+
+    def _cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _pull(self, flow: Flow) -> None:
+        try:
+            await self._pull_all(flow)
+        except BaseException as error:
+            assert self._task
+            cancelled = isinstance(error, asyncio.CancelledError) and self._task.cancelling()
+            if not (cancelled and (self._live or self._closed)):
+                self._fail(flow, error)
+            await self._let_go()
+            if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                raise
+        else:
+            flow.finish()
+
+    async def _pull_all(self, flow: Flow) -> None:
+        self._iterator = self._open() if self._iterator is None else self._iterator
+        push, pulled = self._cutter.push, 0
+        async for item in self._iterator:
+            if ((push(item) or flow.run is None) and not flow.has_room()) or (
+                pulled := pulled + 1
+            ) % _ITEMS_PER_TURN == 0:
+                await self._wait_for_room(flow)
+        while self._cutter.push_buffered():
+            await self._wait_for_room(flow)
+        self._cutter.finish()
+
+    async def _wait_for_room(self, flow: Flow) -> None:
+        self._wanted = asyncio.get_running_loop().create_future()
+        try:
+            await (asyncio.sleep(0) if flow.has_room() else self._wanted)
+        finally:
+            self._wanted = None
+
+    async def _let_go(self) -> None:
+        """Close a generator that was opened here. One that the user handed in is theirs."""
+        if isinstance(self._iterator, AsyncGeneratorType) and self._iterator is not self._source:
+            iterator, self._iterator = self._iterator, None
+            with contextlib.suppress(Exception):
+                await iterator.aclose()

@@ -1,0 +1,169 @@
+"""What `async for` and `for` hold while they go through an epoch."""
+
+import asyncio
+import logging
+import math
+import weakref
+from time import perf_counter
+from typing import Any, Self
+
+from asyncloader.loader.epoch import END, PENDING, Epoch
+from asyncloader.loader.waiting import wait_async, wait_blocking
+from asyncloader.runtime.background import background_loop, run_blocking, running_loop
+
+logger = logging.getLogger("asyncloader")
+
+OVERDUE = 30.0
+"""Seconds after which a batch that has not come is logged."""
+
+_TURN = 0.001  # the longest that ready batches keep the loop from its other tasks
+
+
+class Pass:
+    """One consumer's way through an epoch: its waiting, its time limit and its progress bar."""
+
+    def __init__(self, epoch: Epoch, timeout: float, bar: Any) -> None:
+        self.epoch = epoch
+        self.left = False
+        self._timeout = timeout or math.inf
+        self._bar = bar
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._shares_loop = self._watching = False
+        self._returned_at = self._yielded_at = perf_counter()
+
+    def run_on(self, loop: asyncio.AbstractEventLoop) -> None:
+        epoch = self.epoch
+        if epoch.flow.run is None or loop is not epoch.flow.caller_loop:
+            epoch.flow.resume(loop)
+        if loop is not self._loop:
+            self._loop = loop
+            self._shares_loop = epoch.runner.loop_for(epoch.recipe, loop) is running_loop()
+
+    async def next_async(self) -> Any:
+        asked_at = self._ask()
+        if asked_at - self._yielded_at > _TURN:
+            await asyncio.sleep(0)
+            self._yielded_at = perf_counter()
+        loop, logged = asyncio.get_running_loop(), 0
+        while (batch := self._poll(loop)) is PENDING:
+            patience, logged = self._patience(asked_at, logged)
+            starved, since = self.epoch.flow.is_empty(), perf_counter()
+            await wait_async(self.epoch.flow, patience)
+            self._yielded_at = perf_counter()
+            self.epoch.recorder.starved += starved * (self._yielded_at - since)
+        if batch is END:
+            await self.epoch.flow.closed()
+        elif self._shares_loop:
+            self._watch_loop(loop)
+        return self._answer(batch, asked_at)
+
+    def next_blocking(self) -> Any:
+        asked_at, loop, logged = self._ask(), background_loop(), 0
+        while (batch := self._poll(loop)) is PENDING:
+            if running_loop() is loop:
+                raise RuntimeError("code that a loader runs on its loop must use `async for`")
+            patience, logged = self._patience(asked_at, logged)
+            starved, since = self.epoch.flow.is_empty(), perf_counter()
+            wait_blocking(self.epoch.flow, patience)
+            self.epoch.recorder.starved += starved * (perf_counter() - since)
+        if batch is END and self.epoch.recipe.contexts:
+            run_blocking(self.epoch.flow.closed())
+        return self._answer(batch, asked_at)
+
+    def leave(self) -> None:
+        if not self.left:
+            self.left = True
+            self.epoch.leave()
+            if self._bar is not None:
+                self._bar.close()
+
+    def _ask(self) -> float:
+        now, recorder = perf_counter(), self.epoch.recorder
+        if not self.left:
+            recorder.away += now - self._returned_at
+            if self._watching:
+                recorder.blocked += now - self._returned_at
+        return now
+
+    def _poll(self, loop: asyncio.AbstractEventLoop) -> Any:
+        if self.left or self.epoch.over:
+            return END
+        self.run_on(loop)
+        return self.epoch.poll()
+
+    def _answer(self, batch: Any, asked_at: float) -> Any:
+        epoch = self.epoch
+        self._returned_at = perf_counter()
+        epoch.recorder.waited += self._returned_at - asked_at
+        if batch is END:
+            self.leave()
+        elif self._bar is not None:
+            self._bar.update()
+        return batch
+
+    def _patience(self, asked_at: float, logged: int) -> tuple[float, int]:
+        """How long to wait before looking again; raises if the time is up."""
+        epoch, waited = self.epoch, perf_counter() - asked_at
+        if run := epoch.flow.run:
+            epoch.recorder.reads_in_flight = run.reads_in_flight() or epoch.recorder.reads_in_flight
+        if waited >= self._timeout:
+            raise TimeoutError(
+                f"no batch came within timeout={self._timeout:g} s; "
+                f"still waiting for {epoch.awaiting()}"
+            )
+        overdue_at = OVERDUE * 2**logged
+        if waited >= overdue_at:
+            # A live stream may be silent for as long as it likes.
+            if not (epoch.live and epoch.flow.is_empty()):
+                logger.warning(
+                    "a batch is %.0f s overdue, waiting for %s", waited, epoch.awaiting()
+                )
+            return self._patience(asked_at, logged + 1)
+        return min(self._timeout, overdue_at) - waited, logged
+
+    def _watch_loop(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Find out whether the consumer lets the loop run before it asks again."""
+        if not self._watching:
+            self._watching = True
+            loop.call_soon(setattr, self, "_watching", False)
+
+
+class BatchIterator:
+    """Nothing else refers to this object, so dropping it, as `break` does, ends the work."""
+
+    def __init__(self, way: Pass, loader: Any) -> None:
+        self._pass = way
+        self._loader = loader
+        weakref.finalize(self, way.leave)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __iter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        try:
+            batch = await self._pass.next_async()
+        finally:
+            del self  # a traceback that the user keeps would otherwise keep the work going
+        if batch is END:
+            raise StopAsyncIteration
+        return batch
+
+    def __next__(self) -> Any:
+        try:
+            batch = self._pass.next_blocking()
+        finally:
+            del self
+        if batch is END:
+            raise StopIteration
+        return batch
+
+    async def aclose(self) -> None:
+        """Stop loading, and wait until the work has ended."""
+        self._pass.leave()
+        await self._pass.epoch.flow.closed()

@@ -1,0 +1,45 @@
+"""How far an epoch has been delivered."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from asyncloader.loader.flow import Mark
+
+
+@dataclass
+class Position:
+    """Counted at delivery, so it never includes what was only prefetched. It is JSON-safe."""
+
+    epoch: int
+    next: int = 0
+    """One more than the highest batch number delivered."""
+    pending: list[int] = field(default_factory=list)
+    """Lower numbers that have not been delivered, as happens with `in_order=False`."""
+    mark: Mark | None = None
+    """From which the feed can reach every undelivered batch."""
+    layout: dict[str, Any] = field(default_factory=dict)
+    """What the batch numbers mean: the batch size and, over ranks, the deal."""
+    failures_in_a_row: int = 0
+    good_samples: int = 0
+
+    def __post_init__(self) -> None:
+        self._early_marks: list[tuple[int, Mark]] = []
+
+    def is_delivered(self, number: int) -> bool:
+        return number < self.next and number not in self.pending
+
+    def deliver(self, number: int, mark: Mark | None) -> None:
+        if number >= self.next:
+            self.pending += range(self.next, number)
+            self.next = number + 1
+        else:
+            self.pending.remove(number)
+        if mark is None:
+            return
+        oldest = min(self.pending, default=self.next)
+        if number > oldest:
+            self._early_marks.append((number, mark))
+            return
+        usable = [(number, mark), *(early for early in self._early_marks if early[0] < oldest)]
+        self._early_marks = [early for early in self._early_marks if early[0] > oldest]
+        _, self.mark = max(usable, key=lambda numbered: numbered[0])

@@ -1,0 +1,100 @@
+"""The saved form of a loader's position."""
+
+import copy
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from asyncloader.loader.position import Position
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class State:
+    dataset: str
+    sampler: str
+    seed: int
+    order_seed: int
+    in_order: bool
+    position: Position
+
+    def to_dict(self) -> dict[str, Any]:
+        state = {"version": VERSION, **asdict(self)}
+        try:
+            json.dumps(state)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"the sampler's or stream's state_dict() must be JSON-safe: {error}"
+            ) from error
+        return state
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "State":
+        if not isinstance(saved, Mapping) or "version" not in saved:
+            raise ValueError("this is not a state from asyncloader's DataLoader.state_dict()")
+        if saved["version"] != VERSION:
+            raise ValueError(
+                f"the state has version {saved['version']!r}, but this release reads {VERSION}"
+            )
+        _check(saved, _SCHEMA, "state")
+        fields = copy.deepcopy({name: saved[name] for name in _SCHEMA})
+        position = Position(**{name: fields["position"][name] for name in _SCHEMA["position"]})
+        if position.pending != sorted({n for n in position.pending if n < position.next}):
+            raise ValueError(f"the state is damaged: its pending batches are {position.pending}")
+        fields["position"] = position
+        return cls(**fields)
+
+
+class _Count:
+    """A whole number that is not negative."""
+
+
+_MARK = {
+    "start": {"number": _Count, "position": _Count, "seen": _Count},
+    "check?": [_Count],
+    "skip_to?": _Count,
+}
+_SCHEMA: dict[str, Any] = {
+    "dataset": str,
+    "sampler": str,
+    "seed": int,
+    "order_seed": int,
+    "in_order": bool,
+    "position": {
+        "epoch": _Count,
+        "next": _Count,
+        "pending": [_Count],
+        "mark": (None, _MARK),
+        "layout": {
+            "batch_size": (None, _Count),
+            "drop_last": bool,
+            "rank?": _Count,
+            "ranks?": _Count,
+            "start?": _Count,
+        },
+        "failures_in_a_row": _Count,
+        "good_samples": _Count,
+    },
+}
+
+
+def _check(value: Any, schema: Any, where: str) -> None:
+    if isinstance(schema, tuple):
+        if value is not None:
+            _check(value, schema[1], where)
+    elif isinstance(schema, dict) and isinstance(value, Mapping):
+        for key, member in schema.items():
+            name = key.removesuffix("?")
+            if name in value:
+                _check(value[name], member, f"{where}[{name!r}]")
+            elif name == key:
+                raise ValueError(f"the state is damaged: {where}[{name!r}] is missing")
+    elif isinstance(schema, list) and isinstance(value, list):
+        for member in value:
+            _check(member, schema[0], where)
+    elif not (
+        type(value) is int and 0 <= value < 1 << 62 if schema is _Count else type(value) is schema
+    ):
+        raise ValueError(f"the state is damaged: {where} is {value!r:.80}")

@@ -1,0 +1,169 @@
+"""What the loader has been doing, and what holds it back."""
+
+from dataclasses import dataclass, fields
+
+from asyncloader.loader.tickets import Result
+from asyncloader.runtime.cpus import usable_cpus
+from asyncloader.runtime.sample import Tally
+from asyncloader.runtime.timing import Percentiles, Timings, table
+
+_UNTIMED = Percentiles()
+_TALLIED = [field.name for field in fields(Tally)]
+
+
+@dataclass(frozen=True)
+class LoaderStats:
+    """The latest epoch so far. Times are in seconds; shares are of the consumer's time."""
+
+    samples: int = 0
+    batches: int = 0
+    seconds: float = 0.0
+    samples_per_second: float = 0.0
+    bytes_per_second: float = 0.0
+    """Read by asyncloader's own storage, from files or the network."""
+    read: Percentiles = _UNTIMED
+    decode: Percentiles = _UNTIMED
+    """With transforms and reads of local files; for a sync dataset, its `__getitem__`."""
+    collate: Percentiles = _UNTIMED
+    reads_in_flight: int = 0
+    retries: int = 0
+    hedges: int = 0
+    cache_hits: int = 0
+    cache_misses: int = 0
+    failures: int = 0
+    waiting_share: float = 0.0
+    bottleneck: str = "unknown"
+    """One of "consumer", "blocked loop", "blocking read", "decode", "collate", "read", "source"."""
+    diagnosis: str = "No batch has been delivered yet."
+
+    def __str__(self) -> str:
+        speed = f"{self.samples_per_second:,.0f} samples/s"
+        rows = [
+            (
+                "delivered",
+                f"{self.samples:,} samples, {self.batches:,} batches, {self.seconds:.2f} s",
+            ),
+            (
+                "speed",
+                speed
+                + (
+                    f", {self.bytes_per_second / 1e6:,.1f} MB/s read"
+                    if self.bytes_per_second
+                    else ""
+                ),
+            ),
+            ("read", self.read),
+            ("decode", self.decode),
+            ("collate", self.collate),
+            ("reads in flight", self.reads_in_flight),
+            ("retries, hedges", f"{self.retries:,}, {self.hedges:,}"),
+            ("cache hits, misses", f"{self.cache_hits:,}, {self.cache_misses:,}"),
+            ("failures", f"{self.failures:,}"),
+            ("consumer waited", f"{self.waiting_share:.0%} of the time"),
+        ]
+        return f"{table(rows)}\n{self.diagnosis}"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the advice depends on."""
+
+    engines: int
+    concurrency: int | None
+    users_async_code: bool
+    users_sync_code: bool
+
+
+class Recorder:
+    """Adds up one epoch's costs as its batches are delivered."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.samples = self.batches = self.reads_in_flight = 0
+        self.waited = self.away = self.blocked = self.starved = 0.0
+        self._setting = setting
+        self._tally = Tally()
+        self._read, self._busy, self._decode, self._collate = (Timings() for _ in range(4))
+        self._read_calls = 0
+        self._decoding = self._collating = 0.0
+        self._threads = 1
+
+    def record(self, result: Result) -> None:
+        if costs := result.costs:
+            for took, busy in costs.reads:
+                self._read.add(took)
+                self._busy.add(busy)
+            self._read_calls += costs.read_calls
+            if costs.decodes:
+                self._decode.extend(costs.decodes[:16])
+                self._decoding += sum(costs.decodes)
+            self._collate.add(costs.collate)
+            self._collating += costs.collate
+            self._threads = costs.threads
+        if (tally := result.tally) and (tally.bytes_read or tally.cache_hits or tally.retries):
+            for name in _TALLIED:
+                setattr(self._tally, name, getattr(self._tally, name) + getattr(tally, name))
+
+    def snapshot(self, failures: int) -> LoaderStats:
+        seconds = self.waited + self.away
+        if not self.batches or not seconds:
+            return LoaderStats(failures=failures)
+        tally = self._tally
+        return LoaderStats(
+            self.samples,
+            self.batches,
+            seconds,
+            self.samples / seconds,
+            tally.bytes_read / seconds,
+            self._read.percentiles(),
+            self._decode.percentiles(),
+            self._collate.percentiles(),
+            self.reads_in_flight,
+            tally.retries,
+            tally.hedges,
+            tally.cache_hits,
+            tally.cache_misses,
+            failures,
+            self.waited / seconds,
+            *self._diagnose(seconds),
+        )
+
+    def _diagnose(self, seconds: float) -> tuple[str, str]:
+        setting = self._setting
+        capacity = seconds * setting.engines
+        busy = self._busy.percentiles().p50
+        if setting.users_async_code and busy > 1e-4 and busy * self._read_calls > 0.4 * capacity:
+            return "blocking read", (
+                "Blocking code inside the async __getitem__ keeps reads from overlapping: await it "
+                "through asyncio.to_thread, or set num_workers."
+            )
+        if self.waited < 0.1 * seconds:
+            return "consumer", "The consumer is the bottleneck: the loader keeps up as it is."
+        if self.blocked > 0.25 * seconds:
+            return "blocked loop", (
+                "A step that blocks the loop stops the dataset's reads meanwhile: await the step "
+                'through asyncio.to_thread, or set runner="thread" if the dataset allows it.'
+            )
+        if self.starved > 0.5 * self.waited:
+            return "source", (
+                "The sampler or stream yields too slowly: move its slow work into .map(), which "
+                "runs concurrently."
+            )
+        decoding = self._decoding / self._threads
+        if self._collating > max(self._decoding, 0.4 * capacity):
+            return (
+                "collate",
+                "Collating is the bottleneck: move its work to the transform, or set num_workers.",
+            )
+        if decoding + self._collating / self._threads > 0.6 * capacity or not self._read_calls:
+            if setting.users_sync_code and self._threads == 1:
+                advice = "set concurrency if the dataset is thread-safe, or else num_workers"
+            else:
+                advice = (
+                    f"set cache= to decode only once, num_workers if transforms hold the GIL, or "
+                    f"use more than {usable_cpus()} CPUs"
+                )
+            return "decode", f"Decoding and transforming are the bottleneck: {advice}."
+        advice = (
+            "raise concurrency" if setting.concurrency or setting.users_async_code else "set cache="
+        )
+        return "read", f"Slow reads from the network or the disk are the bottleneck: {advice}."

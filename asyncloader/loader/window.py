@@ -1,0 +1,36 @@
+"""How many batches may be under way or waiting."""
+
+from dataclasses import dataclass
+
+from asyncloader.runtime.cpus import usable_cpus
+
+_BUDGET_BYTES = 1 << 30
+_LEAST_BATCHES = 2
+_USUAL_BATCHES = 4
+_WIDTHS_AHEAD = 4  # reads go on at full width while the oldest waits a few round trips
+
+
+@dataclass(frozen=True)
+class Window:
+    prefetch_factor: int | None
+    promised_reads: int
+    """The reads that each engine must be able to have in flight, whatever their size."""
+    engines: int
+
+    def capacity(self, batch_size: int, batch_bytes: int | None, width: int) -> int:
+        """The bound, given a recent batch's size and the width that an engine could use now."""
+        least = max(
+            self.prefetch_factor or _LEAST_BATCHES, _spanned(self.promised_reads, batch_size)
+        )
+        useful = _spanned(width, batch_size)
+        if batch_bytes is None:
+            return max(least, min(useful, _USUAL_BATCHES)) * self.engines
+        if self.prefetch_factor is None:
+            ahead = max(_WIDTHS_AHEAD * width, 16 * usable_cpus() // self.engines)
+            useful = max(_USUAL_BATCHES, _spanned(ahead, batch_size))
+        return max(least * self.engines, min(useful * self.engines, _BUDGET_BYTES // batch_bytes))
+
+
+def _spanned(samples: int, batch_size: int) -> int:
+    """The most batches that this many consecutive samples can touch."""
+    return -(-(samples - 1) // batch_size) + 1
