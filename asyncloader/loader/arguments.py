@@ -4,8 +4,6 @@ from typing import Any
 
 from asyncloader.datasets.stream_plan import is_stream, plan_for
 from asyncloader.loader.feeds.cutter import Batching
-from asyncloader.loader.runners.base import Runner
-from asyncloader.loader.runners.local import LocalRunner
 from asyncloader.loader.schedules import Schedule, StreamSchedule, schedule_for
 from asyncloader.runtime.indices import whole_number
 from asyncloader.samplers.batch import BatchSampler
@@ -65,20 +63,3 @@ def choose_schedule(
     if batch_sampler is None:
         return schedule_for(sampler, batching)
     return schedule_for(batch_sampler, Batching(None, spares=batching.spares))
-
-
-def choose_runner(
-    runner: Any,
-    num_workers: int,
-    worker_init_fn: Any,
-    multiprocessing_context: Any,
-    persistent_workers: bool,
-) -> Runner:
-    require(
-        runner in (None, "loop", "thread"),
-        f"runner must be 'loop', 'thread' or None, not {runner!r}",
-    )
-    require(num_workers == 0, "num_workers")
-    require(not persistent_workers, "persistent_workers needs num_workers > 0")
-    require(multiprocessing_context is None, "multiprocessing_context needs num_workers > 0")
-    return LocalRunner(runner)

@@ -14,6 +14,7 @@ from asyncloader.loader.epoch import Setup
 from asyncloader.loader.epochs import Epochs
 from asyncloader.loader.feeds.cutter import Batching
 from asyncloader.loader.iterator import BatchIterator, Pass
+from asyncloader.loader.runners.choice import choose_runner
 from asyncloader.loader.schedules import StreamSchedule
 from asyncloader.loader.stats import LoaderStats
 from asyncloader.loader.tickets import Failure, Job, OnError
@@ -117,7 +118,7 @@ class DataLoader(Generic[T_co]):
         self._setup = Setup(
             Job(work, self.collate_fn, batched, concurrency, on_error),
             schedule,
-            arguments.choose_runner(
+            choose_runner(
                 runner,
                 self.num_workers,
                 worker_init_fn,
