@@ -1,11 +1,12 @@
 """JPEG, through libjpeg-turbo."""
 
+import struct
 from collections.abc import Callable
 
 from PIL import Image
 from simplejpeg import decode_jpeg as _libjpeg
 
-from asyncloader.media.jpeg_header import read_header, with_tidy_header
+from asyncloader.media.jpeg_header import PLAIN_HEADER, read_header, with_tidy_header
 from asyncloader.media.orientation import UPRIGHT, turned
 from asyncloader.media.pillow import decode_with_pillow, to_pixels
 from asyncloader.media.pixels import Decoded, Pixels, check_size
@@ -18,7 +19,24 @@ MostReduction = Callable[[int, int], float]
 """From an upright height and width, the factor by which that image may be shrunk."""
 
 _COLORSPACES = {"RGB": "RGB", "RGBX": "RGBX", "RGBA": "RGBA", "L": "GRAY"}
-_SMALLEST_REDUCED = 64  # below it, several factors round to one size
+_unpack_size = struct.Struct(">HH").unpack
+_SMALLEST_REDUCED = 96  # on a shorter side, the error of partly covered edge pixels would show
+
+
+def decode_plain_jpeg(data: bytes, mode: str, max_pixels: int | None) -> Pixels | None:
+    """A shortcut for sound JPEG files with no metadata; None for all else.
+
+    On thumbnails, each microsecond under the GIL costs several in other threads' waiting.
+    """
+    if header := PLAIN_HEADER.match(data):
+        height, width = _unpack_size(header[1])
+        if max_pixels is None or height * width <= max_pixels:
+            try:
+                pixels: Pixels = _libjpeg(data, _COLORSPACES[mode])
+            except ValueError:
+                return None
+            return pixels
+    return None
 
 
 def decode_jpeg(
@@ -50,7 +68,8 @@ def decode_jpeg(
 
 def _reduction(height: int, width: int, orientation: int, most_reduction: MostReduction) -> int:
     most = most_reduction(width, height) if orientation > 4 else most_reduction(height, width)
-    if most < 2 or min(height, width) < _SMALLEST_REDUCED:
+    most = min(most, min(height, width) / _SMALLEST_REDUCED)
+    if most < 2:
         return 1
     # Turning would move a partly covered last row or column to the front, and shift the picture.
     return next(

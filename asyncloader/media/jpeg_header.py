@@ -1,6 +1,7 @@
 """The segments at the start of a JPEG file."""
 
 import re
+from collections.abc import Iterator
 
 from asyncloader.media.orientation import EXIF_PREFIX, UPRIGHT, read_orientation
 
@@ -12,6 +13,16 @@ _WITH_LENGTH = frozenset(range(0xC0, 0xFF)) - frozenset(range(0xD0, 0xDA))
 _SEGMENT = re.compile(b"\xff[%s]" % bytes(sorted(_WITH_LENGTH)))
 _MOST_SEGMENTS = 10_000
 
+PLAIN_HEADER = re.compile(
+    rb"""\xff\xd8
+    (?: \xff\xe0\x00\x10 .{14} )?+                      # JFIF
+    (?: \xff\xdb\x00 (?: \x43 .{65} | \x84 .{130} ) )++  # quantisation tables
+    \xff [\xc0\xc2] .{3} (.{4}) [\x01\x03]              # the frame: its size; grey or colour
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+"""How most encoders start a file that has no metadata."""
+
 
 def read_header(data: bytes) -> tuple[int, int, int, int]:
     """The height, width, number of colour components and orientation.
@@ -21,11 +32,12 @@ def read_header(data: bytes) -> tuple[int, int, int, int]:
     size, orientation = b"", None
     for marker, start, end in _segments(data):
         if marker in _FRAMES:
-            size = size or data[start + 5 : start + 10]
+            size = data[start + 5 : start + 10]
+            break
         elif marker == _EXIF and not orientation and data.startswith(EXIF_PREFIX, start + 4):
             orientation = read_orientation(data[start + 4 : end])
     if len(size) < 5:
-        raise ValueError("damaged JPEG: its header gives no size")
+        raise ValueError("truncated or damaged JPEG: its header gives no size")
     return size[0] << 8 | size[1], size[2] << 8 | size[3], size[4], orientation or UPRIGHT
 
 
@@ -47,9 +59,8 @@ def with_tidy_header(data: bytes) -> bytes:
     return b"".join([*parts, data[end:]])
 
 
-def _segments(data: bytes) -> list[tuple[int, int, int]]:
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
     """Marker, start and end of each segment up to the first scan's, skipping stray bytes."""
-    segments = []
     start = 2
     try:
         for _ in range(_MOST_SEGMENTS):
@@ -59,9 +70,9 @@ def _segments(data: bytes) -> list[tuple[int, int, int]]:
                 start = found.start() if found else len(data)
                 continue
             end = start + 2 + (data[start + 2] << 8 | data[start + 3])
-            segments.append((marker, start, end))
+            yield marker, start, end
             if marker == _SCAN:
-                return segments
+                return
             start = end
     except IndexError:
         raise ValueError("truncated JPEG: it ends inside its header") from None

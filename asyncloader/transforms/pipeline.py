@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from asyncloader.media.image import MAX_PIXELS, check_mode, decode
+from asyncloader.media.jpeg import decode_plain_jpeg
 from asyncloader.media.pixels import Decoded, Pixels, owned
 from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.compose import Chain, Step
@@ -46,6 +47,10 @@ class ImagePipeline:
         self._most_reduction = self._rescaling._most_reduction if self._rescaling else None
 
     def from_bytes(self, data: bytes) -> Any:
+        if not self._rescaling:
+            pixels = decode_plain_jpeg(data, self._mode, self._max_pixels)
+            if pixels is not None:
+                return self.from_array(pixels) if self._chain.stages else pixels
         return self.from_decoded(
             decode(data, self._mode, self._apply_exif, self._max_pixels, self._most_reduction)
         )

@@ -31,6 +31,8 @@ STEPS = [
 SMALL = picture(150, 170)
 FILES = [
     encoded(SMALL),
+    encoded(picture(200, 240), orientation=8),
+    encoded(picture(203, 241)),
     encoded(SMALL[:144, :160], orientation=6),
     encoded(SMALL, orientation=3),
     encoded(SMALL[..., 0]),
@@ -142,7 +144,7 @@ def test_equal_keys_mean_equal_pixels():
     for transform in [None, *STEPS, T.Resize(12, max_size=13), T.RandomResizedCrop(9)]:
         for options in ({}, {"mode": "L"}, {"apply_exif": False}):
             pipeline = ImagePipeline(transform, fused=False, **options)
-            pixels = pipeline.decode(FILES[1]).pixels
+            pixels = pipeline.decode(encoded(picture(400, 400), orientation=6)).pixels
             assert np.array_equal(seen.setdefault(pipeline.decode_key, pixels), pixels)
     assert len(seen) > 3
 
