@@ -4,19 +4,19 @@ import asyncio
 import contextvars
 import inspect
 import math
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import takewhile
 from time import perf_counter
 from typing import Any, Self
 
+from numpy import ndarray
+
 from asyncloader.collate import default_collate, stacking_key
+from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.serving.calls import BatchCalls, fail, is_async, users_error
 from asyncloader.serving.stats import BatcherStats, Counters
-from asyncloader.serving.waiting import Requests, WaitingRoom
-
-_WORKERS = 2  # one batch is in `fn`, and a full one is made ready behind it
+from asyncloader.serving.waiting import Answer, Requests, WaitingRoom
 
 
 class Overloaded(RuntimeError):
@@ -53,25 +53,22 @@ class Batcher:
     ) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be callable, not {type(fn).__name__}")
-        for name, count in ("max_batch_size", max_batch_size), ("max_pending", max_pending):
-            if operator.index(count) < 1:
-                raise ValueError(f"{name} must be at least 1, not {count}")
         if not 0 <= max_wait < math.inf:
             raise ValueError(f"max_wait must be 0 or more seconds, not {max_wait}")
         if timeout is not None and not max_wait < timeout < math.inf:
             raise ValueError(f"timeout must be None or above max_wait={max_wait}, not {timeout}")
         self._fn = fn
-        self._max_batch_size = max_batch_size
+        self._max_batch_size = whole_number("max_batch_size", max_batch_size)
         self._max_wait = max_wait
-        self._max_pending = max_pending
+        self._max_pending = whole_number("max_pending", max_pending)
         self._collate_fn = collate_fn or default_collate
         self._transform = transform
         self._isolate_errors = isolate_errors
         self._timeout = timeout
         self._counters = Counters()
         self._waiting = WaitingRoom(max_batch_size)
-        self._pending: dict[asyncio.Future[Any], float] = {}  # with the time of acceptance
-        self._workers: dict[asyncio.Task[None], Requests] = {}
+        self._pending: dict[Answer, float] = {}  # with the time of acceptance
+        self._workers: dict[asyncio.Task[None], Requests | None] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closing = False
         self._wait_timer: asyncio.TimerHandle | None = None
@@ -145,12 +142,12 @@ class Batcher:
         """What has happened since the batcher was entered. Print it for a table and a diagnosis."""
         return self._counters.freeze(len(self._pending), self._max_batch_size, self._max_wait)
 
-    async def _prepare(
-        self, answer: asyncio.Future[Any], transform: Callable[[Any], Any], value: Any
-    ) -> None:
+    async def _prepare(self, answer: Answer, transform: Callable[[Any], Any], value: Any) -> None:
         start = perf_counter()
         try:
-            sample = transform(value) if is_async(transform) else await cpu_pool.run(transform, value)
+            sample = (
+                transform(value) if is_async(transform) else await cpu_pool.run(transform, value)
+            )
             if inspect.iscoroutine(sample):
                 sample = await sample
             self._counters.transform.add(perf_counter() - start)
@@ -159,18 +156,24 @@ class Batcher:
         except BaseException as error:
             fail([answer], users_error(error))
 
-    def _enqueue(self, answer: asyncio.Future[Any], sample: Any) -> None:
-        key = stacking_key(sample) if self._collate_fn is default_collate else None
-        if self._waiting.add(answer, sample, key) or not (self._workers or self._wait_timer):
+    def _enqueue(self, answer: Answer, sample: Any) -> None:
+        key: Hashable = None  # a user's collate_fn may pad, so it gets samples of any shape
+        if self._collate_fn is default_collate:
+            key = (sample.shape, sample.dtype) if type(sample) is ndarray else stacking_key(sample)
+        if self._waiting.add(answer, sample, key):
             self._start_worker()
 
     def _start_worker(self) -> None:
-        if self._loop and self._waiting and len(self._workers) < _WORKERS:
+        if self._workers and (
+            len(self._workers) >= self._calls.depth or not self._waiting.has_full()
+        ):
+            return
+        if self._loop and self._waiting:
             work = self._work(self._workers)
             task = self._loop.create_task(work, name="asyncloader-batcher", context=self._context)
-            self._workers[task] = {}
+            self._workers[task] = None
 
-    async def _work(self, workers: dict[Any, Requests]) -> None:
+    async def _work(self, workers: dict[Any, Requests | None]) -> None:
         """Run batches while any is due. Whatever arrives before it starts joins its first one."""
         task = asyncio.current_task()
         try:
@@ -182,7 +185,7 @@ class Batcher:
                 workers[task] = requests
                 self._start_worker()
                 await self._calls.answer(requests)
-                workers[task] = {}
+                workers[task] = requests = None
                 await asyncio.sleep(0)  # callers who come straight back share the next batch
         finally:
             if abandoned := workers.pop(task, None):

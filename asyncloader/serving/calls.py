@@ -10,9 +10,10 @@ from asyncloader.collate import default_collate, split_batch
 from asyncloader.collate.nesting import size_of
 from asyncloader.runtime.threads import blocking_pool, lane_for, raisable
 from asyncloader.serving.stats import Counters
-from asyncloader.serving.waiting import Requests, since
+from asyncloader.serving.waiting import Answer, Requests
 
 _LIGHT_BYTES = 256 << 10  # copying less is quicker than a trip to a thread
+_QUICK_CALL = 200e-6
 _is_done = asyncio.Future.done
 
 
@@ -38,6 +39,10 @@ class BatchCalls:
         self._collate_fn = collate_fn
         self._isolate_errors = isolate_errors
         self._counters = counters
+        self.depth = 2
+        """How many batches are worth having under way, so that `fn` never waits for the loop."""
+        # One thread, as a tokenizer may need; in the CPU pool it would queue behind transforms.
+        self._collate_lane = lane_for(self)
         self._lane = None if is_async(fn) else lane_for(getattr(fn, "__self__", fn))
         self._collates_async = is_async(collate_fn)
         self._turn = asyncio.Lock()
@@ -65,16 +70,16 @@ class BatchCalls:
             items = list(requests.items())
             for half in items[: len(items) // 2], items[len(items) // 2 :]:
                 self._counters.retries += 1
-                await self.answer(dict(half))
+                await self.answer(Requests(requests.since, half))
 
     async def _answer_one_by_one(self, requests: Requests, error: BaseException) -> None:
         """After a malformed output, only a batch of one cannot mix up answers."""
         results = {}
         blameless = True
-        for answer, request in requests.items():
+        for answer, sample in requests.items():
             self._counters.retries += 1
             try:
-                results[answer] = await self._attempt({answer: request})
+                results[answer] = await self._attempt(Requests(requests.since, [(answer, sample)]))
             except _Failure as failure:
                 blameless = False
                 fail([answer], failure.error)
@@ -86,15 +91,15 @@ class BatchCalls:
 
     async def _attempt(self, requests: Requests) -> list[Any] | None:
         """The results, or None if a request was cancelled before `fn` began."""
-        samples = [request[0] for request in requests.values()]
+        samples = list(requests.values())
         collate = self._collate_fn
         step = "collate"
         try:
             start = perf_counter()
             if self._collates_async or self._is_light(samples):
                 batch = collate(samples)
-            else:  # not the CPU pool, where it would queue behind every waiting transform
-                batch = await blocking_pool.run(collate, samples)
+            else:
+                batch = await self._collate_lane.run(collate, samples)
             if inspect.iscoroutine(batch):
                 batch = await batch
             self._counters.collate.add(perf_counter() - start)
@@ -125,7 +130,8 @@ class BatchCalls:
         try:
             output = self._fn(batch)
         finally:
-            self._counters.count_call(len(requests), since(requests), start)
+            seconds = self._counters.count_call(len(requests), requests.since, start)
+            self.depth = 16 if seconds < _QUICK_CALL else 2
         # Split before the next call, which may write to the same output buffer.
         return output if inspect.isawaitable(output) else _split(output, len(requests))
 
@@ -136,7 +142,7 @@ class BatchCalls:
         try:
             output = await self._fn(batch)
         finally:
-            self._counters.count_call(len(requests), since(requests), start)
+            self._counters.count_call(len(requests), requests.since, start)
         return await self._split_async(output, len(requests))
 
     async def _split_async(self, output: Any, count: int) -> list[Any]:
@@ -154,7 +160,7 @@ def _split(output: Any, count: int) -> list[Any]:
 
 def _still_wanted(requests: Requests) -> Requests:
     if any(map(_is_done, requests)):
-        return {answer: request for answer, request in requests.items() if not answer.done()}
+        return Requests(requests.since, (item for item in requests.items() if not item[0].done()))
     return requests
 
 
@@ -171,7 +177,7 @@ def users_error(error: BaseException) -> BaseException:
     return raisable(error)
 
 
-def fail(answers: Iterable[asyncio.Future[Any]], error: BaseException) -> None:
+def fail(answers: Iterable[Answer], error: BaseException) -> None:
     for answer in answers:
         if not answer.done():
             answer.set_exception(error)

@@ -45,7 +45,9 @@ class BatcherStats:
                 "where they cost the others nothing."
             )
         if self.transform.mean > self.wait.mean + fn:
-            return "The transform is the bottleneck: make it cheaper, or give the service more CPUs."
+            return (
+                "The transform is the bottleneck: make it cheaper, or give the service more CPUs."
+            )
         if self.collate.mean > fn:
             return "Collating takes longer than fn: submit smaller samples, or change collate_fn."
         if filled < 0.75 and self.max_wait > fn and self.wait.p50 < self.max_wait + 2 * fn:
@@ -87,14 +89,15 @@ class Counters:
         self._busy = 0.0
         self._start = perf_counter()
 
-    def count_call(self, samples: int, waiting_since: float, start: float) -> None:
-        """Note a call of `fn` that has just ended."""
+    def count_call(self, samples: int, waiting_since: float, start: float) -> float:
+        """Note a call of `fn` that has just ended, and return how long it took."""
         seconds = perf_counter() - start
         self._batches += 1
         self._samples += samples
         self._busy += seconds
         self._wait.add(start - waiting_since)
         self._fn.add(seconds)
+        return seconds
 
     def freeze(self, pending: int, max_batch_size: int, max_wait: float) -> BatcherStats:
         elapsed = perf_counter() - self._start

@@ -2,63 +2,85 @@
 
 import asyncio
 import math
-from collections.abc import Hashable
+from collections import deque
+from collections.abc import Hashable, Iterable
 from itertools import islice
 from time import perf_counter
 from typing import Any
 
-Requests = dict[asyncio.Future[Any], tuple[Any, float]]
-"""Where each answer goes, with its sample and the time when that began to wait. Oldest first."""
+Answer = asyncio.Future[Any]
+
+
+class Requests(dict[Answer, Any]):
+    """Samples by where their answer goes, oldest first."""
+
+    __slots__ = ("since",)
+
+    def __init__(self, since: float, items: Iterable[tuple[Answer, Any]] = ()) -> None:
+        super().__init__(items)
+        self.since = since
+        """When the first of them began to wait."""
 
 
 class WaitingRoom:
-    """Keeps requests in groups that can share a batch."""
+    """Fills batches as requests arrive. Only requests with the same key share one."""
 
     def __init__(self, max_batch_size: int) -> None:
-        self._max_batch_size = max_batch_size
-        self._groups: dict[Hashable, Requests] = {}
+        self._size = max_batch_size
+        self._lines: dict[Hashable, deque[Requests]] = {}
 
-    def __len__(self) -> int:
-        return len(self._groups)
+    def __bool__(self) -> bool:
+        return bool(self._lines)
 
-    def add(self, answer: asyncio.Future[Any], sample: Any, key: Hashable) -> bool:
-        """Returns whether this request fills a batch."""
-        group = self._groups.get(key)
-        if group is None:
-            group = self._groups[key] = {}
-        group[answer] = sample, perf_counter()
-        return len(group) == self._max_batch_size
+    def add(self, answer: Answer, sample: Any, key: Hashable) -> bool:
+        """Returns whether this request begins or fills a batch."""
+        line = self._lines.get(key)
+        if line is None:
+            line = self._lines[key] = deque()
+        elif (room := self._size - len(last := line[-1])) > 0:
+            last[answer] = sample
+            return room == 1
+        line.append(Requests(perf_counter(), [(answer, sample)]))
+        return True
 
-    def discard(self, answer: asyncio.Future[Any]) -> None:
-        for key, group in self._groups.items():
-            if group.pop(answer, None):
-                if not group:
-                    del self._groups[key]
-                return
+    def discard(self, answer: Answer) -> None:
+        for key, line in self._lines.items():
+            for place, requests in enumerate(line):
+                if answer in requests:
+                    del requests[answer]
+                    if not requests:
+                        self._remove(key, place)
+                    return
+
+    def has_full(self) -> bool:
+        return any(len(line) > 1 or len(line[0]) == self._size for line in self._lines.values())
 
     def oldest(self) -> float:
-        """When the oldest request began to wait."""
-        return min(map(since, self._groups.values()), default=math.inf)
+        """When the oldest batch began to wait."""
+        return min((line[0].since for line in self._lines.values()), default=math.inf)
 
     def take(self, max_wait: float, *, only_full: bool) -> Requests | None:
-        """The next batch: the oldest that is full or has waited for `max_wait`.
+        """The oldest batch that is full or has waited for `max_wait`.
 
-        With `only_full`, a partial batch stays, and nothing overtakes it.
+        With `only_full`, a partial batch stays to grow, and nothing overtakes it.
         """
         due = perf_counter() - max_wait
-        size = self._max_batch_size
-        chosen = None
-        for key, group in self._groups.items():
-            start = since(group)
-            if (start <= due or len(group) >= size) and (chosen is None or start < chosen[0]):
-                chosen = start, key, group
-        if chosen is None:
+        chosen, chosen_key = None, None
+        for key, line in self._lines.items():
+            first = line[0]
+            while len(line) > 1 and (room := self._size - len(first)):  # left by cancellations
+                first.update({a: line[1].pop(a) for a in list(islice(line[1], room))})
+                if not line[1]:
+                    del line[1]
+            ready = first.since <= due or len(first) == self._size
+            if ready and (chosen is None or first.since < chosen.since):
+                chosen, chosen_key = first, key
+        if chosen is None or (only_full and len(chosen) < self._size):
             return None
-        _, key, group = chosen
-        if len(group) > size:
-            return {answer: group.pop(answer) for answer in list(islice(group, size))}
-        return None if only_full and len(group) < size else self._groups.pop(key)
+        self._remove(chosen_key, 0)
+        return chosen
 
-
-def since(requests: Requests) -> float:
-    return next(iter(requests.values()))[1]
+    def _remove(self, key: Hashable, place: int) -> None:
+        del self._lines[key][place]
+        if not self._lines[key]:
+            del self._lines[key]

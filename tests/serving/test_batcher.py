@@ -197,6 +197,7 @@ async def test_a_cancelled_exit_answers_everyone_with_an_error(fn, model):
     for task in tasks:
         with pytest.raises(RuntimeError, match="stopped"):
             await task
+    model.gate.set()
 
 
 async def test_a_stuck_fn_times_out_and_the_batcher_goes_on():
