@@ -1,0 +1,68 @@
+import asyncio
+import contextlib
+import socket
+import threading
+
+import aiohttp
+import numpy as np
+import pytest
+import uvicorn
+
+from examples import service
+from tests.support.images import encoded, picture
+
+
+def photo(colour):
+    tint = np.array(service.COLOURS[colour]) * 255
+    return encoded((0.8 * tint + 0.2 * picture(90, 120)).astype(np.uint8))
+
+
+@contextlib.asynccontextmanager
+async def serving(app):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", lifespan="on"))
+        running = asyncio.create_task(server.serve([listener]))
+        try:
+            async with aiohttp.ClientSession(
+                f"http://127.0.0.1:{listener.getsockname()[1]}"
+            ) as web:
+                yield web
+        finally:
+            server.should_exit = True
+            await running
+
+
+async def post(web, body):
+    async with web.post("/predict", data=body) as reply:
+        return reply.status, await reply.json()
+
+
+async def test_concurrent_uploads_get_their_own_answers_and_bad_ones_hurt_no_one():
+    async def oversized():
+        for _ in range(9):
+            yield bytes(1 << 20)
+
+    colours = list(service.COLOURS) * 5
+    bad = [b"", b"not an image", photo("red")[:700], oversized()]
+    async with serving(service.app) as web:
+        replies = await asyncio.gather(*(post(web, body) for body in [*bad, *map(photo, colours)]))
+        async with web.get("/stats") as stats:
+            assert (await stats.text()).split()[:2] == ["answered", "30"]
+    assert [status for status, _ in replies] == [400, 400, 400, 413] + [200] * 30
+    assert [answer["label"] for _, answer in replies[len(bad) :]] == colours
+
+
+@pytest.mark.parametrize("max_pending", [1, 3])
+async def test_overload_is_a_503_and_accepted_requests_are_answered(max_pending):
+    gate = threading.Event()
+
+    def slow_model(images):
+        assert gate.wait(10)
+        return [{"label": "any"}] * len(images)
+
+    async with serving(service.create_app(lambda: slow_model, max_pending)) as web:
+        replies = asyncio.as_completed([post(web, photo("red")) for _ in range(max_pending + 1)])
+        refused, _ = await next(replies)
+        gate.set()
+        assert refused == 503
+        assert [(await reply)[0] for reply in replies] == [200] * max_pending
