@@ -1,0 +1,40 @@
+"""What a read can raise. No message holds a password, a query or a header."""
+
+from asyncloader.storage.uris import redact
+
+
+class ReadError(OSError):
+    """A source could not be read."""
+
+    status: int | None = None
+    """The HTTP status, if that is what went wrong."""
+
+
+class NotFoundError(ReadError, FileNotFoundError):
+    """The server answered 404 or 410."""
+
+
+class AccessDeniedError(ReadError, PermissionError):
+    """The server answered 401 or 403, or credentials could not be had."""
+
+
+class ReadTimeoutError(ReadError, TimeoutError):
+    """The last try ran past `timeout`."""
+
+
+class TooLargeError(ReadError):
+    """The content is larger than `max_bytes`."""
+
+
+class RedirectError(ReadError):
+    """Redirects went on and on, or led away from HTTP."""
+
+
+class SourceChangedError(ReadError):
+    """A file was replaced while it was being streamed."""
+
+
+def too_large(uri: str, max_bytes: int) -> TooLargeError:
+    return TooLargeError(
+        f"{redact(uri)} is larger than max_bytes={max_bytes:_}; raise it if that is expected"
+    )

@@ -1,0 +1,168 @@
+"""The one policy for every remote read: redirects, retries, and what is learnt from each reply."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from time import monotonic
+
+import pycurl
+
+from asyncloader.runtime.sample import Tally, current_tally
+from asyncloader.storage import verdicts
+from asyncloader.storage.client import Settings, Transfer, shared_client
+from asyncloader.storage.errors import RedirectError
+from asyncloader.storage.options import ReadOptions
+from asyncloader.storage.race import Race, Watch
+from asyncloader.storage.sites import Site
+from asyncloader.storage.uris import is_bucket, is_remote, redact, root_of
+from asyncloader.storage.width import Width
+
+_MOST_REDIRECTS = 10
+_MOST_RECOVERIES = 2
+_MOST_SITES = 1024
+_RETRIES_FOR_STRANGERS = 2  # a host that has never answered is more likely mistyped or gone
+_REDIRECTS = (301, 302, 303, 307, 308)
+_WHOLE = (200, 203, 204)
+_UNCAPPED: Settings = ((pycurl.MAXFILESIZE_LARGE, 0), (pycurl.ACCEPT_ENCODING, "identity"))
+
+
+class Remote:
+    """A reader's state on the background loop."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.client = shared_client()
+        self.loop = self.client.loop
+        self.width = Width(self.client.capacity, options.timeout, monotonic())
+        self._watch = Watch(self.client, options.timeout)
+        self._sites: dict[str, Site] = {}
+
+    async def get(
+        self,
+        root: str,
+        uri: str,
+        *,
+        conditions: tuple[str, ...] | None = None,
+        also: int = 0,
+        url_for: Callable[[], str] | None = None,
+        streamed: Callable[[], Transfer] | None = None,
+    ) -> Transfer:
+        """Ask until the answer is good, or raise.
+
+        Args:
+            conditions: More request headers. Even if there are none, the reply's are then kept.
+            also: A status that is good too, given those conditions.
+            url_for: Gives the URL to ask, in the place of `uri`'s own.
+            streamed: Makes transfers that announce their reply when its body begins.
+        """
+        home = self.site(root)
+        tally, slots = current_tally(), self.client.slots
+        site, url = home, ""
+        failures = redirects = recoveries = 0
+        while True:
+            if site.renew_at <= monotonic():
+                await site.prepare()
+            await slots.acquire()
+            try:
+                if not redirects:
+                    url = url_for() if url_for else site.url_for(uri)
+                race = self._start(site, url, conditions, streamed, tally, failures)
+                try:
+                    reply = await race.decided
+                finally:
+                    race.close()
+            finally:
+                slots.release()
+
+            if not reply.fault and (reply.status in _WHOLE or reply.status == also):
+                home.has_answered = True
+                if not streamed:
+                    now = monotonic()
+                    self._watch.succeeded(now - race.started, reply.size)
+                    self.width.succeeded(now, now - race.started, reply.size)
+                    tally.bytes_read += reply.size
+                return reply
+            self.client.stop(reply)
+            home.has_answered |= reply.status > 0
+            if reply.status in _REDIRECTS and reply.location:
+                redirects += 1
+                site, url = self._follow(uri, reply.location, redirects)
+                continue
+            if recoveries < _MOST_RECOVERIES and await site.recover(reply, race.started):
+                recoveries += 1
+            else:
+                failures += 1
+                await self.back_off(site, uri, reply, failures, known=home.has_answered)
+            site, redirects = home, 0  # where a redirect led may have expired meanwhile
+
+    async def get_if_changed(self, uri: str, validator: str | None) -> Transfer:
+        if not validator or not validator.isprintable():
+            return await self.get(root_of(uri), uri, conditions=())
+        return await self.get(root_of(uri), uri, conditions=(validator,), also=304)
+
+    async def list(self, uri: str) -> list[str]:
+        from asyncloader.storage.buckets import list_folder
+
+        return await list_folder(self, uri)
+
+    async def back_off(
+        self, site: Site, uri: str, reply: Transfer, failures: int, *, known: bool = True
+    ) -> None:
+        """Wait until it is time to try again after a failure, or raise it."""
+        if verdicts.is_throttled(reply) or reply.fault == pycurl.E_OPERATION_TIMEDOUT:
+            self.width.refused(monotonic())
+        if (
+            not verdicts.may_pass(reply)
+            or failures > self.options.retries
+            or (not known and verdicts.is_unreachable(reply) and failures > _RETRIES_FOR_STRANGERS)
+            or reply.retry_after > verdicts.LONGEST_RETRY_AFTER
+        ):
+            raise verdicts.error_for(reply, uri, self.options, failures, site.hint)
+        reply.parts.clear()
+        current_tally().retries += 1
+        await asyncio.sleep(verdicts.pause_before_retry(reply, failures))
+
+    def site(self, root: str) -> Site:
+        return self._sites.get(root) or self._add_site(root)
+
+    def _add_site(self, root: str) -> Site:
+        if len(self._sites) >= _MOST_SITES:
+            del self._sites[next(iter(self._sites))]
+        if is_bucket(root):
+            from asyncloader.storage.buckets import open_bucket
+
+            self._sites[root] = open_bucket(root, self.options)
+        else:
+            self._sites[root] = Site(root, self.options)
+        return self._sites[root]
+
+    def _start(
+        self,
+        site: Site,
+        url: str,
+        conditions: tuple[str, ...] | None,
+        streamed: Callable[[], Transfer] | None,
+        tally: Tally,
+        failures: int,
+    ) -> Race:
+        settings = site.settings_with(conditions) if conditions else site.settings
+        if streamed:
+            transfer, settings = streamed(), settings + _UNCAPPED
+        else:
+            keep_headers = conditions is not None or site.keeps_headers
+            transfer = Transfer(self.options.max_bytes, keep_headers)
+        patience = 2.0 ** min(failures, 16) if failures < self.options.retries else math.inf
+        race = Race(self._watch, url, settings, tally, patience)
+        race.launch(transfer)
+        self._watch.add(race, hedged=not streamed)
+        return race
+
+    def _follow(self, uri: str, location: str, redirects: int) -> tuple[Site, str]:
+        if redirects > _MOST_REDIRECTS:
+            problem = f"more than {_MOST_REDIRECTS} redirects, which looks like a loop"
+        elif is_bucket(location) or not is_remote(location):
+            problem = f"it redirects to {redact(location)}, which is not HTTP"
+        else:
+            site = self.site(root_of(location))
+            return site, site.url_for(location)
+        raise RedirectError(f"cannot read {redact(uri)}: {problem}")

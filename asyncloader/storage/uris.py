@@ -1,0 +1,74 @@
+"""Paths, URLs and bucket URIs as text.
+
+In a URL, `%`, `?` and `#` are syntax. In a path or a bucket's key they are part of the name.
+"""
+
+import os
+import posixpath
+import re
+from urllib.parse import quote
+
+Location = str | os.PathLike[str]
+
+_REMOTE = re.compile(r"(?:(https?)|s3|gs|az)://(?(1)[^/?#]*|[^/]*)", re.IGNORECASE)
+_URL_SUFFIX = re.compile(r"[?#].*", re.DOTALL)
+_PLAIN_NAME = re.compile(r"(?:[\w~-][\w.~-]*/)*[\w~-][\w.~-]*", re.ASCII)
+# The first branch catches a password with an unescaped slash, which looks like a bad port.
+_USERINFO = re.compile(r"^(\w+://)(?:[^/?#:\[@]*:(?!\d*(?:[/?#]|$))[^/?#@]*[/?#].*@|[^/?#]*@)")
+
+
+def is_remote(uri: Location) -> bool:
+    return _REMOTE.match(os.fspath(uri)) is not None
+
+
+def is_bucket(uri: str) -> bool:
+    return is_remote(uri) and uri[0] not in "hH"
+
+
+def root_of(uri: str) -> str:
+    """The scheme and host or bucket, as written; empty for a local path."""
+    match = _REMOTE.match(uri)
+    return match[0] if match else ""
+
+
+def redact(uri: Location) -> str:
+    """`uri` without the parts that may be secret: user, password, query and fragment."""
+    uri = _USERINFO.sub(r"\1", os.fspath(uri))
+    return _URL_SUFFIX.sub("?...", uri) if "://" in uri and not is_bucket(uri) else uri
+
+
+def join(base: Location, name: str) -> str:
+    """The file called `name` in a folder or under a URI, whose query is kept.
+
+    A `name` that is itself remote stays as it is. A remote `base` never gives a local path.
+    """
+    base = os.fspath(base)
+    if is_remote(name):
+        return name
+    if not is_remote(base):
+        return os.path.join(base, name)
+    root, path, suffix = _split(base)
+    if _PLAIN_NAME.fullmatch(name):
+        return f"{root}{path.rstrip('/')}/{name}{suffix}"
+    if not is_bucket(base):
+        name = quote(name, errors="surrogateescape")
+    path = f"{path.rstrip('/')}/{name.lstrip('/')}"
+    if "/./" in path or "/../" in path:
+        path = posixpath.normpath(path)
+    return f"{root}{path}{suffix}"
+
+
+def parent(uri: Location) -> str:
+    """The folder that holds `uri`. A URL's query is kept."""
+    uri = os.fspath(uri)
+    if not is_remote(uri):
+        return os.path.dirname(uri)
+    root, path, suffix = _split(uri)
+    return f"{root}{path.rpartition('/')[0]}{suffix}"
+
+
+def _split(uri: str) -> tuple[str, str, str]:
+    root = root_of(uri)
+    suffix = None if is_bucket(uri) else _URL_SUFFIX.search(uri)
+    end = suffix.start() if suffix else len(uri)
+    return root, uri[len(root) : end], uri[end:]

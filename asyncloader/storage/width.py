@@ -1,0 +1,82 @@
+"""How many reads to have in flight.
+
+By Little's law, a rate of reads needs `rate * latency` of them in flight. The width is a few times
+that, taking the latency of an unloaded server. So it multiplies for as long as the rate follows,
+and stops as soon as anything else is the limit: the link, the server, decoding or the consumer.
+"""
+
+import math
+
+FIRST_WIDTH = 64
+MOST_BYTES_IN_FLIGHT = 256 << 20
+
+_HEADROOM = 3.0
+_NARROWEST = 16
+_NARROWEST_THROTTLED = 4
+_SHORTEST_ROUND = 0.1
+_CAUTIOUS_GROWTH = 0.1
+_TOLERATED_REFUSALS = 0.05
+
+
+class Width:
+    """Tunes `value` once a round, from the reads that ended in it."""
+
+    def __init__(self, limit: int, timeout: float, now: float) -> None:
+        self.value = min(FIRST_WIDTH, limit)
+        self._limit = limit
+        self._timeout = timeout
+        self._unloaded = math.inf
+        self._growth = _HEADROOM - 1
+        self._before_shrinking: tuple[int, float] | None = None
+        self._start_round(now, _SHORTEST_ROUND)
+
+    def _start_round(self, now: float, length: float) -> None:
+        self._started, self._ends = now, now + length
+        self._reads = self._refusals = self._bytes = 0
+        self._seconds = 0.0
+
+    def succeeded(self, now: float, seconds: float, size: int) -> None:
+        self._reads += 1
+        self._seconds += seconds
+        self._bytes += size
+        if now >= self._ends:
+            self._tune(now)
+
+    def refused(self, now: float) -> None:
+        """The server asked us to slow down, or a read ran out of time."""
+        self._refusals += 1
+        if now >= self._ends:
+            self._tune(now)
+
+    def _tune(self, now: float) -> None:
+        ended = self._reads + self._refusals
+        if ended < min(self.value, FIRST_WIDTH) and self._bytes < MOST_BYTES_IN_FLIGHT / 4:
+            return  # too few to judge by
+        latency = self._seconds / max(self._reads, 1)
+        rate = self._reads / (now - self._started)
+        wanted = self._for_rate(rate, latency) if self._reads else self.value
+        if self._refusals:
+            factor = max(0.5, 1 + _TOLERATED_REFUSALS - self._refusals / ended)
+            wanted = max(min(wanted, self.value * factor), _NARROWEST_THROTTLED)
+            self._growth = _CAUTIOUS_GROWTH
+        else:
+            wanted = min(wanted, math.ceil(self.value * (1 + self._growth)))
+            self._growth = min(self._growth * 2, _HEADROOM - 1)
+        if self._reads:
+            wanted = min(wanted, MOST_BYTES_IN_FLIGHT * self._reads / max(self._bytes, 1))
+        if latency > self._timeout / 4:  # on a slow link, reads must not starve each other
+            wanted = min(wanted, max(self.value / 2, _NARROWEST_THROTTLED))
+        self.value = max(1, min(round(wanted), self._limit))
+        self._start_round(now, max(latency, _SHORTEST_ROUND))
+
+    def _for_rate(self, rate: float, latency: float) -> float:
+        self._unloaded = min(self._unloaded, latency)
+        if latency > _HEADROOM * self._unloaded:
+            width, earlier = self._before_shrinking or (self.value, latency)
+            self._before_shrinking = width, earlier
+            narrower = self.value <= 0.7 * width
+            if self.value <= _NARROWEST or (narrower and latency > 0.9 * earlier):
+                self._unloaded = latency  # backing off did not help, so the queue is not ours
+        else:
+            self._before_shrinking = None
+        return max(_HEADROOM * rate * self._unloaded, 0.7 * self.value, _NARROWEST)
