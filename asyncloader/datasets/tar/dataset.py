@@ -1,0 +1,136 @@
+"""A stream of samples from WebDataset shards."""
+
+import hashlib
+import posixpath
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
+from types import CoroutineType
+from typing import Any
+
+import numpy as np
+
+from asyncloader.datasets.iterable import IterableDataset
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.stream_source import StreamSource
+from asyncloader.datasets.tar.fields import IMAGES, Decoder, Field, alternatives, class_decoders
+from asyncloader.datasets.tar.interleave import OpenShard, interleave
+from asyncloader.datasets.tar.records import Record, RecordParser
+from asyncloader.datasets.tar.shares import Share, expand, shares_of
+from asyncloader.runtime.indices import whole_number
+from asyncloader.runtime.sample import current_tally
+from asyncloader.runtime.threads import cpu_pool
+from asyncloader.storage import Reader, is_remote, redact
+from asyncloader.storage.uris import Location
+
+
+class TarDataset(StreamSource, IterableDataset[Any]):
+    """Streams tar shards in the WebDataset layout, yielding `(image, label)` by default.
+
+    Args:
+        shards: A path or URL, a brace pattern such as `"train-{000..146}.tar"`, or a list of them.
+        transform: Applied to the first field.
+        target_transform: Applied to the second field.
+        fields: The extensions that make up a sample, each with alternatives as in `"jpg;png"`.
+            `"__key__"` is the sample's name and `"__url__"` its shard. A single string gives
+            bare values instead of tuples.
+        decoders: Functions from a file's bytes to its value, by extension.
+        classes: The names of the classes, which shards do not record.
+        shuffle: Whether every epoch reorders the shards and mixes their samples in a buffer.
+        shuffle_buffer: How many samples, still encoded, that buffer holds.
+        open_shards: How many shards are read at once.
+        max_sample_bytes: The limit on a sample's files together, after decompression.
+        read_options: As for `read_bytes`. `headers` go only to the first remote shard's origin.
+    """
+
+    def __init__(
+        self,
+        shards: Location | Iterable[Location],
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        *,
+        fields: str | Sequence[str] = (IMAGES, "cls;class"),
+        decoders: Mapping[str, Decoder] | None = None,
+        classes: Sequence[str] | None = None,
+        shuffle: bool = True,
+        shuffle_buffer: int = 1000,
+        open_shards: int = 8,
+        max_sample_bytes: int = 256 << 20,
+        **read_options: Any,
+    ) -> None:
+        self.shards = expand(shards)
+        self.transform = transform
+        self.target_transform = target_transform
+        self.fields = fields
+        self.decoders = dict(decoders or {})
+        self.classes = None if classes is None else list(classes)
+        self.open_shards = whole_number("open_shards", open_shards)
+        self.max_sample_bytes = whole_number("max_sample_bytes", max_sample_bytes)
+        self._shuffles = shuffle
+        self._shuffle_buffer = whole_number("shuffle_buffer", shuffle_buffer, least=0) * bool(
+            shuffle
+        )
+        origin = next(filter(is_remote, self.shards), None)
+        self._reader = Reader(**{"origin": origin, **read_options})
+        if len(self._field_names()) < (1 if target_transform is None else 2):
+            raise ValueError(
+                f"fields={fields!r} is too short: it needs one field, and two for target_transform"
+            )
+
+    def _field_names(self) -> Sequence[str]:
+        return [self.fields] if isinstance(self.fields, str) else self.fields
+
+    def _records(self, seed: int, rank: int, world_size: int) -> AsyncGenerator[Record, None]:
+        shares = shares_of(self.shards, rank, world_size)
+        if self._shuffles:
+            shares = [shares[i] for i in np.random.default_rng(seed).permutation(len(shares))]
+        extensions = frozenset(alternatives(";".join(self._field_names())))
+
+        def open_shard(share: Share) -> OpenShard:
+            parser = RecordParser(redact(share.uri), extensions, self.max_sample_bytes)
+            return OpenShard(share, self._reader, parser)
+
+        return interleave(shares, self.open_shards, open_shard)
+
+    def _recipe(self, fused: bool) -> Recipe:
+        return _TarRecipe(self, fused)
+
+
+class _TarRecipe(Recipe):
+    def __init__(self, dataset: TarDataset, fused: bool) -> None:
+        self._dataset = dataset
+        self._bare = isinstance(dataset.fields, str)
+        transforms = {0: dataset.transform, 1: dataset.target_transform}
+        decoders = (class_decoders(dataset.classes) if dataset.classes else {}) | dataset.decoders
+        self._fields = [
+            Field(
+                name, transforms.get(i), decoders, fused=fused, max_bytes=dataset.max_sample_bytes
+            )
+            for i, name in enumerate(dataset._field_names())
+        ]
+
+    def decode(self, record: Record) -> Any:
+        current_tally().bytes_read += record.size
+        if self._bare:
+            return self._fields[0].load(record)
+        values = []
+        for field in self._fields:
+            values.append(field.load(record))
+            if type(values[-1]) is CoroutineType:
+                return self._decode_rest(record, values)
+        return tuple(values)
+
+    async def _decode_rest(self, record: Record, values: list[Any]) -> tuple[Any, ...]:
+        # One field at a time, so that an error leaves no coroutine that is never awaited.
+        values[-1] = await values[-1]
+        for field in self._fields[len(values) :]:
+            value = await cpu_pool.run(field.load, record)
+            values.append(await value if type(value) is CoroutineType else value)
+        return tuple(values)
+
+    def describe(self, record: Record) -> str:
+        return f"{record.key!r} in {record.shard}"
+
+    def fingerprint(self) -> str:
+        dataset = self._dataset
+        names = [posixpath.basename(redact(uri).partition("?")[0]) for uri in dataset.shards]
+        order = names, dataset.open_shards, dataset._shuffles, dataset._shuffle_buffer
+        return hashlib.blake2b(ascii(order).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from asyncloader.datasets.tar.shares import expand, shares_of
+
+
+def test_patterns_and_lists_expand_in_order():
+    assert expand(Path("a-{08..10}.tar")) == ["a-08.tar", "a-09.tar", "a-10.tar"]
+    urls = expand(["https://example.org/{b,c}.tar?sig=%2F,1", "d.tar"])
+    assert urls == [f"https://example.org/{name}.tar?sig=%2F,1" for name in "bc"] + ["d.tar"]
+
+
+@pytest.mark.parametrize(
+    ("shards", "message"), [([], "empty"), ("", "empty"), ("{0..99999999999}.tar", "more than")]
+)
+def test_no_shards_and_too_many_are_refused(shards, message):
+    with pytest.raises(ValueError, match=message):
+        expand(shards)
+
+
+@given(st.integers(1, 30), st.integers(1, 30))
+def test_shares_are_equal_disjoint_and_complete(count, world_size):
+    uris = list(map(str, range(count)))
+    taken = []
+    for rank in range(world_size):
+        shares = shares_of(uris, rank, world_size)
+        turns = [(share.uri, turn) for share in shares for turn in share.turns]
+        assert len(turns) == count
+        assert sum(len(share.turns) < world_size for share in shares) <= 2
+        taken += turns
+    assert taken == [(uri, turn) for uri in uris for turn in range(world_size)]
