@@ -34,7 +34,7 @@ def read_header(data: bytes) -> tuple[int, int, int, int]:
         if marker in _FRAMES:
             size = data[start + 5 : start + 10]
             break
-        elif marker == _EXIF and not orientation and data.startswith(EXIF_PREFIX, start + 4):
+        if marker == _EXIF and not orientation and data.startswith(EXIF_PREFIX, start + 4):
             orientation = read_orientation(data[start + 4 : end])
     if len(size) < 5:
         raise ValueError("truncated or damaged JPEG: its header gives no size")

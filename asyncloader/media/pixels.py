@@ -33,12 +33,12 @@ def copy_pixels(source: Pixels, out: Pixels) -> None:
     numpy alone would loop over a pixel's few channels innermost, which takes ten times as long.
     """
     channels, room = source.shape[-1], out.shape[-1]
-    packed = source.strides[-1] == source.itemsize
-    in_rows = packed and source.strides[-2] == channels * source.itemsize
-    as_words = packed and room == 4 and source.itemsize == 1
+    in_rows = source.strides[-2:] == (channels * source.itemsize, source.itemsize)
     if in_rows and channels == room:
         out[...] = source
-    elif as_words and channels == 4:
+        return
+    as_words = room == 4 and source.strides[-1] == source.itemsize == 1
+    if as_words and channels == 4:
         out.view(np.uint32)[...] = source.view(np.uint32)
     elif as_words and in_rows:
         # Each word takes its fourth byte from the next pixel, so the last column goes apart.

@@ -59,7 +59,7 @@ class ColorJitter(Transform):
             change, bounds = changes[position]
             if bounds:
                 change(planes[..., :3, :, :], rng.uniform(*bounds), whole)  # alpha stays
-        canvas.pixels = channels_last(planes.astype(pixels.dtype, copy=False))
+        canvas.replace(channels_last(planes.astype(pixels.dtype, copy=False)))
 
 
 def _bounds(

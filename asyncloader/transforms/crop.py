@@ -94,4 +94,4 @@ def _pad(
     else:
         widths = [(0, 0)] * len(frames) + [(top, bottom), (left, right), (0, 0)]
         padded = np.pad(pixels, widths, mode)
-    canvas.pixels = padded
+    canvas.replace(padded)

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from asyncloader.media.pixels import copied
 from asyncloader.runtime.sample import get_rng
 from asyncloader.transforms.base import Transform
 from asyncloader.transforms.canvas import Canvas
@@ -21,10 +20,7 @@ class _RandomFlip(Transform):
 
     def _apply(self, canvas: Canvas) -> None:
         if get_rng().random() < self.p:
-            canvas.pixels = canvas.pixels[self._mirrored]
-            if canvas.pixels.shape[-1] > canvas.channels:
-                # Fresh from a resize and still in the CPU's cache. Later it takes thrice as long.
-                canvas.pixels = copied(canvas.pixels)
+            canvas.view(self._mirrored)
 
 
 class RandomHorizontalFlip(_RandomFlip):

@@ -9,6 +9,7 @@ from PIL import Image
 
 from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.levels import channels_last
+from asyncloader.transforms.resample import Box, InterpolationMode
 
 _MOST_CHANNELS = 4
 _CONVERTED_MODES = {"1": "L", "CMYK": "RGB", "YCbCr": "RGB", "HSV": "RGB", "RGBX": "RGB"}
@@ -18,6 +19,9 @@ class PaletteCanvas(Canvas):
     """Its values are indices, such as a segmentation mask's classes, and must not be blended."""
 
     __slots__ = ()
+
+    def resample(self, box: Box, size: tuple[int, int], interpolation: InterpolationMode) -> None:
+        super().resample(box, size, InterpolationMode.NEAREST)
 
 
 def to_canvas(image: Any) -> Canvas:

@@ -1,5 +1,6 @@
 """From stored values to floats: the arithmetic of `ToTensor` and `Normalize`, in one pass."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -14,41 +15,52 @@ _CHANNEL_PLACES = np.array([1, 1 << 8, 1 << 16], np.float32).reshape(3, 1, 1)
 class Levels:
     """`value / divisor + offset`, for each channel."""
 
-    __slots__ = ("divisor", "gain", "offset", "word_gain")
+    __slots__ = ("divisor", "offset")
 
     def __init__(self, divisor: ArrayLike, offset: ArrayLike | None = None) -> None:
         self.divisor = _per_channel(divisor)
         self.offset = None if offset is None else _per_channel(offset)
-        self.gain = 1 / self.divisor
-        self.word_gain = self.gain / _CHANNEL_PLACES if len(self.gain) in (1, 3) else None
 
     def normalized(self, mean: ArrayLike, std: ArrayLike) -> Self:
         mean, std = _per_channel(mean), _per_channel(std)
         offset = 0 if self.offset is None else self.offset
         return type(self)(self.divisor * std, (offset - mean) / std)
 
-    def write(self, pixels: Pixels, out: NDArray[Any]) -> None:
-        """Fill contiguous float32 `(..., C, H, W)` from `(..., H, W, C)`, or from padded RGB."""
-        if pixels.shape[-1] == out.shape[-3]:
-            out[...] = channels_first(pixels)
-            self.apply(out)
-        elif self.offset is None:
-            self.write(pixels[..., :3], out)
+    def write(self, images: Iterable[Pixels], out: NDArray[Any]) -> None:
+        """Fill float32 `(N, ..., C, H, W)` from N times `(..., H, W, C)`."""
+        may_mask = out.flags.c_contiguous
+        masked = [_split(pixels, slot, may_mask) for pixels, slot in zip(images, out, strict=True)]
+        if all(masked) == any(masked):
+            self._scale(out, masked[0])
         else:
-            # Masking whole words splits the channels with SIMD, which a strided copy cannot use.
-            # That leaves them scaled by powers of two, so the result is the same to the bit.
-            words = np.ascontiguousarray(channels_first(pixels.view("<i4")))
-            masked = np.bitwise_and(words, _CHANNEL_MASKS, out=out.view(np.int32))
-            out.reshape(-1)[:] = masked.reshape(-1)  # in one dimension, numpy casts in place
-            out *= self.word_gain
-            out += self.offset
+            for slot, is_masked in zip(out, masked, strict=True):
+                self._scale(slot, is_masked)
 
-    def apply(self, values: NDArray[Any]) -> None:
+    def _scale(self, values: NDArray[Any], masked: bool) -> None:
+        divisor = self.divisor
+        if masked:
+            flat = values.reshape(-1)  # in one dimension, numpy casts in place
+            flat[:] = flat.view(np.int32)
+            divisor = divisor * _CHANNEL_PLACES  # powers of two, so no bit of the result changes
         if self.offset is None:
-            values /= self.divisor  # slower than multiplying, but exactly torchvision's values
+            values /= divisor  # slower than multiplying, but exactly torchvision's values
         else:
-            values *= self.gain
+            values *= 1 / divisor
             values += self.offset
+
+
+def _split(pixels: Pixels, out: NDArray[Any], may_mask: bool) -> bool:
+    """Put each channel in its plane, as floats or, if the result is true, as masked words.
+
+    RGB with a fourth byte can be masked with SIMD, which a strided copy cannot use.
+    """
+    channels = out.shape[-3]
+    if pixels.shape[-1] == channels or not may_mask:
+        out[...] = channels_first(pixels[..., :channels])
+        return False
+    words = np.ascontiguousarray(pixels.view("<i4")[..., None, :, :, 0])
+    np.bitwise_and(words, _CHANNEL_MASKS, out.view(np.int32))
+    return True
 
 
 def channels_first(pixels: Pixels) -> NDArray[Any]:

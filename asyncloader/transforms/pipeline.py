@@ -5,7 +5,7 @@ from typing import Any
 
 from asyncloader.media.image import MAX_PIXELS, check_mode, decode
 from asyncloader.media.jpeg import decode_plain_jpeg
-from asyncloader.media.pixels import Decoded, Pixels, owned
+from asyncloader.media.pixels import Decoded, Pixels, copied, owned
 from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.compose import Chain, Step
 from asyncloader.transforms.resize import Rescaling
@@ -47,20 +47,18 @@ class ImagePipeline:
         self._most_reduction = self._rescaling._most_reduction if self._rescaling else None
 
     def from_bytes(self, data: bytes) -> Any:
-        if not self._rescaling:
-            pixels = decode_plain_jpeg(data, self._mode, self._max_pixels)
-            if pixels is not None:
-                return self.from_array(pixels) if self._chain.stages else pixels
-        return self.from_decoded(
-            decode(data, self._mode, self._apply_exif, self._max_pixels, self._most_reduction)
-        )
+        if self._rescaling:
+            # Resizing at once finds the pixels in the CPU's cache, and frees them for the next.
+            return self._from_canvas(self._canvas(self._decode(data)), may_hold_source=False)
+        pixels = decode_plain_jpeg(data, self._mode, self._max_pixels)
+        if pixels is None:
+            return self.from_array(self._decode(data).pixels)
+        return self.from_array(pixels) if self._chain.stages else pixels
 
     def decode(self, data: bytes) -> Decoded:
         """The whole image, contiguous and independent of any draw: what a cache stores."""
-        pixels, full_size = decode(
-            data, self._mode, self._apply_exif, self._max_pixels, self._most_reduction
-        )
-        return Decoded(pixels if pixels.flags.c_contiguous else owned(pixels), full_size)
+        pixels, full_size = self._decode(data)
+        return Decoded(pixels if pixels.flags.c_contiguous else copied(pixels), full_size)
 
     @property
     def decode_key(self) -> str:
@@ -70,12 +68,9 @@ class ImagePipeline:
         return f"v{_DECODE_VERSION} {self._mode} {self._apply_exif} {self._max_pixels} {scale}"
 
     def from_decoded(self, decoded: Decoded) -> Any:
-        pixels, (height, width) = decoded
-        if not self._rescaling:
-            return self.from_array(pixels)
-        canvas = Canvas(pixels, self._channels)
-        canvas.full_size = (height, width)
-        return self._from_canvas(canvas)
+        if self._rescaling:
+            return self._from_canvas(self._canvas(decoded))
+        return self.from_array(decoded.pixels)
 
     def from_array(self, pixels: Pixels) -> Any:
         """A sample from an image `(H, W, C)` or a clip `(T, H, W, C)`."""
@@ -93,9 +88,17 @@ class ImagePipeline:
     def _from_batch(self, pixels: Pixels) -> Pixels:
         return self._painted(Canvas(pixels, pixels.shape[-1])).result()
 
-    def _from_canvas(self, canvas: Canvas) -> Any:
+    def _decode(self, data: bytes) -> Decoded:
+        return decode(data, self._mode, self._apply_exif, self._max_pixels, self._most_reduction)
+
+    def _canvas(self, decoded: Decoded) -> Canvas:
+        canvas = Canvas(decoded.pixels, self._channels)
+        canvas.size = decoded.full_size
+        return canvas
+
+    def _from_canvas(self, canvas: Canvas, may_hold_source: bool = True) -> Any:
         if self._fused and self._all_ours:
-            return self._painted(canvas).deferred()
+            return self._painted(canvas).deferred(may_hold_source=may_hold_source)
         return self._chain.run(canvas)
 
     def _painted(self, canvas: Canvas) -> Canvas:

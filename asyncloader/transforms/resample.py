@@ -1,12 +1,15 @@
 """Antialiased resampling of pixels, with Pillow's filters."""
 
+import functools
 import math
 import threading
-from enum import Enum
+from collections.abc import Callable
+from enum import Enum, StrEnum
 from typing import Any
 
 import numpy as np
-from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
+from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions
+from cykooz_resizer.rust_lib import PilImageWrapper, RustResizer
 from PIL import Image
 
 from asyncloader.media.pixels import Pixels, copy_pixels
@@ -15,7 +18,7 @@ Box = tuple[float, float, float, float]
 """Top, left, height and width."""
 
 
-class InterpolationMode(Enum):
+class InterpolationMode(StrEnum):
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
     BILINEAR = "bilinear"
@@ -34,13 +37,13 @@ class InterpolationMode(Enum):
         return cls(value.value) if isinstance(value, Enum) else None
 
     def __repr__(self) -> str:
-        return str(self)
+        return f"InterpolationMode.{self.name}"
 
 
 _SIMD_FILTERS = {
-    InterpolationMode.BILINEAR: ResizeOptions(ResizeAlg.convolution(FilterType.bilinear)),
-    InterpolationMode.BICUBIC: ResizeOptions(ResizeAlg.convolution(FilterType.catmull_rom)),
-    InterpolationMode.LANCZOS: ResizeOptions(ResizeAlg.convolution(FilterType.lanczos3)),
+    InterpolationMode.BILINEAR: FilterType.bilinear,
+    InterpolationMode.BICUBIC: FilterType.catmull_rom,
+    InterpolationMode.LANCZOS: FilterType.lanczos3,
 }
 # CMYK is Pillow's name for four channels of which none is alpha.
 _MODES = {1: "L", 3: "CMYK", 4: "RGBA"}
@@ -48,52 +51,76 @@ _SCRATCH_BYTES = 8 << 20
 
 
 class _Workbench(threading.local):
+    """One thread's resizer, and memory that stays in its CPU's cache from image to image."""
+
     def __init__(self) -> None:
-        self.resizer = Resizer()
+        self.resizer = RustResizer()
         self.scratch = np.empty(_SCRATCH_BYTES, np.uint8)
+        self.target = functools.lru_cache(maxsize=1)(_new_target)
 
 
-_workbench = _Workbench()
-
-
-def resample(
+def resampling(
     pixels: Pixels, channels: int, box: Box, size: tuple[int, int], interpolation: InterpolationMode
-) -> Pixels:
-    """Cut out `box` and bring it to `size`. uint8 RGB may come back with an unused channel."""
+) -> Callable[[], Pixels]:
+    """A call that cuts out `box` and brings it to `size`, on any thread.
+
+    uint8 RGB may come back with an unused channel. A read-only result lasts only until that
+    thread's next such call.
+    """
     top, left, height, width = box
     row, column = int(top), int(left)
     pixels = pixels[..., row : math.ceil(top + height), column : math.ceil(left + width), :]
-    box = (top - row, left - column, height, width)
-    if pixels.shape[-3:-1] == size == (height, width):
-        return pixels.copy()
-    if pixels.dtype == np.uint8 and channels in _MODES and interpolation in _SIMD_FILTERS:
-        return _with_simd(pixels, _MODES[channels], box, size, _SIMD_FILTERS[interpolation])
-    return _with_pillow(pixels[..., :channels], box, size, interpolation)
+    top, left = top - row, left - column
+    whole = pixels.shape[-3:-1] == (height, width)
+    if whole and size == (height, width):
+        return pixels.view
+    if pixels.dtype != np.uint8 or channels not in _MODES or interpolation not in _SIMD_FILTERS:
+        box = (top, left, height, width)
+        return functools.partial(_with_pillow, pixels[..., :channels], box, size, interpolation)
+    mode = _MODES[channels]
+    options = _options(interpolation, mode)
+    if not whole:
+        options = options.copy().set_crop_box(left, top, width, height)
+    return functools.partial(_with_simd, pixels, mode, size, options)
 
 
-def _with_simd(
-    pixels: Pixels, mode: str, box: Box, size: tuple[int, int], options: ResizeOptions
-) -> Pixels:
+def _with_simd(pixels: Pixels, mode: str, size: tuple[int, int], options: Any) -> Pixels:
     *frames, rows, columns, _ = pixels.shape
-    top, left, height, width = box
-    if (height, width) != (rows, columns):
-        options = options.copy()
-        options.crop_box = CropBox(left, top, width, height)
+    bench, depth = _workbench, len(mode)
     # Staging pays even where the layout is right: the resizer reads cold memory slowly.
-    shape = (rows, columns, len(mode))
-    fits = rows * columns * len(mode) <= _SCRATCH_BYTES
-    staged: Pixels = np.ndarray(shape, np.uint8, _workbench.scratch if fits else None)
-    source = _pillow_view(staged, mode)
-    out = np.empty((*frames, *size, len(mode)), np.uint8)
-    for frame in np.ndindex(*frames) if frames else [()]:
-        copy_pixels(pixels[frame], staged)
-        _workbench.resizer.resize_pil(source, _pillow_view(out[frame], mode), options)
+    scratch = bench.scratch if rows * columns * depth <= _SCRATCH_BYTES else None
+    staged: Pixels = np.ndarray((rows, columns, depth), np.uint8, scratch)
+    source = _lend(staged, mode)
+    if frames or size[0] * size[1] * depth > _SCRATCH_BYTES:
+        out = np.empty((*frames, *size, depth), np.uint8)
+        for frame in np.ndindex(*frames):
+            copy_pixels(pixels[frame], staged)
+            bench.resizer.resize_pil(source, _lend(out[frame], mode), options)
+    else:
+        out, target = bench.target(size, mode)
+        copy_pixels(pixels, staged)
+        bench.resizer.resize_pil(source, target, options)
     return out
 
 
-def _pillow_view(pixels: Any, mode: str) -> Image.Image:
+@functools.cache
+def _options(interpolation: InterpolationMode, mode: str) -> Any:
+    algorithm = ResizeAlg.convolution(_SIMD_FILTERS[interpolation])
+    return ResizeOptions(algorithm, use_alpha=mode == "RGBA").rust_options
+
+
+def _new_target(size: tuple[int, int], mode: str) -> tuple[Pixels, PilImageWrapper]:
+    pixels = np.empty((*size, len(mode)), np.uint8)
+    pixels.flags.writeable = False
+    return pixels, _lend(pixels, mode)
+
+
+def _lend(pixels: Any, mode: str) -> PilImageWrapper:
     """The one way to give the resizer memory without its copying that under the GIL."""
-    return Image.frombuffer(mode, pixels.shape[1::-1], pixels, "raw", mode, 0, 1)
+    return PilImageWrapper(Image.frombuffer(mode, pixels.shape[1::-1], pixels, "raw", mode, 0, 1))
+
+
+_workbench = _Workbench()
 
 
 def _with_pillow(

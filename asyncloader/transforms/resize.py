@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from asyncloader.media.jpeg import REDUCTIONS
 from asyncloader.runtime.sample import get_rng
 from asyncloader.transforms.base import (
     Size,
@@ -15,8 +14,7 @@ from asyncloader.transforms.base import (
     whole_numbers,
 )
 from asyncloader.transforms.canvas import Canvas
-from asyncloader.transforms.kinds import PaletteCanvas
-from asyncloader.transforms.resample import Box, InterpolationMode, resample
+from asyncloader.transforms.resample import Box, InterpolationMode
 
 # The decoder shrinks with a cruder filter than ours. Leaving this much of the shrinking to ours
 # keeps the result within a grey level of a full decode's.
@@ -42,14 +40,6 @@ class Rescaling(Transform):
             return 1  # sharper filters would show the difference
         return self._shrinkage(height, width) / _LEFT_TO_FILTER
 
-    def _resample(self, canvas: Canvas, box: Box, size: tuple[int, int]) -> None:
-        pixels = canvas.settle()
-        if canvas.size != pixels.shape[-3:-1]:
-            factor = next(f for f in REDUCTIONS if -(-canvas.size[0] // f) == len(pixels))
-            box = (box[0] / factor, box[1] / factor, box[2] / factor, box[3] / factor)
-        mode = InterpolationMode.NEAREST if type(canvas) is PaletteCanvas else self.interpolation
-        canvas.pixels, canvas.full_size = resample(pixels, canvas.channels, box, size, mode), None
-
 
 class Resize(Rescaling):
     """Scale to `(height, width)`, or the shorter side to one number, or the longer to `max_size`.
@@ -72,7 +62,7 @@ class Resize(Rescaling):
         self.max_size = max_size
 
     def _apply(self, canvas: Canvas) -> None:
-        self._resample(canvas, (0, 0, *canvas.size), self._output_size(*canvas.size))
+        canvas.resample((0, 0, *canvas.size), self._output_size(*canvas.size), self.interpolation)
 
     def _output_size(self, height: int, width: int) -> tuple[int, int]:
         if len(self.size) == 2:
@@ -111,7 +101,7 @@ class RandomResizedCrop(Rescaling):
         self.interpolation = InterpolationMode(interpolation)
 
     def _apply(self, canvas: Canvas) -> None:
-        self._resample(canvas, self._draw_box(*canvas.size), self.size)
+        canvas.resample(self._draw_box(*canvas.size), self.size, self.interpolation)
 
     def _draw_box(self, rows: int, columns: int) -> Box:
         draw = get_rng().random

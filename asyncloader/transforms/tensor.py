@@ -14,8 +14,7 @@ class ToTensor(Transform):
     """uint8 `(H, W, C)` to a float32 array `(C, H, W)` in [0, 1]. Other types are not scaled."""
 
     def _apply(self, canvas: Canvas) -> None:
-        canvas.levels = UNIT_RANGE if canvas.settle().dtype == np.uint8 else UNCHANGED
-        canvas.planar = True
+        canvas.set_levels(canvas.levels or (UNIT_RANGE if canvas.dtype == np.uint8 else UNCHANGED))
 
 
 class Normalize(Transform):
@@ -30,12 +29,12 @@ class Normalize(Transform):
             raise ValueError(f"std must not hold a zero, but is {std!r}")
 
     def _apply(self, canvas: Canvas) -> None:
-        if not canvas.planar or not (canvas.levels or canvas.pixels.dtype.kind == "f"):
+        if not canvas.planar or canvas.dtype.kind != "f":
             raise TypeError(
-                f"Normalize takes floats with the channels first, not {canvas.pixels.dtype} of "
-                f"shape {canvas.deferred().shape}; put ToTensor() before it"
+                f"Normalize takes floats with the channels first, not {canvas.dtype} with them "
+                f"{'first' if canvas.planar else 'last'}; put ToTensor() before it"
             )
-        canvas.levels = _normalized(canvas.levels, self.mean, self.std, canvas.channels)
+        canvas.set_levels(_normalized(canvas.levels, self.mean, self.std, canvas.channels))
 
 
 @functools.lru_cache(maxsize=64)

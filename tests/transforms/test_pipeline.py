@@ -98,9 +98,12 @@ def test_a_batch_is_written_as_its_samples_would_be(size):
     ]
     for mix in (pipelines[:1] * 5, pipelines[1:] * 5, pipelines * 2):
         samples = [pipeline.from_bytes(FILES[0]) for pipeline in mix]
-        batch = np.empty((len(samples), *samples[0].shape), samples[0].dtype)
-        type(samples[0]).write_all(samples, batch)
-        assert np.array_equal(batch, [sample.compute() for sample in samples])
+        samples += [pipeline.from_array(SMALL[:20, :20]) for pipeline in mix]
+        samples.append(ImagePipeline(T.Compose(FLOATS), fused=True).from_array(picture(size, size)))
+        for margin in (0, 1):
+            batch = np.empty((len(samples), 3, size, size + margin), np.float32)[..., :size]
+            type(samples[0]).write_all(samples, batch)
+            assert np.array_equal(batch, [sample.compute() for sample in samples])
 
 
 @pytest.mark.parametrize(
@@ -149,6 +152,18 @@ def test_equal_keys_mean_equal_pixels():
     assert len(seen) > 3
 
 
+@pytest.mark.parametrize("steps", [[], FLOATS])
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_later_sample_does_not_overwrite_an_earlier_one(fused, mode, steps):
+    pipeline = ImagePipeline(T.Compose([T.Resize((64, 64)), *steps]), fused=fused, mode=mode)
+    expected = computed(pipeline.from_bytes, FILES[0]).copy()
+    earlier = [pipeline.from_bytes(FILES[0]), pipeline.from_decoded(pipeline.decode(FILES[0]))]
+    computed(pipeline.from_bytes, FILES[2])
+    for sample in earlier:
+        assert np.array_equal(sample.compute() if fused else sample, expected)
+
+
 def test_users_code_may_write_to_its_input():
     def blacken(image):
         image[:] = 0
@@ -164,10 +179,10 @@ def test_a_waiting_sample_does_not_hold_the_whole_photo():
     for first in (T.CenterCrop(32), T.Resize(32, T.InterpolationMode.NEAREST)):
         pipeline = ImagePipeline(T.Compose([first, *FLOATS]), fused=True)
         tracemalloc.start()
-        sample = pipeline.from_bytes(data)
+        samples = [pipeline.from_bytes(data), pipeline.from_decoded(pipeline.decode(data))]
         held = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
-        assert sample.shape[:2] == (3, 32)
+        assert [sample.shape[:2] for sample in samples] == [(3, 32)] * 2
         assert held < 100_000
 
 
