@@ -12,12 +12,13 @@ _METADATA = frozenset(range(0xE1, 0xF0)) - {_ADOBE}
 _WITH_LENGTH = frozenset(range(0xC0, 0xFF)) - frozenset(range(0xD0, 0xDA))
 _SEGMENT = re.compile(b"\xff[%s]" % bytes(sorted(_WITH_LENGTH)))
 _MOST_SEGMENTS = 10_000
+_MOST_SCANS = 1_000  # encoders write about ten; a dozen bytes can cost a pass over the image
 
 PLAIN_HEADER = re.compile(
     rb"""\xff\xd8
     (?: \xff\xe0\x00\x10 .{14} )?+                      # JFIF
     (?: \xff\xdb\x00 (?: \x43 .{65} | \x84 .{130} ) )++  # quantisation tables
-    \xff [\xc0\xc2] .{3} (.{4}) [\x01\x03]              # the frame: its size; grey or colour
+    \xff\xc0 .{3} (.{4}) [\x01\x03]                     # a baseline frame: size; grey or colour
     """,
     re.DOTALL | re.VERBOSE,
 )
@@ -33,6 +34,8 @@ def read_header(data: bytes) -> tuple[int, int, int, int]:
     for marker, start, end in _segments(data):
         if marker in _FRAMES:
             size = data[start + 5 : start + 10]
+            if marker not in _SEQUENTIAL_FRAMES and data.count(b"\xff\xda", end) > _MOST_SCANS:
+                raise ValueError(f"damaged JPEG: it has more than {_MOST_SCANS:,} scans")
             break
         if marker == _EXIF and not orientation and data.startswith(EXIF_PREFIX, start + 4):
             orientation = read_orientation(data[start + 4 : end])

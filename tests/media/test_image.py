@@ -191,6 +191,14 @@ def test_a_huge_size_is_refused_before_allocating(data):
         tracemalloc.stop()
 
 
+def test_endless_scans_and_segments_are_refused():
+    data = encoded(PIXELS, progressive=True)
+    with pytest.raises(ValueError, match="1,000 scans"):
+        decode_image(data[:-2] + data[data.rindex(b"\xff\xda") : -2] * 1000 + END)
+    with pytest.raises(ValueError, match="10,000 segments"):
+        decode_image(JPEG[:2] + b"\xff\xfe\0\2" * 10_000 + JPEG[2:])
+
+
 def test_what_is_not_an_image_is_named():
     with pytest.raises(ValueError, match="starts with b'<html>"):
         decode_image(b"<html>Not found</html>")

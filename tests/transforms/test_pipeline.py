@@ -142,6 +142,15 @@ def test_a_smaller_decode_of_a_turned_photo_is_not_shifted(orientation, size):
     assert mean_error(result, resize(decode_image(data))) < 0.75
 
 
+@pytest.mark.parametrize("transform", [None, T.RandomResizedCrop(8)])
+def test_no_shortcut_skips_a_check(transform):
+    with pytest.raises(ValueError, match="max_pixels=100"):
+        ImagePipeline(transform, fused=True, max_pixels=100).from_bytes(FILES[0])
+    for ending in (b"", b"\xff\xd9"):
+        with pytest.raises(ValueError, match="truncated"):
+            ImagePipeline(transform, fused=True).from_bytes(FILES[0][:-30] + ending)
+
+
 def test_equal_keys_mean_equal_pixels():
     seen = {}
     for transform in [None, *STEPS, T.Resize(12, max_size=13), T.RandomResizedCrop(9)]:

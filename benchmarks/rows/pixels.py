@@ -1,0 +1,114 @@
+"""One thread decoding and transforming files that are already in memory."""
+
+import functools
+import io
+import itertools
+
+import numpy as np
+
+from benchmarks.harness import OURS, Meter, Row, data_folder, photos
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CHAINS = {
+    "train": [("RandomResizedCrop", 224), ("RandomHorizontalFlip",)],
+    "jitter": [("RandomResizedCrop", 224), ("ColorJitter", 0.4, 0.4, 0.4, 0.1)],
+    "evaluate": [("Resize", 256), ("CenterCrop", 224)],
+    "tiny": [("RandomCrop", 32, 4), ("RandomHorizontalFlip",)],
+}
+
+
+def opened(path):
+    from PIL import Image
+
+    return Image.open(path).convert("RGB")
+
+
+def mosaic(paths):
+    """12 megapixels of real detail, which an enlarged photo would lack."""
+    from PIL import Image
+
+    tiles = itertools.cycle([np.asarray(opened(path).resize((500, 375))) for path in paths])
+    rows = [np.hstack([next(tiles) for _ in range(8)]) for _ in range(8)]
+    return Image.fromarray(np.vstack(rows))
+
+
+def prepare(kind):
+    folder, paths = data_folder(f"pixels-{kind}"), photos()[:64]
+    if kind == "photos" or any(folder.iterdir()):
+        return
+    if kind == "12-megapixels":
+        mosaic(paths).save(folder / "0.jpg", quality=92)
+        return
+    for number, image in enumerate(map(opened, paths)):
+        if kind == "32-pixels":
+            image.resize((32, 32)).save(folder / f"{number}.jpg")
+        else:
+            image.save(folder / f"{number}.{kind}", icc_profile=None)
+
+
+def files_per_second(kind, load):
+    paths = photos()[:250] if kind == "photos" else sorted(data_folder(f"pixels-{kind}").iterdir())
+    files, meter = [path.read_bytes() for path in paths], Meter()
+    for data in itertools.cycle(files):
+        load(data)
+        if meter.count(1):
+            break
+    return meter.rate
+
+
+def steps(module, chain):
+    return [getattr(module, name)(*arguments) for name, *arguments in CHAINS[chain]]
+
+
+def ours(kind, chain):
+    from asyncloader import transforms as T
+    from asyncloader.transforms.pipeline import ImagePipeline
+
+    transform = T.Compose([*steps(T, chain), T.ToTensor(), T.Normalize(MEAN, STD)])
+    return files_per_second(kind, ImagePipeline(transform, fused=False).from_bytes)
+
+
+def with_pillow(kind, chain):
+    import torch
+    from torchvision import transforms as v1
+
+    torch.set_num_threads(1)
+    transform = v1.Compose([*steps(v1, chain), v1.ToTensor(), v1.Normalize(MEAN, STD, True)])
+    return files_per_second(kind, lambda data: transform(opened(io.BytesIO(data))))
+
+
+def with_tensors(kind, chain):
+    import torch
+    from torchvision.io import decode_image
+    from torchvision.transforms import v2
+
+    def load(data):
+        return transform(decode_image(torch.frombuffer(bytearray(data), dtype=torch.uint8), "RGB"))
+
+    torch.set_num_threads(1)
+    floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
+    transform = v2.Compose(steps(v2, chain) + floats)
+    return files_per_second(kind, load)
+
+
+def row(kind, chain):
+    contenders = {OURS: ours, "torchvision on Pillow": with_pillow, "torchvision v2": with_tensors}
+    names = ", ".join(name for name, *_ in CHAINS[chain])
+    return Row(
+        f"pixels-{kind}-{chain}",
+        f"One thread, {kind}: decode, {names}, to floats, normalise",
+        {name: functools.partial(run, kind, chain) for name, run in contenders.items()},
+        prepare=functools.partial(prepare, kind),
+    )
+
+
+ROWS = [
+    row("photos", "train"),
+    row("photos", "jitter"),
+    row("photos", "evaluate"),
+    row("12-megapixels", "train"),
+    row("12-megapixels", "evaluate"),
+    row("32-pixels", "tiny"),
+    row("png", "train"),
+    row("webp", "train"),
+]
