@@ -63,6 +63,7 @@ class Batcher:
         self._max_pending = whole_number("max_pending", max_pending)
         self._collate_fn = collate_fn or default_collate
         self._transform = transform
+        self._transform_is_async = transform is not None and is_async(transform)
         self._isolate_errors = isolate_errors
         self._timeout = timeout
         self._counters = Counters()
@@ -145,9 +146,10 @@ class Batcher:
     async def _prepare(self, answer: Answer, transform: Callable[[Any], Any], value: Any) -> None:
         start = perf_counter()
         try:
-            sample = (
-                transform(value) if is_async(transform) else await cpu_pool.run(transform, value)
-            )
+            if self._transform_is_async:
+                sample = transform(value)
+            else:
+                sample = await cpu_pool.run(transform, value)
             if inspect.iscoroutine(sample):
                 sample = await sample
             self._counters.transform.add(perf_counter() - start)
@@ -159,14 +161,15 @@ class Batcher:
     def _enqueue(self, answer: Answer, sample: Any) -> None:
         key: Hashable = None  # a user's collate_fn may pad, so it gets samples of any shape
         if self._collate_fn is default_collate:
+            # The common case is spelled out because it is several times quicker.
             key = (sample.shape, sample.dtype) if type(sample) is ndarray else stacking_key(sample)
         if self._waiting.add(answer, sample, key):
             self._start_worker()
 
     def _start_worker(self) -> None:
-        if self._workers and (
-            len(self._workers) >= self._calls.depth or not self._waiting.has_full()
-        ):
+        """Start a first worker for any request, and further ones only for full batches."""
+        count = len(self._workers)
+        if count and (count >= self._calls.depth or not self._waiting.has_full()):
             return
         if self._loop and self._waiting:
             work = self._work(self._workers)

@@ -5,6 +5,8 @@ from time import perf_counter
 
 from asyncloader.runtime.timing import Percentiles, Timings, table
 
+_NEGLIGIBLE = 1e-3  # no step this short deserves advice, however quick `fn` is
+
 
 @dataclass(frozen=True)
 class BatcherStats:
@@ -36,7 +38,7 @@ class BatcherStats:
     def diagnosis(self) -> str:
         """One sentence: the bottleneck, and the setting that would help."""
         filled = self.mean_batch_size / self.max_batch_size
-        fn = self.fn.mean
+        fn = max(self.fn.mean, _NEGLIGIBLE)
         if not self.batches:
             return "fn has not finished a batch yet."
         if self.retries > self.batches / 4:
@@ -61,7 +63,7 @@ class BatcherStats:
             )
         if self.overloaded:
             return "Bursts are refused although fn keeps up: raise max_pending."
-        return "The batcher keeps up: a request's time goes mostly to fn."
+        return "The batcher keeps up: requests hardly queue."
 
     def __str__(self) -> str:
         rows: list[tuple[str, object]] = [

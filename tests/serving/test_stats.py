@@ -1,4 +1,5 @@
 import dataclasses
+import time
 
 import pytest
 
@@ -22,6 +23,19 @@ async def test_stats_count_what_happened_and_are_frozen(fn):
         stats.answered = 0
 
 
+@pytest.mark.parametrize(
+    ("step", "advice"), [("fn", "raise max_batch_size"), ("transform", "transform is the")]
+)
+async def test_a_slow_step_is_found(step, advice):
+    def slow(value):
+        time.sleep(0.02)
+        return value
+
+    async with Batcher(**{"fn": abs, step: slow}, max_batch_size=2) as batcher:
+        await outcomes(batcher, range(24))
+    assert advice in batcher.stats().diagnosis
+
+
 def ms(value):
     return Percentiles(*[value / 1000] * 4)
 
@@ -30,6 +44,7 @@ def ms(value):
     ("changes", "advice"),
     [
         ({}, "keeps up"),
+        ({"fn": ms(0.01), "wait": ms(0.2)}, "keeps up"),
         ({"wait": ms(40), "mean_batch_size": 32}, "raise max_batch_size"),
         ({"wait": ms(40)}, "one shape and dtype"),
         ({"transform": ms(30)}, "transform is the bottleneck"),

@@ -1,0 +1,13 @@
+"""What the examples in docs/shards.md read."""
+
+from tests.support.shards import tar_bytes
+
+
+def prepare(folder, monkeypatch):
+    (folder / "shards").mkdir()
+    image = min((folder / "images").iterdir()).read_bytes()
+    files = {"cls": b"1", "jpg": image, "txt": b"a picture"}
+    for shard in range(4):
+        (folder / f"shards/train-{shard:03}.tar").write_bytes(
+            tar_bytes((f"{shard}-{i}.{name}", files[name]) for i in range(10) for name in files)
+        )
