@@ -80,12 +80,11 @@ class _Derived(IterableDataset[Any]):
 
     def __len__(self) -> int:
         plan = self._given
-        if any(step.filters for step in plan.steps) or (plan.ready and plan.world_size > 1):
+        if any(step.filters for step in plan.steps) or (
+            plan.ready is not None and plan.world_size > 1
+        ):
             raise TypeError("the length of a filtered stream or a share of shards is not known")
         return len(range(plan.rank, len(plan.source), plan.world_size))
-
-    def __bool__(self) -> bool:
-        return True
 
     def _own_plan(self) -> StreamPlan:
         return self._given

@@ -64,11 +64,13 @@ class StreamPlan:
 
     @property
     def filters(self) -> bool:
-        return any(step.filters for step in self.steps) or bool(self.ready and self.ready._filters)
+        return any(step.filters for step in self.steps) or (
+            self.ready is not None and self.ready._filters
+        )
 
     @property
     def on_caller_loop(self) -> bool:
-        return self.ready._on_caller_loop if self.ready else self.is_async
+        return self.is_async if self.ready is None else self.ready._on_caller_loop
 
     def shard(self, rank: int, world_size: int) -> "StreamPlan":
         rank = self.rank + rank * self.world_size
@@ -91,7 +93,7 @@ class StreamPlan:
 
     def why_not_replayable(self) -> str | None:
         """Why starting the source again may not give the same records, if it may not."""
-        if self.ready:
+        if self.ready is not None:
             return self.ready._why_not_replayable()
         if type(self.source) in (list, tuple, range) or hasattr(self.source, "__array__"):
             return None
@@ -99,17 +101,17 @@ class StreamPlan:
 
     def open(self, seed: int) -> Any:
         """An iterator over the source, async if `is_async`."""
-        if self.ready:
+        if self.ready is not None:
             return self.ready._records(seed, self.rank, self.world_size)
         return aiter(self.source) if self.is_async else iter(self.source)
 
     def mixer(self, seed: int) -> Mixer:
-        rank, world_size = (0, 1) if self.ready else (self.rank, self.world_size)
+        rank, world_size = (self.rank, self.world_size) if self.ready is None else (0, 1)
         return Mixer(rank, world_size, self.buffer_size, derive_seed("buffer", seed))
 
     def recipe(self, fused: bool) -> Recipe:
         fused = fused and not self.steps and not self.filters
-        base = self.ready._recipe(fused) if self.ready else Unchanged()
+        base = Unchanged() if self.ready is None else self.ready._recipe(fused)
         return Steps(base, self.steps) if self.steps else base
 
     async def records(self, seed: int) -> AsyncGenerator[Any, None]:

@@ -13,7 +13,7 @@ from asyncloader.loader.engine.contexts import Hold
 from asyncloader.loader.epoch import Setup
 from asyncloader.loader.epochs import Epochs
 from asyncloader.loader.feeds.cutter import Batching
-from asyncloader.loader.iterator import BatchIterator, Pass
+from asyncloader.loader.iterator import BatchIterator, Numbered, Pass
 from asyncloader.loader.runners.choice import choose_runner
 from asyncloader.loader.schedules import StreamSchedule
 from asyncloader.loader.stats import LoaderStats
@@ -193,6 +193,10 @@ class DataLoader(Generic[T_co]):
     def failures(self) -> list[Failure]:
         """The `(index, error)` of each sample skipped or replaced in the latest epoch."""
         return self._epochs.latest.log.failures if self._epochs.latest else []
+
+    def enumerate(self, start: int = 0) -> Numbered:
+        """The counterpart of `enumerate(loader)` for `async for`."""
+        return Numbered(aiter(self), start)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iteration's epoch. Otherwise they count up from 0."""

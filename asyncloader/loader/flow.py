@@ -94,6 +94,12 @@ class Flow:
         """Start or restart the work, for a consumer on `caller_loop`."""
         self.pause()
         with self._lock:
+            if caller_loop is not self.caller_loop:  # the old loop's end may have caused errors
+                self._done = {
+                    n: r
+                    for n, r in self._done.items()
+                    if r.error is None or not self._open[n][0].positions
+                }
             self.caller_loop = caller_loop
             emit = self._staged if self._stage else self._complete
             run = self.run = self._runner.start(self._job, self._recipe, emit, caller_loop)

@@ -1,8 +1,11 @@
 """What `async for` and `for` hold while they go through an epoch."""
 
 import asyncio
+import contextlib
+import itertools
 import logging
 import math
+import sys
 import weakref
 from time import perf_counter
 from typing import Any, Self
@@ -148,8 +151,10 @@ class BatchIterator:
     async def __anext__(self) -> Any:
         try:
             batch = await self._pass.next_async()
-        finally:
+        except BaseException:
+            self._pause_if_abandoned()
             del self  # a traceback that the user keeps would otherwise keep the work going
+            raise
         if batch is END:
             raise StopAsyncIteration
         return batch
@@ -157,8 +162,10 @@ class BatchIterator:
     def __next__(self) -> Any:
         try:
             batch = self._pass.next_blocking()
-        finally:
+        except BaseException:
+            self._pause_if_abandoned()
             del self
+            raise
         if batch is END:
             raise StopIteration
         return batch
@@ -167,3 +174,28 @@ class BatchIterator:
         """Stop loading, and wait until the work has ended."""
         self._pass.leave()
         await self._pass.epoch.flow.closed()
+
+    def _pause_if_abandoned(self) -> None:
+        # An error ends a comprehension, yet its frame in the traceback still holds its iterator.
+        with contextlib.suppress(ValueError):  # a task may be awaiting this with no frame between
+            frame = sys._getframe(2)
+            in_comprehension = frame.f_code.co_varnames[:1] == (".0",)
+            if in_comprehension and frame.f_locals[".0"] is self:
+                self._pass.epoch.flow.pause()
+
+
+class Numbered:
+    """Pairs batches with a count. It is no generator, since a cancelled `anext()` would end one."""
+
+    def __init__(self, batches: BatchIterator, start: int) -> None:
+        self._batches = batches
+        self._numbers = itertools.count(start)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> tuple[int, Any]:
+        numbers, step = self._numbers, anext(self._batches)
+        del self
+        batch = await step
+        return next(numbers), batch

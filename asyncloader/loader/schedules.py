@@ -103,6 +103,8 @@ class DistributedSchedule(IndexedSchedule):
 
     def adopt(self, position: Position, in_order: bool) -> None:
         saved = position.layout
+        if saved.keys() != self.layout().keys() or not saved["batch_size"]:
+            raise ValueError(f"the state is damaged: {saved} is not a deal over ranks")
         mine = self.layout() | {"start": saved["start"]}
         if saved != mine and position.next:
             if not in_order:

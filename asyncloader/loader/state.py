@@ -41,20 +41,27 @@ class State:
         _check(saved, _SCHEMA, "state")
         fields = copy.deepcopy({name: saved[name] for name in _SCHEMA})
         position = Position(**{name: fields["position"][name] for name in _SCHEMA["position"]})
-        if position.pending != sorted({n for n in position.pending if n < position.next}):
-            raise ValueError(f"the state is damaged: its pending batches are {position.pending}")
+        if not _is_consistent(position):
+            raise ValueError("the state is damaged: its position contradicts itself")
         fields["position"] = position
         return cls(**fields)
 
 
-class _Count:
-    """A whole number that is not negative."""
+def _is_consistent(position: Position) -> bool:
+    if position.pending != sorted({n for n in position.pending if n < position.next}):
+        return False
+    # Over a filter, a mark counts the batches of raw records, of which there are more.
+    mark = position.mark or {"skip_to": 0}
+    return "skip_to" in mark or mark["start"]["number"] <= position.next
 
+
+_COUNT = range(1 << 62)
+_RANKS = range(1, 1 << 20)
 
 _MARK = {
-    "start": {"number": _Count, "position": _Count, "seen": _Count},
-    "check?": [_Count],
-    "skip_to?": _Count,
+    "start": {"number": _COUNT, "position": _COUNT, "seen": _COUNT},
+    "check?": [_COUNT],
+    "skip_to?": _COUNT,
 }
 _SCHEMA: dict[str, Any] = {
     "dataset": str,
@@ -63,19 +70,19 @@ _SCHEMA: dict[str, Any] = {
     "order_seed": int,
     "in_order": bool,
     "position": {
-        "epoch": _Count,
-        "next": _Count,
-        "pending": [_Count],
+        "epoch": _COUNT,
+        "next": _COUNT,
+        "pending": [_COUNT],
         "mark": (None, _MARK),
         "layout": {
-            "batch_size": (None, _Count),
+            "batch_size": (None, _COUNT[1:]),
             "drop_last": bool,
-            "rank?": _Count,
-            "ranks?": _Count,
-            "start?": _Count,
+            "rank?": _COUNT,
+            "ranks?": _RANKS,
+            "start?": _COUNT,
         },
-        "failures_in_a_row": _Count,
-        "good_samples": _Count,
+        "failures_in_a_row": _COUNT,
+        "good_samples": _COUNT,
     },
 }
 
@@ -94,7 +101,11 @@ def _check(value: Any, schema: Any, where: str) -> None:
     elif isinstance(schema, list) and isinstance(value, list):
         for member in value:
             _check(member, schema[0], where)
-    elif not (
-        type(value) is int and 0 <= value < 1 << 62 if schema is _Count else type(value) is schema
-    ):
+    elif not _fits(value, schema):
         raise ValueError(f"the state is damaged: {where} is {value!r:.80}")
+
+
+def _fits(value: Any, schema: Any) -> bool:
+    return (
+        type(value) is int and value in schema if type(schema) is range else type(value) is schema
+    )

@@ -48,6 +48,7 @@ class Readers:
         self._on_cancelled = on_cancelled
         self._context = contextvars.copy_context()
         self._queue: deque[Work] = deque()
+        self._coroutines: deque[Work] = deque()
         self._parked: list[asyncio.Future[None]] = []
         self._group: TaskGroup | None = None
         self._recruiting = self._stopped = False
@@ -62,7 +63,7 @@ class Readers:
 
     def add_coroutine(self, assembly: Assembly, slot: int, coroutine: Any) -> None:
         """Queue a coroutine ahead of the reads, as its batch is older than theirs."""
-        self._queue.appendleft((assembly, slot, _Unawaited(coroutine)))
+        self._coroutines.append((assembly, slot, _Unawaited(coroutine)))
         self._recruit_soon()
 
     def stop(self) -> None:
@@ -84,6 +85,7 @@ class Readers:
 
     def _cancel(self) -> None:
         self._queue.clear()
+        self._coroutines.clear()
         if self._group:
             self._group.cancel_scope.cancel()
 
@@ -103,7 +105,7 @@ class Readers:
             _hosts.add(self.host)
             self.host.add_done_callback(self._host_ended)
         self._width = self._current_width()
-        wanted = min(len(self._queue), self._width - self.active)
+        wanted = min(len(self._queue) + len(self._coroutines), self._width - self.active)
         if self._group is None or wanted <= 0:
             return None
         # More workers help only once the first is seen to suspend: look again after its turn.
@@ -140,13 +142,13 @@ class Readers:
             await self._parked[-1]
 
     async def _drain(self, cursor: Cursor) -> None:
-        queue, on_read = self._queue, self._on_read
+        reads, coroutines, on_read = self._queue, self._coroutines, self._on_read
         turn_started = 0.0
-        while queue and not self._stopped and self.active <= self._width:
+        while (queue := coroutines or reads) and not self._stopped and self.active <= self._width:
             assembly, slot, item = queue.popleft()
             cursor.scope, cursor.slot = assembly, slot
             try:
-                if type(item) is _Unawaited:
+                if queue is coroutines:
                     value = await on_loop(self._user_loop, item.coroutine)
                     self._on_awaited(assembly, slot, value)
                     continue
