@@ -212,8 +212,9 @@ class DataLoader(Generic[T_co]):
 
     def stats(self) -> LoaderStats:
         """What the latest epoch's time went into, and what would make it faster."""
-        epoch = self._epochs.latest
-        return epoch.recorder.snapshot(len(self.failures)) if epoch else LoaderStats()
+        if (epoch := self._epochs.latest) is None:
+            return LoaderStats()
+        return epoch.recorder.snapshot(len(self.failures), epoch.reads_in_flight())
 
     def _iterate(self, loop: asyncio.AbstractEventLoop | None) -> BatchIterator:
         epoch = self._epochs.begin()

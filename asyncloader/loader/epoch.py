@@ -103,8 +103,20 @@ class Epoch:
         self.flow.close()
 
     def awaiting(self) -> str:
-        inner = self.flow.feed.inner if isinstance(self.flow.feed, RegroupedFeed) else self.flow
-        return self.flow.awaiting() or inner.awaiting() or "the sampler's or stream's next item"
+        ticket = self.flow.awaiting() or self._loading.awaiting()
+        return ticket or "the sampler's or stream's next item"
+
+    def is_starved(self) -> bool:
+        """Whether there is nothing to load, because the sampler or stream has not given more."""
+        return self._loading.is_empty()
+
+    def reads_in_flight(self) -> int:
+        run = self._loading.run
+        return run.reads_in_flight() if run else 0
+
+    @property
+    def _loading(self) -> Flow:
+        return self.flow.feed.inner if isinstance(self.flow.feed, RegroupedFeed) else self.flow
 
     def _admit(self, ticket: Ticket, result: Result) -> BaseException | None:
         self.recorder.record(result)

@@ -50,7 +50,7 @@ class Pass:
         loop, logged = asyncio.get_running_loop(), 0
         while (batch := self._poll(loop)) is PENDING:
             patience, logged = self._patience(asked_at, logged)
-            starved, since = self.epoch.flow.is_empty(), perf_counter()
+            starved, since = self.epoch.is_starved(), perf_counter()
             await wait_async(self.epoch.flow, patience)
             self._yielded_at = perf_counter()
             self.epoch.recorder.starved += starved * (self._yielded_at - since)
@@ -66,7 +66,7 @@ class Pass:
             if running_loop() is loop:
                 raise RuntimeError("code that a loader runs on its loop must use `async for`")
             patience, logged = self._patience(asked_at, logged)
-            starved, since = self.epoch.flow.is_empty(), perf_counter()
+            starved, since = self.epoch.is_starved(), perf_counter()
             wait_blocking(self.epoch.flow, patience)
             self.epoch.recorder.starved += starved * (perf_counter() - since)
         if batch is END and self.epoch.recipe.contexts:
@@ -107,8 +107,7 @@ class Pass:
     def _patience(self, asked_at: float, logged: int) -> tuple[float, int]:
         """How long to wait before looking again; raises if the time is up."""
         epoch, waited = self.epoch, perf_counter() - asked_at
-        if run := epoch.flow.run:
-            epoch.recorder.reads_in_flight = run.reads_in_flight() or epoch.recorder.reads_in_flight
+        epoch.recorder.reads_in_flight = epoch.reads_in_flight() or epoch.recorder.reads_in_flight
         if waited >= self._timeout:
             raise TimeoutError(
                 f"no batch came within timeout={self._timeout:g} s; "
@@ -117,7 +116,7 @@ class Pass:
         overdue_at = OVERDUE * 2**logged
         if waited >= overdue_at:
             # A live stream may be silent for as long as it likes.
-            if not (epoch.live and epoch.flow.is_empty()):
+            if not (epoch.live and epoch.is_starved()):
                 logger.warning(
                     "a batch is %.0f s overdue, waiting for %s", waited, epoch.awaiting()
                 )

@@ -26,6 +26,7 @@ class LoaderStats:
     """With transforms and reads of local files; for a sync dataset, its `__getitem__`."""
     collate: Percentiles = _UNTIMED
     reads_in_flight: int = 0
+    """Now, or else when the consumer last waited."""
     retries: int = 0
     hedges: int = 0
     cache_hits: int = 0
@@ -103,10 +104,11 @@ class Recorder:
             for name in _TALLIED:
                 setattr(self._tally, name, getattr(self._tally, name) + getattr(tally, name))
 
-    def snapshot(self, failures: int) -> LoaderStats:
+    def snapshot(self, failures: int, reads_in_flight: int) -> LoaderStats:
+        reads_in_flight = reads_in_flight or self.reads_in_flight
         seconds = self.waited + self.away
         if not self.batches or not seconds:
-            return LoaderStats(failures=failures)
+            return LoaderStats(reads_in_flight=reads_in_flight, failures=failures)
         tally = self._tally
         return LoaderStats(
             self.samples,
@@ -117,7 +119,7 @@ class Recorder:
             self._read.percentiles(),
             self._decode.percentiles(),
             self._collate.percentiles(),
-            self.reads_in_flight,
+            reads_in_flight,
             tally.retries,
             tally.hedges,
             tally.cache_hits,

@@ -35,9 +35,32 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 async def on_loop(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T:
     """Await on `loop`, from any loop. Context variables and cancellation carry over."""
-    if loop is running_loop():
+    here = asyncio.get_running_loop()
+    if loop is here:
         return await awaitable
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_await(awaitable), loop))
+    # `run_coroutine_threadsafe` would do, but it prints errors if either loop closes meanwhile.
+    unstarted, tasks, done = [awaitable], [], here.create_future()
+
+    def start() -> None:
+        with contextlib.suppress(IndexError):  # the caller has given up and taken it back
+            tasks.append(task := asyncio.ensure_future(unstarted.pop()))
+            task._log_destroy_pending = False  # type: ignore[attr-defined]
+            task.add_done_callback(report)
+
+    def report(task: "asyncio.Future[T]") -> None:
+        if not task.cancelled():
+            task.exception()  # so that it is not logged if the caller has gone
+        call_soon(here, lambda: done.done() or done.set_result(task))
+
+    try:
+        loop.call_soon_threadsafe(start)
+        task: asyncio.Future[T] = await done
+    except BaseException:
+        with contextlib.suppress(IndexError, AttributeError):
+            unstarted.pop().close()  # type: ignore[attr-defined]
+        call_soon(loop, lambda: [task.cancel() for task in tasks])
+        raise
+    return task.result()
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -60,10 +83,6 @@ def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], 
             loop.call_soon(callback, *args)
         else:
             loop.call_soon_threadsafe(callback, *args)
-
-
-async def _await(awaitable: Awaitable[T]) -> T:
-    return await awaitable
 
 
 def _start() -> asyncio.AbstractEventLoop:

@@ -1,0 +1,91 @@
+import asyncio
+import dataclasses
+import time
+
+import pytest
+
+from asyncloader import DataLoader, IterableDataset
+from tests.support.loading import Gated, Numbers, collect, until
+
+# A diagnosis is about where time goes, so here the sleeps are the workload.
+SLOW = 0.01
+
+
+class SlowNetwork(Numbers):
+    async def __getitem__(self, index):
+        await asyncio.sleep(SLOW)
+        return index
+
+
+class BlockingInsideAsync(Numbers):
+    async def __getitem__(self, index):
+        await asyncio.sleep(0)
+        time.sleep(SLOW / 5)
+        return index
+
+
+class SlowDecoding(Numbers):
+    def __getitem__(self, index):
+        time.sleep(SLOW / 5)
+        return index
+
+
+class SlowSource(IterableDataset):
+    async def __aiter__(self):
+        for number in range(20):
+            await asyncio.sleep(SLOW)
+            yield number
+
+
+async def blocking_step():
+    time.sleep(SLOW)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "step", "bottleneck", "advice"),
+    [
+        (SlowNetwork(60), {"concurrency": 2}, None, "read", "raise concurrency"),
+        (BlockingInsideAsync(60), {}, None, "blocking read", "to_thread"),
+        (SlowDecoding(60), {}, None, "decode", "set concurrency"),
+        (SlowNetwork(60), {"concurrency": 1}, blocking_step, "blocked loop", 'runner="thread"'),
+        (Numbers(60), {}, lambda: asyncio.sleep(2 * SLOW), "consumer", "keeps up"),
+        (Numbers(60), {"collate_fn": lambda _: time.sleep(SLOW)}, None, "collate", "transform"),
+        (SlowSource(), {}, None, "source", ".map()"),
+    ],
+)
+async def test_the_diagnosis_names_the_bottleneck(dataset, options, step, bottleneck, advice):
+    loader = DataLoader(dataset, 2, **options)
+    async for _ in loader:
+        if step:
+            await step()
+    assert loader.stats().bottleneck == bottleneck
+    assert advice in str(loader.stats()).splitlines()[-1]
+
+
+async def test_stats_are_a_frozen_count_of_the_latest_epoch():
+    loader = DataLoader(Numbers(10, bad=[3]), 4, on_error="skip")
+    assert "No batch" in str(loader.stats())
+    await collect(loader)
+    await collect(loader)
+    stats = loader.stats()
+    assert (stats.samples, stats.batches, stats.failures) == (9, 3, 1)
+    assert 0 < stats.read.p50 <= stats.read.p99
+    assert 0 < stats.waiting_share <= 1
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        stats.samples = 0
+
+
+async def test_an_overdue_batch_logs_what_it_waits_for(monkeypatch, caplog):
+    monkeypatch.setattr("asyncloader.loader.iterator.OVERDUE", 0.01)
+    dataset = Gated(8, first=3)
+    loader = DataLoader(dataset, 4)
+    loading = asyncio.create_task(collect(loader))
+    await until(lambda: "overdue, waiting for index 3\n" in caplog.text)
+    assert loader.stats().reads_in_flight == 5
+    dataset.gate.set()
+    assert len(await loading) == 2
+
+
+async def test_progress_shows_a_bar(capsys):
+    await collect(DataLoader(Numbers(10), 4, progress=True))
+    assert "3/3" in capsys.readouterr().err
