@@ -36,6 +36,7 @@ async def test_epochs_are_complete_shuffled_anew_and_fixed_by_the_seed(paths):
     assert sorted(labels_of(first)) == sorted(labels_of(second)) == ALL
     assert labels_of(first) != labels_of(second)
     assert await epoch(DataLoader(augmented(paths), 4, seed=0, concurrency=1)) == first
+    assert await epoch(DataLoader(augmented(paths), 4, seed=0, num_workers=2)) == first
 
 
 @pytest.mark.parametrize("world_size", [1, 3])
