@@ -3,6 +3,8 @@
 import asyncio
 import contextvars
 import os
+import re
+import resource
 import selectors
 from collections.abc import Callable
 from typing import Any
@@ -29,15 +31,11 @@ _EVENTS = {
     pycurl.POLL_INOUT: selectors.EVENT_READ | selectors.EVENT_WRITE,
 }
 _MOST_CONNECTIONS = 2048
+_STATUS_LINE = re.compile(rb"HTTP/\S+ +(\d{3})")
 
 
 class Transfer:
     """One request, and as much of its reply as has come."""
-
-    __slots__ = (
-        *("handle", "headers", "max_bytes", "on_reply", "parts", "size"),
-        *("detail", "fault", "location", "retry_after", "status"),
-    )
 
     def __init__(self, max_bytes: int, keep_headers: bool) -> None:
         self.max_bytes = max_bytes
@@ -48,7 +46,6 @@ class Transfer:
         self.size = self.status = self.retry_after = 0
         self.fault = 0  # libcurl's error code, explained in `detail`
         self.detail = ""
-        self.location: str | None = None
 
     def write(self, data: bytes) -> int | None:
         self.size += len(data)
@@ -59,8 +56,8 @@ class Transfer:
 
     def write_header(self, line: bytes) -> None:
         assert self.headers is not None
-        if line.startswith(b"HTTP/"):
-            self.status = int(line.split()[1][:3])
+        if status_line := _STATUS_LINE.match(line):
+            self.status = int(status_line[1])
             self.headers.clear()
         else:
             name, _, value = line.decode("latin-1").partition(":")
@@ -165,13 +162,10 @@ class Client:
     def _collect(self) -> None:
         ended: tuple[int, Any, Any] = self._multi.info_read()
         _, succeeded, failed = ended
-        # Announcing one transfer may stop another in these lists.
         for handle in succeeded:
-            if handle.transfer:
-                self._finish(handle.transfer)
+            self._finish(handle.transfer)
         for handle, fault, detail in failed:
-            if handle.transfer:
-                self._finish(handle.transfer, fault, detail)
+            self._finish(handle.transfer, fault, detail)
 
     def _finish(self, transfer: Transfer, fault: int = 0, detail: str = "") -> None:
         handle: Any = transfer.handle
@@ -180,8 +174,6 @@ class Client:
         if transfer.status != 200:
             transfer.status = transfer.status or _refusal_by_proxy(handle)
             transfer.retry_after = handle.getinfo(pycurl.RETRY_AFTER)
-            if location := handle.getinfo_raw(pycurl.REDIRECT_URL):
-                transfer.location = os.fsdecode(location)
         self.stop(transfer)
         transfer.announce()
 
@@ -209,8 +201,6 @@ def _refusal_by_proxy(handle: Any) -> int:
 
 def _connection_limit() -> int:
     """Three quarters of the descriptors that the process may still open."""
-    import resource
-
     allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if allowed == resource.RLIM_INFINITY:
         return _MOST_CONNECTIONS

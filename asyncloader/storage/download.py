@@ -34,8 +34,6 @@ async def stream_remote(
 class _Flow(Transfer):
     """A transfer whose body is taken as it comes, and that pauses while nobody takes it."""
 
-    __slots__ = ("changed", "paused")
-
     def __init__(self) -> None:
         super().__init__(_MOST_BUFFERED, keep_headers=True)
         self.changed = asyncio.Event()
@@ -82,14 +80,14 @@ class _Download:
             root_of(self.uri),
             self.uri,
             conditions=(f"Range: bytes={self._delivered}-",) if ranged else (),
-            also=206 if ranged else 0,
+            also=(206, 416) if ranged else (),
             streamed=self._new_flow,
         )
         flow = self._flow
         version = flow.header("etag") or flow.header("last-modified")
         self._position, size = _extent(flow)
         same = (version, size) == (self._version, self.size) and self._position <= self._delivered
-        if resuming and not same:
+        if resuming and (flow.status == 416 or not same):
             raise SourceChangedError(f"{redact(self.uri)} changed while it was being read")
         self._version, self.size = version, size
 

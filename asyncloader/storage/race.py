@@ -24,11 +24,6 @@ _LONGEST_SWEEP_GAP = 0.05
 class Race:
     """One try at a URL: a transfer, and the hedges sent after it. The first answer wins."""
 
-    __slots__ = (
-        *("decided", "patience", "rivals", "settings", "started", "tally", "url", "watch"),
-        "launched",
-    )
-
     def __init__(
         self, watch: "Watch", url: str, settings: Settings, tally: Tally, patience: float
     ) -> None:

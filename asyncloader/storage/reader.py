@@ -107,7 +107,9 @@ class Reader:
         if not is_bucket(uri):
             raise ValueError(f"only s3://, gs:// and az:// can be listed, not {redact(uri)}")
         remote = await self._connect()
-        return await on_loop(remote.loop, remote.list(uri))
+        from asyncloader.storage.buckets.listing import list_folder
+
+        return await on_loop(remote.loop, list_folder(remote, uri))
 
     async def _connect(self) -> "Remote":
         loop = background_loop()

@@ -1,9 +1,11 @@
 """The one policy for every remote read: redirects, retries, and what is learnt from each reply."""
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Callable
 from time import monotonic
+from urllib.parse import urljoin
 
 import pycurl
 
@@ -43,7 +45,7 @@ class Remote:
         uri: str,
         *,
         conditions: tuple[str, ...] | None = None,
-        also: int = 0,
+        also: tuple[int, ...] = (),
         url_for: Callable[[], str] | None = None,
         streamed: Callable[[], Transfer] | None = None,
     ) -> Transfer:
@@ -51,7 +53,7 @@ class Remote:
 
         Args:
             conditions: More request headers. Even if there are none, the reply's are then kept.
-            also: A status that is good too, given those conditions.
+            also: Statuses that are good too, given those conditions.
             url_for: Gives the URL to ask, in the place of `uri`'s own.
             streamed: Makes transfers that announce their reply when its body begins.
         """
@@ -74,8 +76,9 @@ class Remote:
             finally:
                 slots.release()
 
-            if not reply.fault and (reply.status in _WHOLE or reply.status == also):
-                home.has_answered = True
+            usable = not reply.fault or (streamed and reply.parts)  # a stream keeps what came
+            if usable and (reply.status in _WHOLE or reply.status in also):
+                home.has_answered = site.has_served = True
                 if not streamed:
                     now = monotonic()
                     self._watch.succeeded(now - race.started, reply.size)
@@ -84,12 +87,14 @@ class Remote:
                 return reply
             self.client.stop(reply)
             home.has_answered |= reply.status > 0
-            if reply.status in _REDIRECTS and reply.location:
-                redirects += 1
-                site, url = self._follow(uri, reply.location, redirects)
-                continue
             if recoveries < _MOST_RECOVERIES and await site.recover(reply, race.started):
                 recoveries += 1
+            elif reply.status in _REDIRECTS and (reply.headers is None or reply.header("location")):
+                site.has_redirected = True
+                if reply.headers is not None:  # else ask again, this time to see where it leads
+                    redirects += 1
+                    site, url = self._follow(uri, url, reply.header("location"), redirects)
+                continue
             else:
                 failures += 1
                 await self.back_off(site, uri, reply, failures, known=home.has_answered)
@@ -98,12 +103,7 @@ class Remote:
     async def get_if_changed(self, uri: str, validator: str | None) -> Transfer:
         if not validator or not validator.isprintable():
             return await self.get(root_of(uri), uri, conditions=())
-        return await self.get(root_of(uri), uri, conditions=(validator,), also=304)
-
-    async def list(self, uri: str) -> list[str]:
-        from asyncloader.storage.buckets import list_folder
-
-        return await list_folder(self, uri)
+        return await self.get(root_of(uri), uri, conditions=(validator,), also=(304,))
 
     async def back_off(
         self, site: Site, uri: str, reply: Transfer, failures: int, *, known: bool = True
@@ -145,11 +145,11 @@ class Remote:
         tally: Tally,
         failures: int,
     ) -> Race:
-        settings = site.settings_with(conditions) if conditions else site.settings
+        settings = site.settings_for(url, conditions)
         if streamed:
             transfer, settings = streamed(), settings + _UNCAPPED
         else:
-            keep_headers = conditions is not None or site.keeps_headers
+            keep_headers = conditions is not None or site.has_redirected or not site.has_served
             transfer = Transfer(self.options.max_bytes, keep_headers)
         patience = 2.0 ** min(failures, 16) if failures < self.options.retries else math.inf
         race = Race(self._watch, url, settings, tally, patience)
@@ -157,7 +157,9 @@ class Remote:
         self._watch.add(race, hedged=not streamed)
         return race
 
-    def _follow(self, uri: str, location: str, redirects: int) -> tuple[Site, str]:
+    def _follow(self, uri: str, url: str, location: str, redirects: int) -> tuple[Site, str]:
+        with contextlib.suppress(ValueError):  # a malformed one is refused below
+            location = urljoin(url, location.encode("latin-1").decode(errors="surrogateescape"))
         if redirects > _MOST_REDIRECTS:
             problem = f"more than {_MOST_REDIRECTS} redirects, which looks like a loop"
         elif is_bucket(location) or not is_remote(location):

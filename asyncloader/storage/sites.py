@@ -3,7 +3,7 @@
 import os
 import re
 import ssl
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import quote_from_bytes, urlsplit
 
 import pycurl
@@ -11,9 +11,10 @@ import pycurl
 from asyncloader.storage.client import Settings, Transfer
 from asyncloader.storage.errors import ReadError
 from asyncloader.storage.options import ReadOptions
-from asyncloader.storage.uris import redact
+from asyncloader.storage.uris import redact, root_of
 
 _UNSENDABLE = re.compile(r"[^!-~]+")
+_LOWER_CASE_ESCAPE = re.compile(r"%\w?[a-f]")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -24,13 +25,12 @@ class Site:
     renew_at = float("inf")
     """When `prepare` must next be awaited, on the monotonic clock."""
 
-    keeps_headers = False
-    """Whether `recover` needs a reply's headers."""
-
     def __init__(self, root: str, options: ReadOptions) -> None:
         self.root = root
         self.options = options
         self.has_answered = False
+        # Replies' headers cost time, and are of use only until the first success or to a redirect.
+        self.has_served = self.has_redirected = False
         self.hint = ""
         self.headers: Mapping[str, str] = {}
         if origin_of(root) == origin_of(options.origin):
@@ -51,9 +51,14 @@ class Site:
             *extra,
         )
 
-    def settings_with(self, lines: Iterable[str]) -> Settings:
-        more = [line.encode("latin-1") for line in lines]
-        return (*self.settings, (pycurl.HTTPHEADER, self._lines + more))
+    def settings_for(self, url: str, more_headers: Sequence[str] | None) -> Settings:
+        settings = self.settings
+        if more_headers:
+            lines = self._lines + [line.encode("latin-1") for line in more_headers]
+            settings += ((pycurl.HTTPHEADER, lines),)
+        if "%" in url and _LOWER_CASE_ESCAPE.search(url.partition("?")[0]):
+            settings += ((pycurl.REQUEST_TARGET, _target(url)),)  # or libcurl would capitalise it
+        return settings
 
     def url_for(self, uri: str) -> str:
         """`uri` byte for byte, but for the characters that no request line can hold."""
@@ -84,6 +89,14 @@ def origin_of(root: str) -> tuple[str, str | None, int | None]:
 
 def _escape(match: re.Match[str]) -> str:
     return quote_from_bytes(match[0].encode(errors="surrogateescape"))
+
+
+def _target(url: str) -> str:
+    """What follows GET. A proxy for plain HTTP needs the whole URL, which servers accept too."""
+    root = root_of(url)
+    path = url[len(root) :].partition("#")[0]
+    proxies = map(os.environ.get, ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"))
+    return redact(root) + path if root.lower().startswith("http:") and any(proxies) else path
 
 
 def _trust() -> Settings:

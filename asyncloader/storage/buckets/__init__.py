@@ -1,0 +1,32 @@
+"""s3://, gs:// and az://, read as plain HTTP so that the one policy covers them.
+
+Each cloud's own library finds and refreshes the credentials; libcurl makes the requests.
+"""
+
+import inspect
+
+from asyncloader.storage.buckets.azure import Azure
+from asyncloader.storage.buckets.bucket import Bucket, Cloud
+from asyncloader.storage.buckets.gcs import Gcs
+from asyncloader.storage.buckets.s3 import S3
+from asyncloader.storage.options import ReadOptions
+
+__all__ = ["Bucket", "open_bucket"]
+
+_CLOUDS: dict[str, type[Cloud]] = {"s3": S3, "gs": Gcs, "az": Azure}
+
+
+def open_bucket(root: str, options: ReadOptions) -> Bucket:
+    scheme, _, name = root.partition("://")
+    cloud = _CLOUDS[scheme.lower()]
+    known = set(inspect.signature(cloud).parameters) - {"bucket"}
+    if unknown := options.storage_options.keys() - known:
+        raise ValueError(
+            f"storage_options has {sorted(unknown)}, but {scheme}:// takes {sorted(known)}"
+        )
+    if not name.replace("-", "").replace("_", "").replace(".", "").lstrip("$").isalnum():
+        raise ValueError(
+            f"{scheme}:// must be followed by a bucket's name alone; "
+            "accounts and keys go in storage_options"
+        )
+    return Bucket(root, options, cloud(name, **options.storage_options))

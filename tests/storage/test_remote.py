@@ -1,0 +1,202 @@
+"""Retries, limits and redirects."""
+
+import asyncio
+import email.utils
+import pickle
+import random
+import socket
+import time
+
+import pytest
+
+from asyncloader.runtime.sample import Cursor, Scope, current_cursor
+from asyncloader.storage import (
+    AccessDeniedError,
+    NotFoundError,
+    Reader,
+    ReadError,
+    ReadTimeoutError,
+    RedirectError,
+    TooLargeError,
+    read_bytes,
+    verdicts,
+)
+from tests.support import server as faults
+from tests.support.server import Server, drip, redirect, reset, short_body, stall, status
+
+DATA = random.Random(0).randbytes(50_000)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(verdicts, "_FIRST_PAUSE", 0.001)
+    with Server({"a": DATA, "empty": b""}) as server:
+        yield server
+
+
+@pytest.mark.parametrize("how", [faults.serve, faults.chunked, faults.gzipped()])
+async def test_reads(server, how):
+    server.script("a", how)
+    assert await read_bytes(f"{server.url}/a") == DATA
+    assert await read_bytes(f"{server.url}/empty") == b""
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        *(status(code, body=b"sorry") for code in (408, 429, 500, 502, 503, 504)),
+        *(reset, faults.Exchange.hang_up, short_body(), short_body(0), faults.gzipped(cut=100)),
+        *(stall, drip(0.01), short_body(then=stall)),
+    ],
+)
+async def test_passing_faults_are_retried_and_counted(server, fault):
+    server.script("a", fault)
+    current_cursor.set(Cursor(scope := Scope(0, [0])))
+    assert await read_bytes(f"{server.url}/a", timeout=0.25) == DATA
+    assert (scope.tally.retries, scope.tally.bytes_read) == (len(server.requests) - 1, len(DATA))
+    assert scope.tally.retries >= 1
+
+
+@pytest.mark.parametrize(
+    ("code", "kinds"),
+    [
+        (404, (NotFoundError, FileNotFoundError)),
+        (410, (NotFoundError,)),
+        (401, (AccessDeniedError, PermissionError)),
+        (403, (AccessDeniedError,)),
+        *((code, (ReadError, OSError)) for code in (206, 302, 304, 400, 418)),
+    ],
+)
+async def test_other_statuses_are_raised_at_once_without_secrets(server, code, kinds):
+    server.script("a", status(code))
+    url = server.url.replace("//", "//user:secret@")
+    with pytest.raises(ReadError, match=f"{server.url}/a.*HTTP {code}") as caught:
+        await read_bytes(f"{url}/a?sig=secret", headers={"X-Key": "secret"})
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert all(isinstance(error, kind) for kind in kinds)
+    assert (error.status, str(error), len(server.requests)) == (code, str(caught.value), 1)
+    assert b"secret" not in pickle.dumps(error)
+
+
+async def test_retries_are_bounded(server):
+    server.fault = lambda request: status(503)
+    with pytest.raises(ReadError, match=r"HTTP 503 Service Unavailable \(tried 4 times\)"):
+        await read_bytes(f"{server.url}/a", retries=3)
+    assert len(server.requests) == 4
+
+
+async def test_a_host_that_never_answered_is_given_up_early(server):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(ReadError, match=r"connect.*tried 3 times"):
+            await read_bytes(f"http://127.0.0.1:{closed.getsockname()[1]}/a")
+
+
+async def test_a_host_that_has_answered_gets_every_retry(server):
+    reader = Reader(retries=5)
+    with Server({"a": DATA}) as leaving:
+        await reader.read(f"{leaving.url}/a")
+    with pytest.raises(ReadError, match="tried 6 times"):
+        await reader.read(f"{leaving.url}/a")
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+async def test_retry_after_is_honoured(server, as_date):
+    due = int(time.time()) + 2 if as_date else time.time() + 1
+    header = email.utils.formatdate(due, usegmt=True) if as_date else "1"
+    server.script("a", status(429, {"Retry-After": header}))
+    assert await read_bytes(f"{server.url}/a") == DATA
+    assert time.time() >= due - 0.01
+
+
+async def test_an_absurd_retry_after_is_raised(server):
+    server.script("a", status(503, {"Retry-After": 3600}))
+    with pytest.raises(ReadError, match="asks for a wait of 3600 s"):
+        await read_bytes(f"{server.url}/a")
+
+
+def test_pauses_grow_with_jitter_up_to_a_bound():
+    reply = verdicts.Transfer(1, keep_headers=False)
+    first, late = ({verdicts.pause_before_retry(reply, n) for _ in range(20)} for n in (1, 5000))
+    assert len(first) == len(late) == 20
+    assert max(first) <= 0.05 < 2.5 <= min(late) <= max(late) <= 5
+
+
+@pytest.mark.parametrize("fault", [stall, drip(0.01)])
+async def test_the_deadline_covers_the_whole_request(server, fault):
+    server.script("a", fault)
+    with pytest.raises(ReadTimeoutError, match=r"timeout=0\.1 s") as caught:
+        await read_bytes(f"{server.url}/a", timeout=0.1, retries=0)
+    assert isinstance(caught.value, TimeoutError)
+
+
+@pytest.mark.parametrize("how", [faults.serve, faults.chunked, faults.gzipped(), faults.endless])
+async def test_the_size_cap(server, how):
+    server.files["zeros"] = bytes(5 << 20)
+    server.script("zeros", how)
+    with pytest.raises(TooLargeError, match="max_bytes=100_000"):
+        await read_bytes(f"{server.url}/zeros", max_bytes=100_000)
+    assert len(server.requests) == 1
+    assert await read_bytes(f"{server.url}/a", max_bytes=len(DATA)) == DATA
+
+
+async def test_redirects_are_followed_afresh_on_each_try(server):
+    server.script("old", redirect("/gone?sig=%2f%7E", 301), redirect("a", 307))
+    server.script("gone", status(500))
+    assert await read_bytes(f"{server.url}/old") == DATA
+    assert [r.target for r in server.requests] == ["/old", "/gone?sig=%2f%7E", "/old", "/a"]
+
+
+async def test_a_redirect_from_a_server_that_had_made_none(server):
+    reader = Reader()
+    await reader.read(f"{server.url}/empty")
+    server.fault = lambda request: redirect("/a") if request.name == "old" else None
+    assert [await reader.read(f"{server.url}/old") for _ in range(2)] == [DATA] * 2
+    assert [r.name for r in server.requests] == ["empty", "old", "old", "a", "old", "a"]
+
+
+@pytest.mark.parametrize(
+    ("location", "message"),
+    [("/a", "more than 10 redirects"), ("file:///dev/null", "not HTTP"), ("s3://b/k", "not HTTP")],
+)
+async def test_bad_redirects(server, location, message):
+    server.fault = lambda request: redirect(location)
+    with pytest.raises(RedirectError, match=message):
+        await read_bytes(f"{server.url}/a")
+
+
+async def test_read_if_changed(server):
+    reader, url = Reader(), f"{server.url}/a"
+    data, validator = await reader.read_if_changed(url, None)
+    assert data == DATA
+    assert await reader.read_if_changed(url, validator) == (None, validator)
+    assert await reader.read(url) == DATA
+    server.files["a"] = b"new"
+    data, newer = await reader.read_if_changed(url, validator)
+    assert data == b"new"
+    assert newer not in (None, validator)
+    server.etags = False
+    assert await reader.read_if_changed(url, newer) == (b"new", None)
+
+
+async def test_a_date_validates_unless_it_is_this_very_second(server):
+    old, now = "Mon, 01 Jan 2024 00:00:00 GMT", "Tue, 02 Jan 2024 00:00:00 GMT"
+    replies = [status(200, {"Last-Modified": date, "Date": now}, b"x") for date in (now, old)]
+    server.script("a", *replies, status(304))
+    reader, url = Reader(), f"{server.url}/a"
+    assert await reader.read_if_changed(url, None) == (b"x", None)
+    _, validator = await reader.read_if_changed(url, None)
+    assert await reader.read_if_changed(url, validator) == (None, validator)
+    assert server.requests[-1].headers["if-modified-since"] == old
+
+
+async def test_a_fifth_of_requests_failing_in_mixed_ways_changes_nothing(server):
+    rng = random.Random(0)
+    server.files = {str(i): rng.randbytes(rng.randrange(500, 40_000)) for i in range(500)}
+    mixed = [status(503), status(429), reset, short_body(), stall, drip()]
+    server.fault = lambda request: rng.choice(mixed) if rng.random() < 0.2 else None
+    reader = Reader(timeout=0.5)
+    bodies = await asyncio.gather(*(reader.read(f"{server.url}/{name}") for name in server.files))
+    assert bodies == list(server.files.values())
+    assert len(server.requests) > 580
