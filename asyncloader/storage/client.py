@@ -45,7 +45,7 @@ class Transfer:
         self.parts: list[bytes] = []
         self.size = self.status = self.retry_after = 0
         self.fault = 0  # libcurl's error code, explained in `detail`
-        self.detail = ""
+        self.detail = self.location = ""
 
     def write(self, data: bytes) -> int | None:
         self.size += len(data)
@@ -174,6 +174,10 @@ class Client:
         if transfer.status != 200:
             transfer.status = transfer.status or _refusal_by_proxy(handle)
             transfer.retry_after = handle.getinfo(pycurl.RETRY_AFTER)
+            written = transfer.header("location").encode("latin-1")
+            transfer.location = os.fsdecode(
+                written or handle.getinfo_raw(pycurl.REDIRECT_URL) or ""
+            )
         self.stop(transfer)
         transfer.announce()
 

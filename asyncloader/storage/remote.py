@@ -89,11 +89,12 @@ class Remote:
             home.has_answered |= reply.status > 0
             if recoveries < _MOST_RECOVERIES and await site.recover(reply, race.started):
                 recoveries += 1
-            elif reply.status in _REDIRECTS and (reply.headers is None or reply.header("location")):
+            elif reply.status in _REDIRECTS and reply.location:
                 site.has_redirected = True
-                if reply.headers is not None:  # else ask again, this time to see where it leads
+                # libcurl respells escapes, which a signature may cover: ask again for the header.
+                if reply.headers is not None or "%" not in reply.location:
                     redirects += 1
-                    site, url = self._follow(uri, url, reply.header("location"), redirects)
+                    site, url = self._follow(uri, url, reply.location, redirects)
                 continue
             else:
                 failures += 1
@@ -159,7 +160,7 @@ class Remote:
 
     def _follow(self, uri: str, url: str, location: str, redirects: int) -> tuple[Site, str]:
         with contextlib.suppress(ValueError):  # a malformed one is refused below
-            location = urljoin(url, location.encode("latin-1").decode(errors="surrogateescape"))
+            location = urljoin(url, location)
         if redirects > _MOST_REDIRECTS:
             problem = f"more than {_MOST_REDIRECTS} redirects, which looks like a loop"
         elif is_bucket(location) or not is_remote(location):

@@ -151,9 +151,10 @@ async def test_redirects_are_followed_afresh_on_each_try(server):
 async def test_a_redirect_from_a_server_that_had_made_none(server):
     reader = Reader()
     await reader.read(f"{server.url}/empty")
-    server.fault = lambda request: redirect("/a") if request.name == "old" else None
+    server.fault = lambda request: redirect("/a?s=%2f") if request.name == "old" else None
     assert [await reader.read(f"{server.url}/old") for _ in range(2)] == [DATA] * 2
     assert [r.name for r in server.requests] == ["empty", "old", "old", "a", "old", "a"]
+    assert {request.target for request in server.requests_for("a")} == {"/a?s=%2f"}
 
 
 @pytest.mark.parametrize(
