@@ -1,0 +1,157 @@
+"""From an index file to an `Index`."""
+
+import contextlib
+import gzip
+import os
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from asyncloader.datasets.index.columns import Column, choose_columns
+from asyncloader.datasets.index.delimited import DelimitedSheet
+from asyncloader.datasets.index.labels import LabelColumn
+from asyncloader.datasets.index.paths import PathColumn
+from asyncloader.datasets.index.source import (
+    IndexFile,
+    Lines,
+    Sheet,
+    absolute,
+    head_lines,
+    starts_with,
+)
+from asyncloader.datasets.index.strings import as_text
+from asyncloader.datasets.index.table import Index
+from asyncloader.storage import Reader, parent
+
+Classes = Sequence[Any] | Mapping[Column, Sequence[Any]]
+
+
+def read_index(
+    location: str | os.PathLike[str],
+    base: str | os.PathLike[str] | None = None,
+    *,
+    reader: Reader | None = None,
+    path_column: Column | None = None,
+    label_column: Column | Sequence[Column] | None = None,
+    classes: Classes | None = None,
+    header: bool | None = None,
+    skip_rows: int = 0,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+) -> Index:
+    """Read an index, blocking. Its paths are relative to `base`, else to the index itself."""
+    _check_options(classes, header, skip_rows, delimiter, decimal)
+    file = IndexFile(absolute(location), reader or Reader(), encoding)
+    base = parent(file.uri) if base is None else absolute(base)
+    several = isinstance(label_column, Sequence) and not isinstance(label_column, str)
+    wanted: Any = label_column if several or label_column is None else [label_column]
+    known_names = [name for name in (path_column, *(wanted or ())) if isinstance(name, str)]
+
+    with _open_sheet(
+        file, header=header, skip_rows=skip_rows, delimiter=delimiter, known_names=known_names
+    ) as sheet:
+        columns = choose_columns(file, sheet, path_column, wanted)
+        lines = _LineNumbers()
+        paths = PathColumn(file, base)
+        labels = [LabelColumn(file, lambda row: int(lines.finish()[row])) for _ in columns[1:]]
+        for block in sheet.blocks(columns):
+            if len(block.lines):
+                lines.add(block.lines)
+                paths.add(block.lines, as_text(block.columns[0]))
+                for label, cells in zip(labels, block.columns[1:], strict=True):
+                    label.add(block.lines, cells)
+
+    index = Index(paths.finish(), base, file=file, lines=lines.finish(), local=paths.local)
+    if not len(index):
+        raise file.error(None, "the table has no rows")
+    mark = "," if isinstance(sheet, DelimitedSheet) and sheet.delimiter == ";" else "."
+    if several and labels:
+        found = [
+            label.finish(
+                classes.get(key) if isinstance(classes, Mapping) else classes, decimal, mark
+            )
+            for key, label in zip(wanted, labels, strict=True)
+        ]
+        dtype = np.result_type(*(values for values, _ in found))
+        index.labels = np.stack([values for values, _ in found], axis=1, dtype=dtype)
+        named = {key: names for key, (_, names) in zip(wanted, found, strict=True) if names}
+        index.classes = named or None
+    elif labels:
+        if isinstance(classes, Mapping):
+            raise TypeError("classes must be a list of names for one label column, not a mapping")
+        index.labels, index.classes = labels[0].finish(classes, decimal, mark)
+    else:
+        index.classes = classes
+    pa.default_memory_pool().release_unused()
+    return index
+
+
+def _check_options(
+    classes: object, header: object, skip_rows: int, delimiter: str | None, decimal: str | None
+) -> None:
+    if isinstance(classes, str | set | frozenset):
+        raise TypeError(f"classes must be a list of names, not a {type(classes).__name__}")
+    if not isinstance(header, bool | None):
+        raise TypeError(f"header must be True, False or None, not {header!r}; see also skip_rows=")
+    if skip_rows < 0:
+        raise ValueError(f"skip_rows must not be negative, got {skip_rows}")
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise ValueError(f"delimiter must be one ASCII character, not {delimiter!r}")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+
+
+@contextlib.contextmanager
+def _open_sheet(file: IndexFile, **layout: Any) -> Iterator[Sheet]:
+    """Tell the format by the content: URLs and temporary files often have no extension."""
+    try:
+        with file.open() as data:
+            if starts_with(data, b"PAR1"):
+                from asyncloader.datasets.index.typed import ParquetSheet
+
+                file.unit = "row"
+                yield ParquetSheet(file, data)
+                return
+            if starts_with(data, b"PK\x03\x04"):
+                raise file.error(None, "this is a workbook or a zip archive; save it as CSV")
+            with file.as_text(data) as text:
+                lines = head_lines(text)
+                start = "".join("".join(lines)[:4096].split())
+                if "\0" in start:
+                    raise UnicodeError("it holds zero bytes")
+                if start.startswith(("[{", '[["')):
+                    raise file.error(None, "this is a JSON array; write one object on each line")
+                if start.startswith('{"'):
+                    from asyncloader.datasets.index.typed import JsonLinesSheet
+
+                    yield JsonLinesSheet(file, text, lines)
+                else:
+                    yield DelimitedSheet(file, text, lines, **layout)
+    except (pa.ArrowException, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise file.error(None, f"the file is damaged ({error})") from error
+
+
+class _LineNumbers:
+    """A range for as long as every row follows on the next line, which costs no memory."""
+
+    def __init__(self) -> None:
+        self._regular = range(0)
+        self._irregular = bytearray()
+
+    def add(self, lines: Lines) -> None:
+        start = self._regular.start if self._regular else int(lines[0])
+        extended = range(start, int(lines[-1]) + 1)
+        if not self._irregular and len(extended) == len(self._regular) + len(lines):
+            self._regular = extended
+            return
+        if not self._irregular:
+            self._irregular += np.arange(start, start + len(self._regular), dtype=np.uint32).data
+        self._irregular += lines.astype(np.uint32).data
+
+    def finish(self) -> range | NDArray[np.uint32]:
+        return np.frombuffer(self._irregular, np.uint32) if self._irregular else self._regular

@@ -1,0 +1,116 @@
+"""An index file, wherever it lies, and what its formats have in common."""
+
+import contextlib
+import gzip
+import io
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple, Protocol, cast
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from asyncloader.runtime.background import run_blocking
+from asyncloader.runtime.threads import blocking_pool
+from asyncloader.storage import Reader, is_remote, redact
+
+BLOCK_CHARACTERS = 1 << 20
+HEAD_ROWS = 200
+
+Lines = NDArray[np.int64]
+
+
+class IndexFileError(ValueError):
+    """An index file that cannot be read without losing or guessing something."""
+
+
+class Block(NamedTuple):
+    """Consecutive rows: the line on which each starts, and the columns that were asked for."""
+
+    lines: Lines
+    columns: list[pa.Array]
+
+
+class Sheet(Protocol):
+    """An open index file of some format."""
+
+    names: list[str]
+    """The columns' names, empty where the file gives none."""
+
+    head: list[list[str]]
+    """The first rows, as text."""
+
+    def blocks(self, columns: Sequence[int]) -> Iterator[Block]: ...
+
+
+@dataclass
+class IndexFile:
+    uri: str
+    reader: Reader
+    encoding: str = "utf-8"
+    unit: str = "line"
+    """What the file's format counts in."""
+
+    def place(self, line: int | np.integer[Any] | None = None) -> str:
+        return redact(self.uri) + ("" if line is None else f", {self.unit} {line}")
+
+    def error(self, line: int | np.integer[Any] | None, problem: str) -> IndexFileError:
+        return IndexFileError(f"{self.place(line)}: {problem}")
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The file's bytes, seekable. A remote file is spooled to disk, to spare memory."""
+        with tempfile.TemporaryFile() if is_remote(self.uri) else open(self.uri, "rb") as file:
+            if is_remote(self.uri):
+                run_blocking(self._download(file))
+                file.seek(0)
+            yield cast(IO[bytes], gzip.open(file)) if starts_with(file, b"\x1f\x8b") else file
+
+    @contextlib.contextmanager
+    def as_text(self, file: IO[bytes], newline: str | None = None) -> Iterator[IO[str]]:
+        try:
+            with io.TextIOWrapper(file, self.encoding, newline=newline) as text:
+                yield text
+        except UnicodeError as error:
+            raise self.error(
+                None,
+                f"this is not {self.encoding} text ({getattr(error, 'reason', error)}); pass its "
+                "encoding, such as encoding='cp1252' or encoding='utf-16'",
+            ) from None
+
+    async def _download(self, file: IO[bytes]) -> None:
+        async with contextlib.aclosing(self.reader.stream(self.uri)) as chunks:
+            async for chunk in chunks:
+                await blocking_pool.run(file.write, chunk)
+
+
+def starts_with(file: IO[bytes], magic: bytes) -> bool:
+    start = file.read(len(magic))
+    file.seek(0)
+    return start == magic
+
+
+def head_lines(text: IO[str]) -> list[str]:
+    """Take enough lines to tell the file's layout from."""
+    lines = [text.readline().removeprefix("\ufeff")]
+    filled = 0
+    while filled < HEAD_ROWS and (line := text.readline()):
+        lines.append(line)
+        filled += bool(line.strip(" ,;\t\n"))
+    return lines
+
+
+def text_blocks(text: IO[str], start: str) -> Iterator[str]:
+    """`start` and then the rest of `text`, in pieces that end with a line."""
+    while block := start + text.read(BLOCK_CHARACTERS) + text.readline():
+        start = ""
+        yield block if block.endswith("\n") else block + "\n"
+
+
+def absolute(location: str | os.PathLike[str]) -> str:
+    """A URL as it is, or a path that a change of working directory does not affect."""
+    name = os.fspath(location)
+    return name if is_remote(name) else os.path.join(os.getcwd(), os.path.expanduser(name))
