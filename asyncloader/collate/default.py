@@ -40,6 +40,8 @@ def default_convert(data: Any) -> Any:
 
 def stacking_key(sample: Any) -> tuple[Any, ...]:
     """A value that is equal for samples that stack without any of them changing dtype."""
+    if type(sample) is int:
+        return int, -(1 << 63) <= sample < 1 << 63
     parts = parts_of(sample)
     if parts is None:
         return type(sample), *(getattr(sample, name, None) for name in ("shape", "dtype", "device"))

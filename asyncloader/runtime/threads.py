@@ -13,9 +13,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from asyncloader.runtime.background import call_soon
 from asyncloader.runtime.cpus import usable_cpus
 
 T = TypeVar("T")
@@ -58,18 +58,19 @@ class ThreadPool:
 
         Cancelling returns at once: a call under way finishes unobserved.
         """
-        future: Future[T] = Future()
-        context = contextvars.copy_context()
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        future: asyncio.Future[T] = loop.create_future()
 
         def job() -> None:
-            if future.set_running_or_notify_cancel():
+            if not future.cancelled():
                 try:
-                    future.set_result(context.run(function, *args))
+                    outcome: Any = future.set_result, context.run(function, *args)
                 except BaseException as error:
-                    future.set_exception(raisable(error))
+                    outcome = future.set_exception, raisable(error)
+                call_soon(loop, _unless_done, future, *outcome)
 
         self.submit(job)
-        return await asyncio.wrap_future(future)
+        return await future
 
     def is_current(self) -> bool:
         """Whether the caller is on one of this pool's threads."""
@@ -81,6 +82,11 @@ class ThreadPool:
             self._jobs.get()()
             with self._lock:
                 self._unfinished -= 1
+
+
+def _unless_done(future: "asyncio.Future[Any]", settle: Callable[[Any], None], value: Any) -> None:
+    if not future.done():
+        settle(value)
 
 
 def raisable(error: BaseException) -> BaseException:

@@ -114,5 +114,6 @@ def test_what_cannot_be_stacked_names_the_field_and_the_samples(values, message)
 def test_samples_that_stack_unchanged_share_a_key():
     key = stacking_key({"a": np.zeros(2), "b": 1})
     assert key == stacking_key({"b": 5, "a": np.ones(2)})
+    assert stacking_key(1) == stacking_key(-1) != stacking_key(2**63)
     for other in np.zeros(3), np.zeros(2, "f4"), [0.0, 0.0]:
         assert key != stacking_key({"a": other, "b": 1})

@@ -1,0 +1,56 @@
+"""A file server that takes as little CPU from the contenders as it can: LISTENING_FD FOLDER.
+
+`GET /0.030/name` answers with the file after 30 ms. It assumes a well-behaved client.
+"""
+
+import asyncio
+import functools
+import resource
+import socket
+import sys
+from pathlib import Path
+from urllib.parse import unquote
+
+import uvloop
+
+
+@functools.cache
+def reply_to(target):
+    _, latency, name = unquote(target.decode().partition("?")[0]).split("/", 2)
+    path = (FOLDER / name).resolve()
+    if not (path.is_relative_to(FOLDER) and path.is_file()):
+        return 0, None, b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
+    body, etag = path.read_bytes(), b'"%x"' % path.stat().st_mtime_ns
+    head = b"HTTP/1.1 200 OK\r\nETag: %b\r\nContent-Length: %d\r\n\r\n" % (etag, len(body))
+    return float(latency), etag, head + body
+
+
+class Connection(asyncio.Protocol):
+    def connection_made(self, transport):
+        self.transport, self.received = transport, b""
+        self.call_later = asyncio.get_running_loop().call_later
+
+    def data_received(self, data):
+        self.received += data
+        if self.received.endswith(b"\r\n\r\n"):
+            request, self.received = self.received, b""
+            latency, etag, reply = reply_to(request.split(b" ", 2)[1])
+            if etag and etag in request:
+                reply = b"HTTP/1.1 304 Not Modified\r\nETag: %b\r\n\r\n" % etag
+            self.call_later(latency, self.send, reply)
+
+    def send(self, reply):
+        if not self.transport.is_closing():
+            self.transport.write(reply)
+
+
+async def serve(listener):
+    server = await asyncio.get_running_loop().create_server(Connection, sock=listener, backlog=4096)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    FOLDER = Path(sys.argv[2]).resolve()
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 10_000), hard))
+    uvloop.run(serve(socket.socket(fileno=int(sys.argv[1]))))
