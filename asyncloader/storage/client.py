@@ -5,11 +5,12 @@ import contextvars
 import os
 import re
 import resource
-import selectors
 from collections.abc import Callable
 from typing import Any
 
 import pycurl
+
+from asyncloader.storage.sockets import BestSockets
 
 Settings = tuple[tuple[int, Any], ...]
 """libcurl's options. Requests that share the very same tuple skip setting them."""
@@ -25,11 +26,6 @@ _COMMON: Settings = (
     (pycurl.USERAGENT, "asyncloader"),
     (pycurl.ACCEPT_ENCODING, "gzip"),
 )
-_EVENTS = {
-    pycurl.POLL_IN: selectors.EVENT_READ,
-    pycurl.POLL_OUT: selectors.EVENT_WRITE,
-    pycurl.POLL_INOUT: selectors.EVENT_READ | selectors.EVENT_WRITE,
-}
 _MOST_CONNECTIONS = 2048
 _STATUS_LINE = re.compile(rb"HTTP/\S+ +(\d{3})")
 
@@ -102,15 +98,11 @@ class Client:
         self._context = contextvars.Context()  # a caller's context would keep its batch alive
         self._idle: list[_Handle] = []
         self._timer: asyncio.Handle | None = None
-        # libcurl watches and forgets a socket for every request. The loop charges three times as
-        # much for that as a selector of our own, which the loop watches as one descriptor.
-        self._selector = selectors.DefaultSelector()
-        self._watched: set[int] = set()
-        self._context.run(loop.add_reader, self._selector.fileno(), self.poll)
         self._multi = pycurl.CurlMulti()
+        sockets = self._context.run(BestSockets, loop, self._multi.socket_action, self._collect)
         self._multi.setopt(pycurl.M_MAXCONNECTS, connections)
         self._multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, connections)
-        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
+        self._multi.setopt(pycurl.M_SOCKETFUNCTION, sockets.watch)
         self._multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
 
     def start(self, transfer: Transfer, url: str, settings: Settings) -> None:
@@ -147,13 +139,6 @@ class Client:
             except pycurl.error as error:
                 self._finish(transfer, *error.args)
 
-    def poll(self) -> None:
-        """Take in whatever has arrived."""
-        act = self._multi.socket_action
-        for key, _ in self._selector.select(0):
-            act(key.fd, 0)
-        self._collect()
-
     def _on_timer(self) -> None:
         self._timer = None
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
@@ -180,14 +165,6 @@ class Client:
             )
         self.stop(transfer)
         transfer.announce()
-
-    def _watch(self, what: int, descriptor: int, *_: object) -> None:
-        if descriptor in self._watched:
-            self._watched.discard(descriptor)
-            self._selector.unregister(descriptor)
-        if events := _EVENTS.get(what):
-            self._watched.add(descriptor)
-            self._selector.register(descriptor, events)
 
     def _set_timer(self, milliseconds: int) -> None:
         if self._timer:

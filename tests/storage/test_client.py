@@ -13,7 +13,7 @@ import pytest
 
 from asyncloader.runtime.background import background_loop, on_loop
 from asyncloader.storage import Reader, read_bytes
-from tests.support.server import Server, stall
+from tests.support.server import Server, short_body, stall
 
 
 @pytest.fixture
@@ -29,6 +29,10 @@ def run_program(server, body):
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
+
+
+async def test_host_names_are_resolved(server):
+    assert await read_bytes(f"http://localhost:{server.port}/a") == b"content"
 
 
 def test_readers_and_loops_share_connections(server):
@@ -77,6 +81,21 @@ def test_exit_is_silent_with_reads_and_streams_under_way(server):
         print(len(run_blocking(start())) > 0)
     """
     assert run_program(server, program) == "True\n"
+
+
+def test_sockets_are_watched_where_there_is_no_epoll(server):
+    server.files["big"] = bytes(8 << 20)
+    server.script("big", short_body(), short_body())
+    program = """
+        from asyncloader.storage import client, sockets
+        client.BestSockets = sockets.Sockets
+        async def main():
+            streamed = [chunk async for chunk in Reader().stream(f"{URL}/big")]
+            reads = await asyncio.gather(*(read_bytes(f"{URL}/a") for _ in range(100)))
+            print(sum(map(len, streamed)), set(reads))
+        asyncio.run(main())
+    """
+    assert run_program(server, program) == f"{8 << 20} {{b'content'}}\n"
 
 
 def test_a_forked_child_reads_and_leaves_its_parents_connections_alone(server):
