@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import io
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -55,7 +56,7 @@ def download(urls: Sequence[str], path: Path, md5: str) -> None:
     )
 
 
-def unpack(source: IO[bytes], path: Path) -> None:
+def unpack(source: IO[bytes] | io.BufferedIOBase, path: Path) -> None:
     """Write an archive's member to `path`, which the archive itself has no say in."""
     with _replacing(path) as file:
         shutil.copyfileobj(source, file, 1 << 20)

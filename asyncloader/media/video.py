@@ -40,7 +40,7 @@ def decode_video(
     if size is not None and (np.shape(size) != (2,) or min(size) < 1):
         raise ValueError(f"size must be a positive (height, width), not {size!r}")
     wanted = range if frames is None else _frame_numbers(frames)
-    return decode_clip(data, wanted, lambda full: size or full, max_clip_bytes).pixels
+    return decode_clip(data, wanted, lambda full: size or full, max_clip_bytes)
 
 
 def decode_clip(data: bytes, frames: list[int] | Choose, scale: Scale, max_clip_bytes: int) -> Clip:

@@ -14,18 +14,13 @@ if TYPE_CHECKING:
 
 MAX_CLIP_BYTES = 2 << 30
 
+Clip = NDArray[np.uint8]
 Size = tuple[int, int]
 Scale = Callable[[Size], Size]
 """From the upright (height, width) of a video to that of its decoded frames."""
 
 
-class Clip(NamedTuple):
-    pixels: NDArray[np.uint8]
-    full_size: Size
-    """The upright (height, width) before scaling."""
-
-
-def allocate_clip(count: int, size: Size, max_clip_bytes: int) -> NDArray[np.uint8]:
+def allocate_clip(count: int, size: Size, max_clip_bytes: int) -> Clip:
     height, width = size
     if (needed := count * height * width * 3) > max_clip_bytes:
         raise ValueError(
@@ -89,7 +84,7 @@ class ClipWriter:
 
     def offer(self, number: int, frame: "VideoFrame") -> None:
         if number in self._slots:
-            pixels = (self._clip or self._begin(frame)).pixels
+            pixels = self._begin(frame) if self._clip is None else self._clip
             height, width = self._orientation.turn((pixels.shape[1], pixels.shape[2]))
             rgb = self._reformatter.reformat(frame, width, height, "rgb24", threads=1)
             upright = self._orientation.apply(np.asarray(rgb.to_ndarray(), np.uint8))
@@ -104,7 +99,6 @@ class ClipWriter:
         self._orientation = orientation_of(frame)
         # The header's size comes first: it is the same whichever frames are asked for.
         stored = self._stored_size if all(self._stored_size) else (frame.height, frame.width)
-        full_size = self._orientation.turn(stored)
-        pixels = allocate_clip(self._length, self._scale(full_size), self._max_clip_bytes)
-        self._clip = Clip(pixels, full_size)
+        size = self._scale(self._orientation.turn(stored))
+        self._clip = allocate_clip(self._length, size, self._max_clip_bytes)
         return self._clip

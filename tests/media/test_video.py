@@ -118,7 +118,7 @@ def test_each_frame_is_that_of_a_sequential_decode(kind):
 def test_a_choice_is_made_from_the_true_count(kind):
     clip = decode_clip(video(kind), lambda count: [count - 1, count // 2], lambda s: s, 1 << 30)
     expected = sequential_decode(video(kind))
-    np.testing.assert_array_equal(clip.pixels, expected[[-1, len(expected) // 2]])
+    np.testing.assert_array_equal(clip, expected[[-1, len(expected) // 2]])
 
 
 @settings(max_examples=100, deadline=None, derandomize=True)
