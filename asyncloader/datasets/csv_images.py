@@ -47,6 +47,7 @@ class CsvImageDataset(ImageDataset):
             path_column=path_column,
             label_column=label_column,
             classes=classes,
+            cache=cache,
             **options,
         )
         super().__init__(index, transform, target_transform, reader=reader, decoding=decoding)

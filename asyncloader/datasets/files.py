@@ -12,6 +12,7 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.runtime.awaitables import then
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage import Reader, is_remote
+from asyncloader.storage.cache import CachedReader, Store
 
 Transform = Callable[[Any], Any]
 Location = str | os.PathLike[str]
@@ -59,6 +60,8 @@ class FileRecipe(Recipe):
         self.reader = dataset.reader
         self.target_transform = dataset.target_transform
         self.from_bytes = from_bytes
+        if isinstance(self.reader, CachedReader):
+            self.reader.store.start_epoch()
 
     def locate(self, indices: Sequence[Any]) -> Sequence[Item]:
         rows = self.index.rows(indices)
@@ -105,7 +108,17 @@ def open_index(location: Location, base: Location | None, **options: Any) -> tup
     return read_index(location, base, reader=reader, **layout), reader
 
 
-def open_reader(*places: Location | None, **options: Any) -> Reader:
+def open_reader(
+    *places: Location | None,
+    cache: Location | None = None,
+    cache_size: int | None = None,
+    immutable: bool = False,
+    **options: Any,
+) -> Reader:
     """A reader that by default sends its headers to the first of `places` that is remote."""
     options.setdefault("origin", next((at for at in places if at and is_remote(at)), None))
-    return Reader(**options)
+    if cache is None:
+        if cache_size is not None:
+            raise ValueError("cache_size needs cache=, a folder")
+        return Reader(**options)
+    return CachedReader(Store(cache, cache_size), immutable=immutable, **options)

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from asyncloader.datasets.cached_images import CachedImageRecipe
 from asyncloader.datasets.files import FileDataset, FileRecipe, Transform
 from asyncloader.datasets.index import Index
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.storage import Reader
+from asyncloader.storage.cache import CachedReader
 from asyncloader.transforms.pipeline import ImagePipeline
 
 
@@ -29,6 +31,8 @@ class ImageDataset(FileDataset):
         return ImagePipeline(self.transform, fused=fused, **self.decoding)
 
     def _recipe(self, fused: bool) -> Recipe:
+        if isinstance(self.reader, CachedReader):
+            return CachedImageRecipe(self, self._pipeline(fused))
         return FileRecipe(self, self._pipeline(fused).from_bytes)
 
 

@@ -61,7 +61,7 @@ class Index:
 
     def uris(self, rows: Rows) -> list[str]:
         """Joining costs microseconds a row, so a batch of names of one kind skips it."""
-        names = self._names(rows)
+        names = self.names(rows)
         text = "\n" + "\n".join(names)
         if text.count("\n") == len(names):
             if text.count("\nhttp://") + text.count("\nhttps://") == len(names):
@@ -94,8 +94,8 @@ class Index:
     def fingerprint(self) -> str:
         """A digest of evenly spaced rows. Folders and URL queries change when data is moved."""
         rows = np.linspace(0, len(self) - 1, min(len(self), _FINGERPRINT_ROWS), dtype=np.intp)
-        names = [name.partition("?")[0].rpartition("/")[2] for name in self._names(rows)]
-        labels = None if self.labels is None else self.labels[rows].tolist()
+        names = [name.partition("?")[0].rpartition("/")[2] for name in self.names(rows)]
+        labels = np.asarray(self.targets(rows)).tolist()
         return f"{zlib.crc32(ascii((names, labels)).encode()):08x}"
 
     def write_without(self, rows: Iterable[int], destination: str | os.PathLike[str]) -> None:
@@ -108,7 +108,7 @@ class Index:
         ]
         copy_without(self.file, spans, os.fspath(destination))
 
-    def _names(self, rows: Rows) -> list[str]:
+    def names(self, rows: Rows) -> list[str]:
         names: list[Any] = self.paths.take(rows).to_numpy(False).tolist()
         # A folder's listing is held as bytes, since a file's name need not be valid UTF-8.
         return list(map(os.fsdecode, names)) if names and type(names[0]) is bytes else names

@@ -1,0 +1,130 @@
+"""A reader that keeps what it downloads, and knows whether a source has changed."""
+
+import os
+import re
+import time
+from typing import Any
+
+import xxhash
+
+from asyncloader.runtime.sample import current_tally
+from asyncloader.runtime.threads import blocking_pool
+from asyncloader.storage.cache.catalogue import Entry
+from asyncloader.storage.cache.store import Store
+from asyncloader.storage.reader import Reader
+from asyncloader.storage.uris import Location, is_bucket, is_remote
+
+# What changes each time that a URL is signed for S3, CloudFront, Google or Azure.
+_SIGNED = re.compile(r"[?&](x-amz-signature|x-goog-signature|signature|sig)=", re.IGNORECASE)
+_SIGNATURE = re.compile(
+    r"(?<=[?&])(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|awsaccesskeyid|googleaccessid"
+    r"|policy|key-pair-id|sig|s[etpv]|sk\w+)=[^&]*&?",
+    re.IGNORECASE,
+)
+_CREDENTIAL = re.compile(r"auth|cookie|token|key|secret|password|credential", re.IGNORECASE)
+
+
+class CachedReader(Reader):
+    """Revalidates each remote file once a run, or never if the files are `immutable`."""
+
+    def __init__(self, store: Store, *, immutable: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        self.store = store
+        self.immutable = immutable
+        # An endpoint or an Accept header may change the bytes; a renewed token does not.
+        settings = {**self.options.headers, **self.options.storage_options}
+        telling = [
+            (name, value)
+            for name, value in sorted(settings.items())
+            if isinstance(value, str) and not _CREDENTIAL.search(name)
+        ]
+        self._scope = xxhash.xxh3_64_hexdigest(ascii(telling).encode())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.options, self.store, self.immutable, self._scope)
+
+    def name_of(self, uri: str) -> str:
+        """What stands for a source in the names of entries."""
+        if not is_remote(uri):
+            return uri
+        if "?" in uri and not is_bucket(uri) and _SIGNED.search(uri):
+            uri = _SIGNATURE.sub("", uri)
+        return f"{self._scope} {uri}"
+
+    def version(self, uri: str) -> Any:
+        """A JSON value that changes when the source does; None if only `fetch` can tell."""
+        if not is_remote(uri):
+            try:
+                status = os.stat(uri)
+            except OSError:
+                return None
+            return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        entry = self.store.find(self.name_of(uri))
+        return entry.note[1] if entry and self._is_current(entry) else None
+
+    def holds(self, uri: str) -> bool:
+        """Whether a current copy of a remote file is known to be here. Never blocks."""
+        entry = self.store.remembered(self.name_of(uri))
+        return entry is not None and self._is_current(entry)
+
+    def read_kept(self, uri: str) -> bytes | None:
+        """The current copy of a remote file, if there is an intact one. Blocks."""
+        name = self.name_of(uri)
+        entry = self.store.find(name)
+        data = self.store.view(name, entry) if entry and self._is_current(entry) else None
+        if data is None:
+            return None
+        current_tally().cache_hits += 1
+        return bytes(data)
+
+    async def fetch(self, uri: str) -> bytes | None:
+        """Bring the copy of a remote file up to date. Returns the bytes if they were downloaded."""
+        name = self.name_of(uri)
+        entry = self.store.remembered(name) or await blocking_pool.run(self.store.find, name)
+        return None if entry and self._is_current(entry) else await self._download(uri, entry)
+
+    async def read(self, uri: Location) -> bytes:
+        uri = os.fspath(uri)
+        if not is_remote(uri):
+            return await super().read(uri)
+        data = await self.fetch(uri)
+        if data is None:
+            data = await blocking_pool.run(self.read_kept, uri)
+        return (await self._download(uri, None) or b"") if data is None else data
+
+    async def _download(self, uri: str, old: Entry | None) -> bytes | None:
+        name, asked = self.name_of(uri), time.time()
+        data, validator = await self.read_if_changed(uri, old.note[0] if old else None)
+        if data is not None:
+            current_tally().cache_misses += 1
+            if old or not self.store.full:
+                await blocking_pool.run(self._keep, name, old, data, validator, asked)
+        elif old:
+            await blocking_pool.run(self.store.confirm, name, old, asked)
+        return data
+
+    def _keep(
+        self, name: str, old: Entry | None, data: bytes, validator: str | None, asked: float
+    ) -> None:
+        note = [validator, version_of_bytes(data)]
+        if old and old.note == note:
+            self.store.confirm(name, old, asked)
+            return
+        if old:
+            self.store.discard(name, old)
+        self.store.put(name, data, note, asked)
+
+    def _is_current(self, entry: Entry) -> bool:
+        return self.immutable or self.store.run_started <= entry.checked <= time.time()
+
+
+def version_of_bytes(data: bytes) -> str:
+    """What `CachedReader.version` gives for a remote file with this content."""
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def _restore(options: Any, store: Store, immutable: bool, scope: str) -> CachedReader:
+    reader = CachedReader.__new__(CachedReader)
+    reader.__setstate__(options)
+    reader.store, reader.immutable, reader._scope = store, immutable, scope
+    return reader

@@ -1,0 +1,79 @@
+"""The files that hold the entries' bytes.
+
+A segment has one writer, who only appends, and it is deleted whole. So bytes that a reader has
+mapped never change, and nobody needs a lock to read them.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+from pathlib import Path
+
+import pyarrow as pa
+
+MAGIC = b"asyncloader cache segment 1\n"
+ALIGNMENT = 64
+_NAME = re.compile(r"[0-9a-f]{24}\.segment")
+
+
+def padded(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def segment_names(folder: Path) -> list[str]:
+    return [name for name in os.listdir(folder) if _NAME.fullmatch(name)]
+
+
+def delete_segment(folder: Path, name: str, *, listed: bool) -> None:
+    """Delete a file if it is ours: the catalogue `listed` it, or it starts as segments do."""
+    with contextlib.suppress(OSError):
+        if _NAME.fullmatch(name):
+            with open(folder / name, "rb") as file:
+                ours = listed or file.read(len(MAGIC)) == MAGIC
+            if ours:
+                os.unlink(folder / name)
+
+
+class Writer:
+    """A new segment, for one thread at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.name = f"{secrets.token_hex(12)}.segment"
+        self.path = folder / self.name
+        self.end = padded(len(MAGIC))
+
+    def create(self) -> None:
+        with open(self.path, "xb") as file:
+            file.write(MAGIC)
+
+    def write(self, data: memoryview) -> None:
+        """Write at `end`, which moves only once the catalogue lists the entry."""
+        with open(self.path, "r+b") as file:
+            file.seek(self.end)
+            file.write(data)
+
+    def take_back(self) -> None:
+        with contextlib.suppress(OSError):
+            os.truncate(self.path, self.end)
+
+
+class Mapping:
+    """A segment in memory as it was at one time, and the entries that were found intact in it."""
+
+    def __init__(self, path: Path, epoch: int) -> None:
+        self.state = _state(path)
+        # Unlike the mmap module, this keeps no descriptor open, and a cache has many segments.
+        with pa.memory_map(os.fspath(path)) as file:
+            self.memory = memoryview(file.read_buffer()).toreadonly()
+        self.path = path
+        self.epoch = epoch
+        self.intact: set[int] = set()
+
+    def is_current(self) -> bool:
+        return _state(self.path) == self.state
+
+
+def _state(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
