@@ -1,0 +1,5 @@
+"""The `asyncloader` command."""
+
+from asyncloader.cli.program import main
+
+__all__ = ["main"]

@@ -1,0 +1,69 @@
+"""`asyncloader bench`: how fast the data loads for training, and what holds it back."""
+
+import dataclasses
+import json
+from argparse import Namespace
+from time import perf_counter
+
+from tqdm import tqdm
+
+from asyncloader import DataLoader, RandomSampler, transforms
+from asyncloader.cli.arguments import as_flags
+from asyncloader.cli.source import open_source
+from asyncloader.cli.text import counted, printable
+from asyncloader.loader.stats import LoaderStats
+from asyncloader.runtime.timing import duration
+
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_ENDLESS = 1 << 40
+
+
+def run(options: Namespace) -> int:
+    transform = transforms.Compose(
+        [
+            transforms.RandomResizedCrop(options.size),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+            transforms.Normalize(_IMAGENET_MEAN, _IMAGENET_STD),
+        ]
+    )
+    source = open_source(options, transform=transform, cache=options.cache)
+    loader: DataLoader[object] = DataLoader(
+        source.dataset,
+        options.batch_size,
+        # Statistics cover one epoch, so the passes over a small dataset are joined into one.
+        sampler=RandomSampler(source.dataset, num_samples=_ENDLESS),
+        num_workers=options.num_workers,
+        persistent_workers=options.num_workers > 0,
+        concurrency=options.concurrency,
+        on_error="skip",
+    )
+    with loader:
+        started = perf_counter()
+        next(iter(loader))
+        first_batch = perf_counter() - started
+        stats = _measure(loader, options.seconds)
+    if options.json:
+        print(json.dumps({"first_batch_seconds": first_batch, **dataclasses.asdict(stats)}))
+    else:
+        size = counted(len(source.dataset), "sample")
+        print(f"{printable(source.name)}: {size}, first batch after {duration(first_batch)}")
+        print(f"Shuffled, cropped to {options.size} px, flipped and normalised.\n")
+        print(dataclasses.replace(stats, diagnosis=as_flags(stats.diagnosis)))
+        if stats.samples > len(source.dataset):
+            print("Files were read more than once; data too large for memory may load more slowly.")
+        if stats.failures:
+            print("Some samples failed and were skipped; `asyncloader check` lists them.")
+    return 1 if stats.failures else 0
+
+
+def _measure(loader: DataLoader[object], seconds: float) -> LoaderStats:
+    started = perf_counter()
+    form = "{percentage:3.0f}%|{bar}| {remaining} left"
+    with tqdm(total=seconds, bar_format=form, disable=None, leave=False) as bar:
+        for _ in loader:
+            elapsed = perf_counter() - started
+            if elapsed >= seconds:
+                break
+            bar.update(elapsed - bar.n)
+    return loader.stats()

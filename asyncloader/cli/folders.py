@@ -1,0 +1,63 @@
+"""A folder as a dataset: one subfolder for each class, or just images."""
+
+import logging
+import os
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from asyncloader.cli.text import counted
+from asyncloader.datasets.files import Transform, open_reader
+from asyncloader.datasets.image_folder import IMG_EXTENSIONS, ImageFolder
+from asyncloader.datasets.images import ImageDataset, take_decoding
+from asyncloader.datasets.index import Index
+from asyncloader.datasets.index.source import absolute
+from asyncloader.runtime.background import run_blocking
+from asyncloader.storage import is_remote, redact
+from asyncloader.storage.uris import is_bucket
+
+logger = logging.getLogger("asyncloader")
+
+
+def is_folder(location: str) -> bool:
+    """A bucket has no folders to ask about, so there the name's ending tells."""
+    if is_bucket(location):
+        return location.count("/") == 2 or "." not in location.rpartition("/")[2]
+    return os.path.isdir(os.path.expanduser(location))
+
+
+def open_folder(root: str, labelled: bool, **settings: Any) -> ImageDataset:
+    flat, has_subfolders = _open_flat(root, **settings)
+    if labelled and has_subfolders:
+        dataset = ImageFolder(root, allow_empty=True, **settings)
+        sizes = np.bincount(np.asarray(dataset.index.labels, int), minlength=len(dataset.classes))
+        filled = {name for name, size in zip(dataset.classes, sizes, strict=True) if size}
+        if any(not name.startswith(".") for name in filled):
+            if len(flat):
+                loose = counted(len(flat), "image")
+                logger.warning("left out %s outside the class folders; see --no-labels", loose)
+            if empty := [name for name in dataset.classes if name not in filled]:
+                logger.warning("ImageFolder needs allow_empty=True, as %s has no image", empty[0])
+            return dataset
+    if not len(flat):
+        raise ValueError(f"{redact(root)} holds no images ({' '.join(IMG_EXTENSIONS)})")
+    return flat
+
+
+def _open_flat(
+    root: str, transform: Transform | None = None, **options: Any
+) -> tuple[ImageDataset, bool]:
+    """The images directly in `root`, and whether it has subfolders."""
+    decoding = take_decoding(options)
+    reader, base = open_reader(root, **options), absolute(root)
+    if is_remote(root):
+        listing = run_blocking(reader.list(root))
+    else:
+        with os.scandir(base) as entries:
+            listing = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+    names = (name for name in listing if "/" not in name and name.lower().endswith(IMG_EXTENSIONS))
+    paths = pa.array(map(os.fsencode, names), pa.large_binary())
+    index = Index(paths, base, local=not is_remote(root))
+    dataset = ImageDataset(index, transform, None, reader=reader, decoding=decoding)
+    return dataset, any("/" in name for name in listing)

@@ -1,0 +1,78 @@
+"""Drawing pictures with captions in a grid."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw, ImageFont
+
+from asyncloader.cli.text import printable
+
+_USUAL_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")
+_FONT_SIZE, _LINE, _GAP = 13, 18, 10
+_LONGEST_CAPTION = 200
+_PAPER, _MOUNT, _INK, _FAINT, _ALARM = "#ffffff", "#eeeeee", "#111111", "#666666", "#b3261e"
+
+
+class Tile(NamedTuple):
+    picture: Image.Image | str
+    """An image that fits the tile, or a word for why there is none."""
+    label: str
+    name: str
+
+
+class Lettering:
+    """Sets one line of text. What the font cannot draw is spelled out, rather than left a box."""
+
+    def __init__(self, font_file: str | None) -> None:
+        self.font = _open_font(font_file)
+        self._no_glyph = self._shape("\uffff")
+        self._can_show = functools.cache(lambda letter: self._shape(letter) != self._no_glyph)
+
+    def fitted(self, text: str, width: int, *, keep_end: bool = False) -> str:
+        letters = text[-_LONGEST_CAPTION:] if keep_end else text[:_LONGEST_CAPTION]
+        shown = printable(letters, self._can_show)
+        while letters and self.font.getlength(shown) > width:
+            letters = letters[1:] if keep_end else letters[:-1]
+            shown = printable(letters, self._can_show)
+            shown = f"...{shown}" if keep_end else f"{shown}..."
+        return shown
+
+    def _shape(self, letter: str) -> tuple[object, ...]:
+        return self.font.getlength(letter), bytes(self.font.getmask(letter))
+
+
+def _open_font(file: str | None) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    if file:
+        try:
+            return ImageFont.truetype(file, _FONT_SIZE)
+        except OSError as error:
+            raise ValueError(f"--font {file} cannot be opened as a font: {error}") from None
+    for name in _USUAL_FONTS:
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(name, _FONT_SIZE)
+    return ImageFont.load_default(_FONT_SIZE)
+
+
+def draw_grid(tiles: Sequence[Tile], side: int, lettering: Lettering) -> Image.Image:
+    columns = math.ceil(math.sqrt(len(tiles)))
+    rows = math.ceil(len(tiles) / columns)
+    labelled = any(tile.label for tile in tiles)
+    across, down = side + _GAP, side + (1 + labelled) * _LINE + _GAP
+    sheet = Image.new("RGB", (columns * across + _GAP, rows * down + _GAP), _PAPER)
+    pen = ImageDraw.Draw(sheet)
+    write = functools.partial(pen.text, font=lettering.font)
+    for number, (picture, label, name) in enumerate(tiles):
+        left, top = _GAP + number % columns * across, _GAP + number // columns * down
+        pen.rectangle((left, top, left + side - 1, top + side - 1), _MOUNT)
+        if isinstance(picture, str):
+            write((left + side / 2, top + side / 2), picture, _ALARM, anchor="mm")
+        else:
+            corner = left + (side - picture.width) // 2, top + (side - picture.height) // 2
+            sheet.paste(picture, corner)
+        top += side + 2
+        write((left, top), lettering.fitted(label, side), _INK)
+        write((left, top + labelled * _LINE), lettering.fitted(name, side, keep_end=True), _FAINT)
+    return sheet

@@ -1,0 +1,62 @@
+"""A view of a dataset in which a bad file is a result rather than an error.
+
+The loader gives up on a long run of errors, and keeps each one. Here it meets none.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from asyncloader.cli.findings import Finding, Verdict
+from asyncloader.datasets.base import ReadyDataset
+from asyncloader.datasets.files import FileDataset, FileRecipe, Item
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.storage import redact
+
+_LONGEST_REASON = 200
+
+
+class Probe(ReadyDataset[Any]):
+    """Each sample is what `examine` makes of a file's bytes, or a `Finding` that names a fault."""
+
+    def __init__(self, dataset: FileDataset, examine: Callable[[bytes], Any]) -> None:
+        self._dataset = dataset
+        self._examine = examine
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def _recipe(self, fused: bool) -> Recipe:
+        return _ProbeRecipe(self._dataset, self._examine)
+
+
+class _ProbeRecipe(FileRecipe):
+    def locate(self, indices: Sequence[Any]) -> Sequence[Item]:
+        return [(uri, None) for uri in self.index.uris(self.index.rows(indices))]
+
+    async def read(self, item: Item) -> Item:
+        try:
+            return await super().read(item)
+        except (OSError, ValueError) as error:
+            return _not_read(item[0], error), None
+
+    def decode(self, raw: Item) -> Any:
+        content = raw[0]
+        if isinstance(content, Finding):
+            return content
+        try:
+            data = self.reader.read_local(content) if isinstance(content, str) else content
+        except (OSError, ValueError) as error:
+            return _not_read(content, error)
+        try:
+            return self.from_bytes(data)
+        except ValueError as error:
+            return Finding(Verdict.DAMAGED, reason=str(error)[:_LONGEST_REASON])
+
+
+def _not_read(uri: str, error: Exception) -> Finding:
+    # Without the file's name, a million rows share one reason.
+    reason = getattr(error, "strerror", None) or str(error)
+    reason = reason.removeprefix("cannot read ").removeprefix(redact(uri)).lstrip(": ")
+    missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+    verdict = Verdict.MISSING if missing else Verdict.UNREADABLE
+    return Finding(verdict, reason=reason[:_LONGEST_REASON])
