@@ -69,37 +69,46 @@ def resampling(
     """
     top, left, height, width = box
     row, column = int(top), int(left)
-    pixels = pixels[..., row : math.ceil(top + height), column : math.ceil(left + width), :]
-    top, left = top - row, left - column
-    whole = pixels.shape[-3:-1] == (height, width)
+    part = pixels[..., row : math.ceil(top + height), column : math.ceil(left + width), :]
+    box = top, left, height, width = top - row, left - column, height, width
+    whole = part.shape[-3:-1] == (height, width)
     if whole and size == (height, width):
-        return pixels.view
-    if pixels.dtype != np.uint8 or channels not in _MODES or interpolation not in _SIMD_FILTERS:
-        box = (top, left, height, width)
-        return functools.partial(_with_pillow, pixels[..., :channels], box, size, interpolation)
+        return part.view
+    if part.dtype != np.uint8 or channels not in _MODES or interpolation not in _SIMD_FILTERS:
+        return functools.partial(_with_pillow, part[..., :channels], box, size, interpolation)
     mode = _MODES[channels]
     options = _options(interpolation, mode)
     if not whole:
         options = options.copy().set_crop_box(left, top, width, height)
-    return functools.partial(_with_simd, pixels, mode, size, options)
+    # Read-only pixels come from a cache, and the resizer reads cold memory slower than a copy does.
+    if pixels.shape[2:] == (len(mode),) and pixels.flags.carray:
+        stride = pixels.shape[1] * len(mode)
+        rest = pixels.reshape(-1)[row * stride + column * len(mode) :]
+        if len(rest) >= len(part) * stride:  # Pillow wants the last row at full length too
+            source = _lend(rest, mode, part.shape, stride)
+            return functools.partial(_resize, source, mode, size, options)
+    return functools.partial(_stage_and_resize, part, mode, size, options)
 
 
-def _with_simd(pixels: Pixels, mode: str, size: tuple[int, int], options: Any) -> Pixels:
+def _stage_and_resize(pixels: Pixels, mode: str, size: tuple[int, int], options: Any) -> Pixels:
     *frames, rows, columns, _ = pixels.shape
-    bench, depth = _workbench, len(mode)
-    # Staging pays even where the layout is right: the resizer reads cold memory slowly.
-    scratch = bench.scratch if rows * columns * depth <= _SCRATCH_BYTES else None
-    staged: Pixels = np.ndarray((rows, columns, depth), np.uint8, scratch)
-    source = _lend(staged, mode)
-    if frames or size[0] * size[1] * depth > _SCRATCH_BYTES:
-        out = np.empty((*frames, *size, depth), np.uint8)
-        for frame in np.ndindex(*frames):
-            copy_pixels(pixels[frame], staged)
-            bench.resizer.resize_pil(source, _lend(out[frame], mode), options)
-    else:
-        out, target = bench.target(size, mode)
+    scratch = _workbench.scratch if rows * columns * len(mode) <= _SCRATCH_BYTES else None
+    staged: Pixels = np.ndarray((rows, columns, len(mode)), np.uint8, scratch)
+    source = _lend(staged, mode, staged.shape)
+    if not frames:
         copy_pixels(pixels, staged)
-        bench.resizer.resize_pil(source, target, options)
+        return _resize(source, mode, size, options)
+    out = np.empty((*frames, *size, len(mode)), np.uint8)
+    for frame in np.ndindex(*frames):
+        copy_pixels(pixels[frame], staged)
+        _workbench.resizer.resize_pil(source, _lend(out[frame], mode, size), options)
+    return out
+
+
+def _resize(source: PilImageWrapper, mode: str, size: tuple[int, int], options: Any) -> Pixels:
+    worth_keeping = size[0] * size[1] * len(mode) <= _SCRATCH_BYTES
+    out, target = (_workbench.target if worth_keeping else _new_target)(size, mode)
+    _workbench.resizer.resize_pil(source, target, options)
     return out
 
 
@@ -112,12 +121,13 @@ def _options(interpolation: InterpolationMode, mode: str) -> Any:
 def _new_target(size: tuple[int, int], mode: str) -> tuple[Pixels, PilImageWrapper]:
     pixels = np.empty((*size, len(mode)), np.uint8)
     pixels.flags.writeable = False
-    return pixels, _lend(pixels, mode)
+    return pixels, _lend(pixels, mode, size)
 
 
-def _lend(pixels: Any, mode: str) -> PilImageWrapper:
+def _lend(memory: Any, mode: str, shape: tuple[int, ...], stride: int = 0) -> PilImageWrapper:
     """The one way to give the resizer memory without its copying that under the GIL."""
-    return PilImageWrapper(Image.frombuffer(mode, pixels.shape[1::-1], pixels, "raw", mode, 0, 1))
+    image = Image.frombuffer(mode, (shape[1], shape[0]), memory, "raw", mode, stride, 1)
+    return PilImageWrapper(image)
 
 
 _workbench = _Workbench()

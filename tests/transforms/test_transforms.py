@@ -79,6 +79,15 @@ def test_resizing_matches_pillow(size, mode):
     assert mean_error(T.Resize(size, method)(IMAGE), expected) < 0.7
 
 
+@pytest.mark.parametrize("channels", [1, 4])
+def test_a_crop_is_resized_alike_in_place_and_from_a_copy(channels):
+    image = np.ascontiguousarray(np.dstack([IMAGE, IMAGE])[:9, :7, :channels])
+    frozen = np.broadcast_to(image, image.shape)
+    crop = T.RandomResizedCrop((5, 6))
+    for position in range(100):
+        assert np.array_equal(drawn(crop, image, position), drawn(crop, frozen, position))
+
+
 def test_transparent_pixels_lend_no_colour():
     rgba = np.zeros((8, 8, 4), np.uint8)
     rgba[:, ::2], rgba[:, 1::2] = (255, 0, 0, 255), (0, 255, 0, 0)
