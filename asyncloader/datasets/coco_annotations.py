@@ -1,0 +1,78 @@
+"""A COCO annotation file, held in a few arrays instead of millions of Python objects."""
+
+import json
+import pickle
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+
+class _Packed(NamedTuple):
+    image_id: Any
+    content: bytes
+
+
+class CocoAnnotations:
+    """The images in the order of their ids, each with its annotations in the file's order."""
+
+    def __init__(self, data: bytes, source: str) -> None:
+        try:
+            document, annotations = _parse(data)
+            names = {image["id"]: image["file_name"] for image in document["images"]}
+            categories = {c["id"]: c["name"] for c in document.get("categories") or []}
+            self.ids: list[Any] = sorted(names)
+        except KeyError as error:
+            raise ValueError(f"{source} is not in COCO's format: {error} is missing") from None
+        except (ValueError, TypeError, AttributeError) as error:
+            raise ValueError(f"{source} is not in COCO's format: {error}") from None
+        if len(names) < len(document["images"]):
+            raise ValueError(f"{source} gives several images the same id")
+        self.file_names = pa.array([str(names[image_id]) for image_id in self.ids], pa.string())
+        self.categories: dict[int, str] = dict(sorted(categories.items()))
+
+        by_image = defaultdict(list)
+        for image_id, content in annotations:
+            by_image[image_id].append(content)
+        if by_image and names and by_image.keys().isdisjoint(names):
+            raise ValueError(
+                f"no annotation in {source} belongs to an image: they have an image_id like "
+                f"{annotations[0].image_id!r}, and images an id like {self.ids[0]!r}"
+            )
+        groups = [by_image[image_id] for image_id in self.ids]
+        contents = [content for group in groups for content in group]
+        self._firsts = np.cumsum([0, *map(len, groups)])
+        self._offsets = np.cumsum([0, *map(len, contents)])
+        self._contents = np.frombuffer(b"".join(contents), np.uint8)
+
+    def of(self, row: int) -> list[dict[str, Any]]:
+        """An image's annotations, as new objects that the caller may change."""
+        starts = self._offsets[self._firsts[row] : self._firsts[row + 1]].tolist()
+        contents = self._contents.data
+        return [pickle.loads(contents[start:]) for start in starts]
+
+
+def _pack(annotation: dict[str, Any]) -> _Packed:
+    return _Packed(annotation["image_id"], pickle.dumps(annotation))
+
+
+def _parse(data: bytes) -> tuple[dict[str, Any], list[_Packed]]:
+    packed_count = 0
+
+    # Packing while parsing keeps a polygon's floats from piling up, and lets other threads run.
+    def pack_early(value: dict[str, Any]) -> Any:
+        nonlocal packed_count
+        if "image_id" not in value:
+            return value
+        packed_count += 1
+        return _pack(value)
+
+    document = json.loads(data, object_hook=pack_early)
+    annotations = document.get("annotations", []) if isinstance(document, dict) else None
+    if annotations is None or [type(a) for a in annotations] != [_Packed] * packed_count:
+        document = json.loads(data)  # something besides the annotations has an image_id
+        if not isinstance(document, dict):
+            raise ValueError("it must be an object with images and annotations")
+        annotations = [_pack(annotation) for annotation in document.get("annotations") or []]
+    return document, annotations
