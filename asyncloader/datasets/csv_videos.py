@@ -55,7 +55,7 @@ class CsvVideoDataset(FileDataset):
         self.stride = None if stride is None else whole_number("stride", stride)
         self.max_clip_bytes = max_clip_bytes
         open_columns = functools.partial(
-            open_index, annotations_file, video_dir, path_column=path_column, **options
+            open_index, annotations_file, video_dir, path_column=path_column, cache=cache, **options
         )
         index, reader = open_columns(label_column=label_column, classes=classes)
         self.numbering = None

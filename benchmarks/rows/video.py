@@ -1,6 +1,7 @@
 """Eight evenly spaced frames at 224 pixels from each of many 10-second H.264 clips.
 
-torchcodec needs FFmpeg's shared libraries on the library path.
+torchcodec needs FFmpeg's shared libraries on the library path. PyAV's own copies will do, linked
+under their usual names, and then both decode with the same code.
 """
 
 import functools
@@ -66,6 +67,15 @@ def with_pyav(path):
         return np.stack([f.to_ndarray(format="rgb24", width=SIDE, height=SIDE) for f in frames])
 
 
+def with_pyav_converting_all(path):
+    import av
+
+    with av.open(path) as video:
+        size = {"width": SIDE, "height": SIDE}
+        frames = [frame.to_ndarray(format="rgb24", **size) for frame in video.decode(video=0)]
+    return np.stack([frames[number] for number in spaced(len(frames))])
+
+
 def with_torchcodec(path):
     from torchcodec.decoders import VideoDecoder
     from torchcodec.transforms import Resize
@@ -100,12 +110,16 @@ def in_torch(name, decode):
     from asyncloader.runtime.cpus import usable_cpus
 
     videos = Videos(data_folder(name), decode)
-    videos[0]  # imports the decoder before the workers fork
     return rate(DataLoader(videos, BATCH, shuffle=True, num_workers=usable_cpus()))
 
 
 def row(name, width, height, keyframe_interval, count):
-    peers = {"PyAV loop": with_pyav, "torchcodec": with_torchcodec, "decord": with_decord}
+    peers = {
+        "PyAV loop": with_pyav,
+        "PyAV loop, converting all": with_pyav_converting_all,
+        "torchcodec": with_torchcodec,
+        "decord": with_decord,
+    }
     return Row(
         name,
         f"{FRAMES} frames at {SIDE} px from 10 s of {width}x{height} H.264, "

@@ -195,6 +195,33 @@ def test_a_bad_video_fails_alone(folder):
     assert "videos.csv, line 2" in "".join(error.__notes__)
 
 
+@pytest.mark.parametrize(("index", "options"), [("videos.csv", {}), ("folders.csv", NUMBERED)])
+def test_a_cache_spares_the_second_epoch_the_network(index, options, folder, server):
+    dataset = CsvVideoDataset(
+        folder / index, server.url, num_frames=3, cache=folder / "cache", **options
+    )
+    ((first, _),) = DataLoader(dataset, 2)
+    server.requests.clear()
+    ((second, _),) = DataLoader(dataset, 2)
+    np.testing.assert_array_equal(first, second)
+    assert not server.requests
+
+
+@pytest.mark.parametrize("index", ["videos.csv", "folders.csv"])
+async def test_a_slow_disk_gives_the_same_clips(index, folder, monkeypatch):
+    dataset = CsvVideoDataset(folder / index)
+    monkeypatch.setattr(dataset.reader, "must_await", lambda uris: True)
+    np.testing.assert_array_equal((await dataset[0])[0], CLIPS[0])
+
+
+def test_worker_processes_give_the_same_clips(folder):
+    dataset = CsvVideoDataset(folder / "videos.csv", num_frames=2, stride=2)
+    (here, _), (there, _) = (
+        next(iter(DataLoader(dataset, 2, seed=0, num_workers=count))) for count in (0, 1)
+    )
+    np.testing.assert_array_equal(here, there)
+
+
 async def test_a_folder_without_frames(folder):
     (folder / "empty.csv").write_text("path,label\nnothing,0\n")
     (folder / "nothing").mkdir()

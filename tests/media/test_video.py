@@ -76,6 +76,7 @@ SEEKABLE = {
     "hevc": hevc,
     "hevc layers": lambda: hevc(":temporal-layers=3"),
     "vp9": lambda: encode(FRAMES, "webm", "libvpx-vp9", g=12),
+    "av1": lambda: encode(moving_picture(50, 64, 64), "mp4", "libsvtav1", g=12, preset=12),
     "mpeg4": lambda: mpeg4("mp4", bf=2),
     "mpeg2": lambda: encode(FRAMES, "mpegts", "mpeg2video", g=12, bf=2),
     "mjpeg": lambda: encode(FRAMES, "avi", "mjpeg", pix_fmt="yuvj420p"),
