@@ -4,7 +4,6 @@ import argparse
 import math
 import re
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any, NoReturn
 
 from asyncloader.cli.text import printable
@@ -51,9 +50,17 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"asyncloader: {printable(message)} (see {self.prog} --help)\n")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # too slow to import for every run
+
+        print(version("asyncloader"))
+        parser.exit()
+
+
 def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="asyncloader", description="Check, look at and time an image dataset.")
-    top.add_argument("--version", action="version", version=version("asyncloader"))
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = top.add_subparsers(dest="command", required=True)
     for name, summary, add_options in (
         ("check", "read every sample; report missing, damaged and duplicate files", _check),
@@ -119,6 +126,8 @@ def _index(add: Add) -> None:
 def _reading(add: Add) -> None:
     header = {"type": _header, "action": "append", "metavar": "'NAME: VALUE'"}
     add("-H", "--http-header", **header, help="sent only to --img-dir's host, else the index's")
+    setting = {"type": _setting, "action": "append", "metavar": "NAME=VALUE"}
+    add("--storage-option", **setting, help="for a bucket, such as endpoint=URL or anonymous=true")
     add("--concurrency", **_whole(1), help="the most reads in flight; default: finds itself")
     add("--timeout", type=_seconds, metavar="S", help="for one request")
     add("--retries", **_whole(0), help="for a fault that may pass")
@@ -155,3 +164,10 @@ def _header(text: str) -> tuple[str, str]:
     if not colon:  # the text may be a token, so it is not repeated
         raise argparse.ArgumentTypeError("must have the form 'Name: value'")
     return name.strip(), value.strip()
+
+
+def _setting(text: str) -> tuple[str, str | bool]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("must have the form name=value")
+    return name, {"true": True, "false": False}.get(value.lower(), value)

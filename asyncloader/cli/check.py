@@ -17,7 +17,7 @@ from asyncloader.cli.report import Report
 from asyncloader.cli.source import Source, open_source
 from asyncloader.media.image import MAX_PIXELS, decode
 
-_BATCH_SIZE = 256
+_BATCH_SIZE = 128
 _LINES_LISTED = 20
 
 

@@ -29,7 +29,11 @@ class Lettering:
     def __init__(self, font_file: str | None) -> None:
         self.font = _open_font(font_file)
         self._no_glyph = self._shape("\uffff")
-        self._can_show = functools.cache(lambda letter: self._shape(letter) != self._no_glyph)
+        self._has_glyph: dict[str, bool] = {}
+
+    @property
+    def lacked_letters(self) -> bool:
+        return not all(self._has_glyph.values())
 
     def fitted(self, text: str, width: int, *, keep_end: bool = False) -> str:
         letters = text[-_LONGEST_CAPTION:] if keep_end else text[:_LONGEST_CAPTION]
@@ -39,6 +43,11 @@ class Lettering:
             shown = printable(letters, self._can_show)
             shown = f"...{shown}" if keep_end else f"{shown}..."
         return shown
+
+    def _can_show(self, letter: str) -> bool:
+        if letter not in self._has_glyph:
+            self._has_glyph[letter] = self._shape(letter) != self._no_glyph
+        return self._has_glyph[letter]
 
     def _shape(self, letter: str) -> tuple[object, ...]:
         return self.font.getlength(letter), bytes(self.font.getmask(letter))

@@ -37,6 +37,8 @@ def run(options: Namespace) -> int:
     with replacing(target) as draft:
         draw_grid(tiles, options.size, lettering).save(draft, "PNG", compress_level=1)
     print(f"Wrote {printable(target)}: {len(tiles):,} of {counted(count, 'sample')}")
+    if lettering.lacked_letters:
+        print("Letters that the font lacks are spelled as escapes; --font chooses another.")
     return 1 if faults else 0
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from asyncloader.cli.findings import Finding, Verdict
+from asyncloader.cli.text import explain
 from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.files import FileDataset, FileRecipe, Item
 from asyncloader.datasets.recipe import Recipe
@@ -49,8 +50,10 @@ class _ProbeRecipe(FileRecipe):
             return _not_read(content, error)
         try:
             return self.from_bytes(data)
-        except ValueError as error:
-            return Finding(Verdict.DAMAGED, reason=str(error)[:_LONGEST_REASON])
+        except Exception as error:
+            too_large = isinstance(error, MemoryError) or "max_pixels=" in str(error)
+            verdict = Verdict.UNREADABLE if too_large else Verdict.DAMAGED
+            return Finding(verdict, reason=explain(error)[:_LONGEST_REASON])
 
 
 def _not_read(uri: str, error: Exception) -> Finding:

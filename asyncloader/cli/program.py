@@ -12,7 +12,6 @@ from asyncloader.cli.arguments import as_flags, parser
 from asyncloader.cli.text import explain, printable
 
 _ERROR, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
-_MOST_WARNINGS = 5
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,20 +38,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-class _FirstWarnings(logging.Handler):
-    shown = 0
-
+class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        self.shown += 1
-        if self.shown <= _MOST_WARNINGS:
+        if "a sample:" not in str(record.msg):  # each command reports those in its own way
             tqdm.write(f"asyncloader: {printable(record.getMessage())}", sys.stderr)
 
 
 @contextlib.contextmanager
 def _showing_warnings() -> Iterator[None]:
-    logger, handler = logging.getLogger("asyncloader"), _FirstWarnings(logging.WARNING)
+    logger, handler = logging.getLogger("asyncloader"), _Warnings(logging.WARNING)
     logger.addHandler(handler)
     try:
         yield

@@ -69,7 +69,7 @@ class Report:
         if "img_dir" in cleaned.needs:
             yield f"Open it with img_dir={cleaned.needs['img_dir']!r}."
         if "classes" in cleaned.needs:
-            yield "Open it with classes= set to the original's, or its labels will be renumbered."
+            yield "Open it with classes= set to the original's, or its labels may change."
 
     def _cause(self, entry: Entry, cause: Entry | str) -> str:
         if isinstance(cause, str):

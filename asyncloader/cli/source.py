@@ -90,6 +90,7 @@ def open_source(options: Namespace, **settings: Any) -> Source:
     layout = {name: given[name] for name in INDEX_OPTIONS if given[name] is not None}
     settings |= {name: given[name] for name in READ_OPTIONS if given[name] is not None}
     settings["headers"] = dict(options.http_header or ())
+    settings["storage_options"] = dict(options.storage_option or ())
     name = redact(options.source)
     if is_folder(options.source):
         labelled = options.label_column != []

@@ -85,7 +85,8 @@ def copy_rows(
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with file.open() as data, file.as_text(data) as text:
         first = text.readline()
-        ending = text.newlines if isinstance(text.newlines, str) else "\n"
+        seen = getattr(text, "newlines", None)
+        ending = seen if isinstance(seen, str) else "\n"
         with opener(path, "wt", encoding=file.encoding, newline=ending) as copy:
             copy.write(_BOM * first.startswith(_BOM))
             _write(copy, rows(itertools.chain([first.removeprefix(_BOM)], text)), layout.delimiter)
