@@ -3,75 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from asyncloader.collate import (
-    concat_collate,
-    default_collate,
-    default_convert,
-    pad_collate,
-    pad_sequence,
-)
-from asyncloader.datasets.base import Dataset
-from asyncloader.datasets.chain import ChainDataset
-from asyncloader.datasets.concat import ConcatDataset
-from asyncloader.datasets.iterable import IterableDataset
-from asyncloader.datasets.stack import StackDataset
-from asyncloader.datasets.subset import Subset, random_split
-from asyncloader.datasets.tensors import TensorDataset
-from asyncloader.loader.data_loader import DataLoader
-from asyncloader.loader.worker_info import get_worker_info
-from asyncloader.runtime.sample import get_rng
-from asyncloader.samplers.base import Sampler
-from asyncloader.samplers.batch import BatchSampler
-from asyncloader.samplers.bucket import BucketBatchSampler
-from asyncloader.samplers.distributed import DistributedSampler
-from asyncloader.samplers.random import RandomSampler, SubsetRandomSampler, WeightedRandomSampler
-from asyncloader.samplers.sequential import SequentialSampler
-
-if TYPE_CHECKING:
-    from asyncloader import transforms
-    from asyncloader.datasets.cifar import CIFAR10, CIFAR100
-    from asyncloader.datasets.coco import CocoCaptions, CocoDetection
-    from asyncloader.datasets.csv_images import CsvImageDataset
-    from asyncloader.datasets.csv_videos import CsvVideoDataset
-    from asyncloader.datasets.image_folder import ImageFolder
-    from asyncloader.datasets.mnist import MNIST, FashionMNIST
-    from asyncloader.datasets.tar import TarDataset
-    from asyncloader.media.image import decode_image
-    from asyncloader.media.video import decode_video
-    from asyncloader.serving import Batcher, Overloaded
-    from asyncloader.storage import read_bytes
-else:
-    # These stand on heavy libraries, so each is imported when it is first asked for.
-    _HOMES = {
-        "Batcher": "serving",
-        "CIFAR10": "datasets.cifar",
-        "CIFAR100": "datasets.cifar",
-        "CocoCaptions": "datasets.coco",
-        "CocoDetection": "datasets.coco",
-        "CsvImageDataset": "datasets.csv_images",
-        "CsvVideoDataset": "datasets.csv_videos",
-        "FashionMNIST": "datasets.mnist",
-        "ImageFolder": "datasets.image_folder",
-        "MNIST": "datasets.mnist",
-        "Overloaded": "serving",
-        "TarDataset": "datasets.tar",
-        "decode_image": "media.image",
-        "decode_video": "media.video",
-        "read_bytes": "storage",
-    }
-
-    def __getattr__(name: str) -> Any:
-        if name == "transforms":
-            return importlib.import_module("asyncloader.transforms")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'asyncloader' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"asyncloader.{_HOMES[name]}"), name)
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return __all__
-
-
 __all__ = [
     "CIFAR10",
     "CIFAR100",
@@ -114,3 +45,88 @@ __all__ = [
     "read_bytes",
     "transforms",
 ]
+
+if TYPE_CHECKING:
+    from asyncloader import transforms
+    from asyncloader.collate import (
+        concat_collate,
+        default_collate,
+        default_convert,
+        pad_collate,
+        pad_sequence,
+    )
+    from asyncloader.datasets.base import Dataset
+    from asyncloader.datasets.chain import ChainDataset
+    from asyncloader.datasets.cifar import CIFAR10, CIFAR100
+    from asyncloader.datasets.coco import CocoCaptions, CocoDetection
+    from asyncloader.datasets.concat import ConcatDataset
+    from asyncloader.datasets.csv_images import CsvImageDataset
+    from asyncloader.datasets.csv_videos import CsvVideoDataset
+    from asyncloader.datasets.image_folder import ImageFolder
+    from asyncloader.datasets.iterable import IterableDataset
+    from asyncloader.datasets.mnist import MNIST, FashionMNIST
+    from asyncloader.datasets.stack import StackDataset
+    from asyncloader.datasets.subset import Subset, random_split
+    from asyncloader.datasets.tar import TarDataset
+    from asyncloader.datasets.tensors import TensorDataset
+    from asyncloader.loader.data_loader import DataLoader
+    from asyncloader.loader.worker_info import get_worker_info
+    from asyncloader.media.image import decode_image
+    from asyncloader.media.video import decode_video
+    from asyncloader.runtime.sample import get_rng
+    from asyncloader.samplers.base import Sampler
+    from asyncloader.samplers.batch import BatchSampler
+    from asyncloader.samplers.bucket import BucketBatchSampler
+    from asyncloader.samplers.distributed import DistributedSampler
+    from asyncloader.samplers.random import (
+        RandomSampler,
+        SubsetRandomSampler,
+        WeightedRandomSampler,
+    )
+    from asyncloader.samplers.sequential import SequentialSampler
+    from asyncloader.serving import Batcher, Overloaded
+    from asyncloader.storage import read_bytes
+else:
+    # Each name is imported on first use, so a program pays only for the libraries that it needs.
+    _HOMES = {
+        "collate": "concat_collate default_collate default_convert pad_collate pad_sequence",
+        "datasets.base": "Dataset",
+        "datasets.chain": "ChainDataset",
+        "datasets.cifar": "CIFAR10 CIFAR100",
+        "datasets.coco": "CocoCaptions CocoDetection",
+        "datasets.concat": "ConcatDataset",
+        "datasets.csv_images": "CsvImageDataset",
+        "datasets.csv_videos": "CsvVideoDataset",
+        "datasets.image_folder": "ImageFolder",
+        "datasets.iterable": "IterableDataset",
+        "datasets.mnist": "MNIST FashionMNIST",
+        "datasets.stack": "StackDataset",
+        "datasets.subset": "Subset random_split",
+        "datasets.tar": "TarDataset",
+        "datasets.tensors": "TensorDataset",
+        "loader.data_loader": "DataLoader",
+        "loader.worker_info": "get_worker_info",
+        "media.image": "decode_image",
+        "media.video": "decode_video",
+        "runtime.sample": "get_rng",
+        "samplers.base": "Sampler",
+        "samplers.batch": "BatchSampler",
+        "samplers.bucket": "BucketBatchSampler",
+        "samplers.distributed": "DistributedSampler",
+        "samplers.random": "RandomSampler SubsetRandomSampler WeightedRandomSampler",
+        "samplers.sequential": "SequentialSampler",
+        "serving": "Batcher Overloaded",
+        "storage": "read_bytes",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name == "transforms":
+            return importlib.import_module("asyncloader.transforms")
+        for home, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = getattr(importlib.import_module(f"asyncloader.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'asyncloader' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -42,7 +42,7 @@ async def test_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     with Server(tmp_path) as server:
-        replacements = prepare(page, tmp_path, monkeypatch) | {"https://example.org": server.origin}
+        replacements = prepare(page, tmp_path, monkeypatch) | {"https://example.org": server.url}
         for sample in samples(page):
             for old, new in replacements.items():
                 sample = sample.replace(old, new)

@@ -22,7 +22,8 @@ def test_the_public_names():
 def test_importing_loads_no_heavy_library_and_starts_no_thread():
     done = run_program(
         """
-        import sys, threading, asyncloader
+        import sys, threading
+        from asyncloader import DataLoader, Dataset, TensorDataset
         print(threading.active_count(), *{name.partition(".")[0] for name in sys.modules})
         """
     )

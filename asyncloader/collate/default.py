@@ -55,6 +55,8 @@ def stack(values: Sequence[Any], field: str) -> Any:
     """Stack one leaf field."""
     first = values[0]
     if len(set(map(type, values))) == 1:
+        if type(first) is np.ndarray and len(set(map(dtype_of, values))) == 1:
+            return _stack_arrays(values, _stacked_shape(values, field))
         dtype = _NUMBERS.get(type(first))
         if dtype or (isinstance(first, np.number | np.bool_) and first.dtype.kind != "m"):
             try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from asyncloader.collate.nesting import map_leaves, parts_of, rebuild
+from asyncloader.collate.nesting import PLAIN_LEAVES, SEQUENCES, map_leaves, parts_of, rebuild
 from asyncloader.collate.tensors import as_tensor, is_tensor
 
 
@@ -22,6 +22,8 @@ def refuse(field: str, problem: str, *slots: int) -> CollateError:
 def require_alike(field: str, what: str, values: Iterable[Any], advice: str = "") -> None:
     """Raise unless all values equal the first."""
     first, *others = values
+    if others.count(first) == len(others):
+        return
     for slot, other in enumerate(others, 1):
         if other != first:
             problem = f"sample 0 of the batch has {what} {first} but sample {slot} has {other}"
@@ -45,13 +47,15 @@ class FieldWalk:
 
     def _walk(self, values: Sequence[Any], field: str) -> Any:
         first = values[0]
+        if type(first) in PLAIN_LEAVES:
+            return self._join(values, field)
         parts = parts_of(first)
         if parts is None or (isinstance(first, list) and not self._enters(values, field)):
             self._saw_tensor = self._saw_tensor or is_tensor(first)
             return self._join(values, field)
         if len(set(map(type, values))) > 1:
             require_alike(field, "type", map(_kind_of, values))
-        if isinstance(parts, Sequence):
+        if isinstance(parts, SEQUENCES):
             if len(set(map(len, values))) > 1:
                 advice = "for lists of different lengths, pass collate_fn=pad_collate"
                 require_alike(field, "length", map(len, values), advice)
@@ -78,7 +82,7 @@ def _columns_by_key(rows: Sequence[Any], field: str) -> list[tuple[Any, list[Any
 def _kind_of(value: Any) -> str:
     if hasattr(value, "_fields"):
         return f"{type(value).__name__}{value._fields}"
-    if isinstance(value, tuple | list | range):
+    if isinstance(value, SEQUENCES):
         return "sequence"
     if isinstance(value, int | float):
         return "number"

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -9,14 +10,16 @@ import numpy as np
 
 from asyncloader.runtime.deferred import Deferred
 
-_PLAIN_LEAVES = frozenset({np.ndarray, int, float, bool, str, bytes})
+PLAIN_LEAVES = frozenset({np.ndarray, int, float, bool, str, bytes})
+_CONTAINERS = (tuple, list, dict, range, Mapping)
+SEQUENCES = (tuple, list, range)
 
 
 def parts_of(value: Any) -> Mapping[Any, Any] | Sequence[Any] | None:
     """A container's members by key or by position; None for anything else."""
-    if type(value) in _PLAIN_LEAVES:
+    if type(value) in PLAIN_LEAVES:
         return None
-    if isinstance(value, tuple | list | dict | range | Mapping):
+    if isinstance(value, _CONTAINERS):
         return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type | Deferred):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -45,7 +48,7 @@ def rebuild(like: Any, members: list[Any]) -> Any:
 
 
 def members_of(parts: Mapping[Any, Any] | Sequence[Any]) -> Sequence[Any]:
-    return parts if isinstance(parts, tuple | list | range) else list(parts.values())  # type: ignore[union-attr]
+    return parts if isinstance(parts, SEQUENCES) else list(parts.values())  # type: ignore[union-attr]
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
@@ -66,19 +69,18 @@ def leaves(value: Any) -> Iterator[Any]:
 
 def size_of(value: Any) -> int:
     """Roughly how many bytes a sample or batch holds."""
-    if (size := getattr(value, "nbytes", None) if _is_dense(value) else None) is not None:
-        return int(size)
-    if isinstance(value, Deferred):
-        return int(np.prod(value.shape)) * value.dtype.itemsize
-    if isinstance(value, str | bytes):
-        return len(value)
+    if type(value) is np.ndarray:
+        return value.nbytes
+    if type(value) in PLAIN_LEAVES:
+        return len(value) if type(value) in (str, bytes) else 8
+    if (parts := parts_of(value)) is not None:
+        members = members_of(parts)
+        return (
+            len(members) * size_of(members[0]) if len(members) > 16 else sum(map(size_of, members))
+        )
     if hasattr(value, "getbands"):  # a Pillow image
         return int(4 * value.width * value.height)
-    members = members_of(parts_of(value) or ())
-    if len(members) > 16:
-        return len(members) * size_of(members[0])
-    return 32 + sum(map(size_of, members))
-
-
-def _is_dense(value: Any) -> bool:
-    return "sparse" not in str(getattr(value, "layout", ""))  # their `nbytes` raises
+    try:
+        return int(math.prod(value.shape) * value.dtype.itemsize)
+    except (AttributeError, TypeError, RuntimeError):
+        return 64

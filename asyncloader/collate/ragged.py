@@ -27,7 +27,7 @@ def pad_sequence(
     if not len(sequences):
         raise ValueError("cannot pad an empty list of sequences")
     arrays = _as_arrays(sequences, "sequences")
-    require_alike("sequences", "trailing shape", (tuple(array.shape[1:]) for array in arrays))
+    require_alike("sequences", "trailing shape", [array.shape[1:] for array in arrays])
     padded = _pad(arrays, "sequences", padding_value, left=padding_side == "left")
     if batch_first:
         return padded
@@ -67,6 +67,8 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _as_arrays(values: Sequence[Any], field: str) -> Sequence[Any]:
+    if set(map(type, values)) == {np.ndarray}:
+        return _alike(values, field)
     arrays = {
         slot: _list_to_array(value, f"{field} of sample {slot}")
         for slot, value in enumerate(values)
@@ -75,9 +77,13 @@ def _as_arrays(values: Sequence[Any], field: str) -> Sequence[Any]:
     # An empty list has neither a dtype nor trailing axes, so it takes those of the others.
     some = next((array for array in arrays.values() if getattr(array, "ndim", 0)), None)
     empty = np.empty(0, np.int64) if some is None else some[:0]
-    alike = common_arrays([arrays.get(slot, empty) for slot in range(len(values))], field)
-    require_alike(field, "number of axes", (array.ndim for array in alike))
-    return alike
+    return _alike([arrays.get(slot, empty) for slot in range(len(values))], field)
+
+
+def _alike(values: Sequence[Any], field: str) -> Sequence[Any]:
+    arrays = common_arrays(values, field)
+    require_alike(field, "number of axes", [array.ndim for array in arrays])
+    return arrays
 
 
 def _list_to_array(value: Any, field: str) -> Any:
@@ -125,7 +131,7 @@ def _filler(like: Any, value: float, field: str) -> Any:
 
 def _concatenate(arrays: Sequence[Any], field: str) -> Any:
     advice = "resize them in the transform"
-    require_alike(field, "trailing shape", (tuple(array.shape[1:]) for array in arrays), advice)
+    require_alike(field, "trailing shape", [array.shape[1:] for array in arrays], advice)
     first = arrays[0]
     if is_tensor(first):
         return sys.modules["torch"].cat(list(arrays))

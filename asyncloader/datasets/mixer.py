@@ -13,6 +13,7 @@ class Mixer:
     def __init__(self, rank: int, world_size: int, buffer_size: int, seed: int) -> None:
         self.seen = 0
         self.buffer_size = buffer_size
+        self.is_needed = buffer_size > 0 or world_size > 1
         self._rank = rank
         self._world_size = world_size
         self._buffer: list[Any] = []

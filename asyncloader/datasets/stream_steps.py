@@ -29,11 +29,20 @@ class Step:
         return result
 
 
-class Unchanged(Recipe):
-    """For records that are samples already."""
-
+class _Light(Recipe):
     def is_light(self, count: int) -> bool:
         return True
+
+
+class _AllAtOnce(_Light):
+    def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
+        return [list(indices)]
+
+
+class Unchanged(_Light):
+    """For records that are samples already."""
+
+    bulk = _AllAtOnce()
 
 
 class Steps(Recipe):

@@ -21,10 +21,6 @@ class _InTransit:
     copied: Any
     """An event on the side stream."""
 
-    @property
-    def nbytes(self) -> int:
-        return sum(getattr(leaf, "nbytes", 0) for leaf in leaves(self.batch))
-
 
 class Destination:
     """The form and the place in which the consumer wants its batches."""

@@ -121,7 +121,7 @@ class Flow:
             if (result := self._done.pop(number, None)) is None:
                 return None
             ticket, mark = self._open.pop(number)
-        if result.count and self._taken % 8 == 0:
+        if result.count and self._taken % min(self._capacity, 8) == 0:
             self._batch_bytes = max(1, size_of(result.batch))
             self._resize(len(ticket.positions))
         self._taken += bool(result.count)

@@ -74,7 +74,7 @@ class ThreadPool:
 
     def is_current(self) -> bool:
         """Whether the caller is on one of this pool's threads."""
-        return getattr(_this_thread, "pool", None) is self
+        return vars(_this_thread).get("pool") is self
 
     def _work(self) -> None:
         _this_thread.pool = self

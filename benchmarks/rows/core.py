@@ -1,6 +1,8 @@
 """The loader's own costs, its samplers and its collate functions, beside torch's."""
 
 import asyncio
+import compileall
+import importlib.resources
 import subprocess
 import sys
 import time
@@ -172,8 +174,9 @@ def start_and_stop():
     return asyncio.run(run())
 
 
-def import_time():
-    code = "import numpy, time; t = time.perf_counter(); import asyncloader; print(time.perf_counter() - t)"
+def import_time(statement):
+    code = f"import numpy, time; t = time.time(); {statement}; print(time.time() - t)"
+    compileall.compile_dir(importlib.resources.files(OURS), quiet=1)  # as installing does
     runs = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9)]
     return np.median(runs) * 1e3
 
@@ -224,5 +227,11 @@ ROWS = [
         "ms",
         True,
     ),
-    Row("import", "`import asyncloader`, after numpy", {OURS: import_time}, "ms", True),
+    *(
+        Row(name, f"`{code}`, after numpy", {OURS: partial(import_time, code)}, "ms", True)
+        for name, code in [
+            ("import", "import asyncloader"),
+            ("import-loader", "from asyncloader import DataLoader"),
+        ]
+    ),
 ]

@@ -1,6 +1,5 @@
 """Which threads decode and collate."""
 
-import contextlib
 from typing import Any
 
 from asyncloader.collate import concat_collate, default_collate, default_convert, pad_collate
@@ -36,13 +35,15 @@ def collating_threads(job: Job, recipe: Recipe) -> tuple[ThreadPool, int]:
 
 def collates_in_place(job: Job, pool: ThreadPool, samples: Any) -> bool:
     """Whether the thread that finished a batch should collate it, rather than pass it to `pool`."""
-    if pool.is_current() or job.collate_fn in (None, default_convert):
+    collate_fn = job.collate_fn
+    if collate_fn not in _OUR_COLLATES:
+        return pool.is_current() or is_async(collate_fn)
+    if collate_fn in (None, default_convert) or pool.is_current():
         return True
-    if job.collate_fn not in _OUR_COLLATES:
-        return is_async(job.collate_fn)
-    with contextlib.suppress(Exception):  # collating will say what is wrong with the samples
+    try:
         return len(samples) <= _LIGHT_SAMPLES and size_of(samples[0]) * len(samples) <= _LIGHT_BYTES
-    return False
+    except (LookupError, TypeError):  # a __getitems__ may return what only its collate_fn knows
+        return False
 
 
 def _cpus(job: Job) -> tuple[ThreadPool, int]:

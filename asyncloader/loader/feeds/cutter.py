@@ -3,6 +3,7 @@
 import copy
 import zlib
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,8 @@ class Cutter:
     """
 
     flow: Flow
+    push: Callable[[Any], bool]
+    """Takes the source's next item, and says whether the window may have filled."""
 
     def __init__(
         self, source: Any, mixer: Mixer, batching: Batching, position: Position, seed: int
@@ -49,6 +52,7 @@ class Cutter:
         self._batching = batching
         self._seed = seed
         self._grouper = Grouper(batching.size or 1, batching.max_wait, self._cut)
+        self.push = self._mix_and_group if mixer.is_needed else self._grouper.push
         self._resumed = copy.deepcopy(position)
         mark = position.mark or {}
         self._check = mark.get("check")
@@ -66,8 +70,7 @@ class Cutter:
             self._start = self._here()
         position.mark = position.mark or {"start": self._start}
 
-    def push(self, item: Any) -> bool:
-        """Take the source's next item, and say whether the window may have filled."""
+    def _mix_and_group(self, item: Any) -> bool:
         item = self._mixer.push(item)
         return item is not NOTHING and self._grouper.push(item)
 

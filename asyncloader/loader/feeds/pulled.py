@@ -71,8 +71,9 @@ class ThreadFeed(_PulledFeed):
             return not self._closed
 
         try:
+            push = self._cutter.push
             for item in self._open():
-                if (self._cutter.push(item) or flow.run is None) and not wait_for_room():
+                if (push(item) or flow.run is None) and not wait_for_room():
                     return
             while self._cutter.push_buffered():
                 if not wait_for_room():
