@@ -12,7 +12,7 @@ _PATH_NAME = re.compile(
     r"(path|filepath|file|filename|url|uri|)|fname|(image|img|video|clip)name"
 )
 _LABEL_NAME = re.compile(r"(label|class|category|target)(s|es|id|idx|index|name|label)?|y")
-_ROW_NUMBER_NAME = re.compile(r"|id|idx|index|no|nr|row|unnamed\d+|indexlevel\d+")
+_ROW_NUMBER_NAME = re.compile(r"id|idx|index|no|nr|row|unnamed\d+|indexlevel\d+")
 _FILE = re.compile(
     r"^[a-z][a-z0-9]+://|\.(jpe?g|jfif|png|webp|bmp|tiff?|gif|p[pgbn]m|avif|heic"
     r"|mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|flv)$",
@@ -55,12 +55,6 @@ class _Chooser:
         self.cells = [[row[i] for row in sheet.head if row[i]] for i in range(len(self.names))]
         self.present = [i for i, name in enumerate(self.names) if name or self.cells[i]]
         self.holding_files = [i for i in self.present if any(map(looks_like_file, self.cells[i]))]
-        # Data frames are often saved with their row numbers, in a column with no name.
-        self.informative = [
-            i
-            for i in self.present
-            if not (any(self.names) and _ROW_NUMBER_NAME.fullmatch(_plain(self.names[i])))
-        ]
 
     def title(self, column: int) -> str:
         return repr(self.names[column] or self.present.index(column))
@@ -93,10 +87,14 @@ class _Chooser:
         return self._only([i for i in named if i in files] or files or named or first, "path")
 
     def usual_label(self, path: int) -> list[int]:
-        others = [i for i in self.informative if i != path]
+        others = [i for i in self.present if i != path and not is_path_name(self.names[i])]
         if named := [i for i in others if is_label_name(self.names[i])]:
             return [self._only(named, "label")]
-        others = [i for i in others if self.cells[i] and not is_path_name(self.names[i])]
+        if any(self.names):
+            # Data frames are often saved with their row numbers, in a first column with no name.
+            others = [i for i in others if self.names[i] or i > path]
+            others = [i for i in others if not _ROW_NUMBER_NAME.fullmatch(_plain(self.names[i]))]
+        others = [i for i in others if self.cells[i]] or others
         if not is_path_name(self.names[path]) and others and path < others[0]:
             others = others[:1]  # with no name to go by, the first two columns
         return [self._only(others, "label")] if others else []

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from asyncloader.datasets.index.layout import Record, find_layout, split_rows
-from asyncloader.datasets.index.source import Block, IndexFile, head_lines, text_blocks
+from asyncloader.datasets.index.source import Block, IndexFile, text_blocks
 from asyncloader.datasets.index.strings import is_empty, stripped
 
 
@@ -33,9 +33,6 @@ class DelimitedSheet:
         header: bool | None,
         known_names: Sequence[str],
     ) -> None:
-        if skip_rows:
-            rest = itertools.islice(itertools.chain(lines, text), skip_rows, None)
-            lines = list(itertools.islice(rest, max(1, len(lines) - skip_rows))) + head_lines(text)
         self.delimiter, top, rows = find_layout(
             file, lines, skip_rows + 1, delimiter=delimiter, header=header, known_names=known_names
         )
@@ -55,7 +52,7 @@ class DelimitedSheet:
             yield self._read_regular(block, columns) or self._read_any(block, columns)
 
     def _read_regular(self, block: str, columns: Sequence[int]) -> Block | None:
-        if '"' in block and ' "' in block and re.search(f'[\n{self.delimiter}] +"', "\n" + block):
+        if '"' in block and " " in block and re.search(f'[\n{self.delimiter}] +"', "\n" + block):
             return None  # pyarrow would keep these quotes as text
         data = f"{block}\n".encode()  # a quote left open in the last row swallows this line
         names = [str(i) for i in range(len(self.names))]
@@ -84,7 +81,7 @@ class DelimitedSheet:
         ignored = is_empty(chosen[0])
         if ignored.any():
             ignored &= np.logical_and.reduce([is_empty(stripped(column)) for column in cells])
-        if (name := self.names[columns[0]]) and name in block:
+        if (name := self.names[columns[0]]) and pc.equal(chosen[0], name).true_count:
             ignored |= np.logical_and.reduce(
                 [
                     pc.equal(column, self.names[i]).to_numpy(False)

@@ -90,15 +90,16 @@ class LabelColumn:
             self._refuse(lambda text: matching(text, thousands), problem)
 
     def _find_classes(self, marks: Sequence[str]) -> list[str]:
-        names = pa.chunked_array([part.distinct for part in self._parts]).unique()
+        names = self._distinct()
         number = "|".join(_NUMBER.values())
         numeric = matching(names, number)
         fractions = numeric & ~matching(names, _INTEGER)
+        mistyped = ~numeric & matching(names, r"\pN") & ~matching(names, r"^\d+$")
         if numeric.all():
             problem = f"is not a number with the decimal mark {marks[0]!r}; {_NAMES_HINT}"
             self._refuse(lambda text: ~matching(text, _NUMBER[marks[0]]), problem)
         gaps = numeric.any() and (numeric | matching(names, _MISSING)).all()
-        if gaps or (fractions.any() and numeric.mean() > 0.5):
+        if gaps or ((fractions | mistyped).any() and numeric.mean() > 0.5):
             problem = f"stands among numbers; correct it or, {_NAMES_HINT}"
             self._refuse(lambda text: ~matching(text, number), problem)
         self._refuse(
@@ -110,27 +111,28 @@ class LabelColumn:
         numbers = {str(name): number for number, name in enumerate(classes)}
         if len(numbers) != len(classes):
             raise ValueError("classes holds a name more than once")
-        try:
-            return self._expand(lambda text: pa.array([numbers[name] for name in text.to_pylist()]))
-        except KeyError:
+        if not numbers.keys() >= set(self._distinct().to_pylist()):
             shown = ", ".join(map(repr, list(numbers)[:5])) + ", ..." * (len(numbers) > 5)
             self._refuse(
                 lambda text: np.array([name not in numbers for name in text.to_pylist()]),
                 f"is not in classes=[{shown}]",
             )
-            raise
+        return self._expand(lambda text: pa.array([numbers[name] for name in text.to_numpy(False)]))
+
+    def _distinct(self) -> pa.Array:
+        return pa.chunked_array([part.distinct for part in self._parts]).unique()
 
     def _expand(self, convert: Callable[[pa.Array], pa.Array]) -> NDArray[Any]:
         """Every row's value, in the smallest type that holds them all."""
-        tables = [convert(part.distinct).to_numpy() for part in self._parts]
-        dtype = tables[0].dtype
+        dtype = convert(self._parts[0].distinct).to_numpy().dtype
         if dtype.kind == "i":
+            tables = (convert(part.distinct).to_numpy() for part in self._parts)
             largest = max(max(int(table.max()), -int(table.min())) for table in tables)
             dtype = np.min_scalar_type(-min(largest + 1, 1 << 63))
         values = np.empty(self._rows, dtype)
-        while self._parts:  # last first, freeing each part as its rows are written
-            first_row, _, codes = self._parts.pop()
-            values[first_row : first_row + len(codes)] = tables.pop()[codes]
+        for first_row, distinct, codes in self._parts:
+            values[first_row : first_row + len(codes)] = convert(distinct).to_numpy()[codes]
+        self._parts.clear()
         return values
 
     def _refuse(self, find: Callable[[pa.Array], NDArray[np.bool_]], problem: str) -> None:

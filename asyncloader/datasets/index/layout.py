@@ -107,7 +107,8 @@ def _find_header(file: IndexFile, records: Sequence[Record], known: set[str]) ->
     if first_file == 0:
         return None
     first, below = records[0], records[1:]
-    if len(first.filled) * 2 <= usual_width and len(first.cells) != usual_width:
+    padded = first.cells[0] and not first.cells[-1]  # as a spreadsheet saves a title
+    if len(first.filled) * 2 <= usual_width and (padded or len(first.cells) != usual_width):
         raise _title_error(file, records[first_full])
     is_header = _heads(first, below)
     if is_header is False:

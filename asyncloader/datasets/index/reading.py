@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from asyncloader.datasets.index.columns import Column, choose_columns
+from asyncloader.datasets.index.columns import Column, choose_columns, looks_like_file
 from asyncloader.datasets.index.delimited import DelimitedSheet
 from asyncloader.datasets.index.labels import LabelColumn
 from asyncloader.datasets.index.paths import PathColumn
@@ -69,6 +70,7 @@ def read_index(
     index = Index(paths.finish(), base, file=file, lines=lines.finish(), local=paths.local)
     if not len(index):
         raise file.error(None, "the table has no rows")
+    _refuse_total(file, index)
     mark = "," if isinstance(sheet, DelimitedSheet) and sheet.delimiter == ";" else "."
     if several and labels:
         found = [
@@ -89,6 +91,12 @@ def read_index(
         index.classes = classes
     pa.default_memory_pool().release_unused()
     return index
+
+
+def _refuse_total(file: IndexFile, index: Index) -> None:
+    first, last = index.names(index.rows([0, -1]))
+    if looks_like_file(first) and re.fullmatch(r"(?i)(grand )?(total|sum|count|average):?", last):
+        raise file.error(index.lines[-1], f"the row {last!r} names no file; delete it")
 
 
 def _check_options(
@@ -120,7 +128,7 @@ def _open_sheet(file: IndexFile, **layout: Any) -> Iterator[Sheet]:
             if starts_with(data, b"PK\x03\x04"):
                 raise file.error(None, "this is a workbook or a zip archive; save it as CSV")
             with file.as_text(data) as text:
-                lines = head_lines(text)
+                lines = head_lines(text, layout["skip_rows"])
                 start = "".join("".join(lines)[:4096].split())
                 if "\0" in start:
                     raise UnicodeError("it holds zero bytes")
@@ -129,7 +137,7 @@ def _open_sheet(file: IndexFile, **layout: Any) -> Iterator[Sheet]:
                 if start.startswith('{"'):
                     from asyncloader.datasets.index.typed import JsonLinesSheet
 
-                    yield JsonLinesSheet(file, text, lines)
+                    yield JsonLinesSheet(file, text, lines, layout["skip_rows"])
                 else:
                     yield DelimitedSheet(file, text, lines, **layout)
     except (pa.ArrowException, gzip.BadGzipFile, zlib.error, EOFError) as error:

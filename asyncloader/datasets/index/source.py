@@ -3,8 +3,10 @@
 import contextlib
 import gzip
 import io
+import itertools
 import os
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, Protocol, cast
@@ -63,11 +65,16 @@ class IndexFile:
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The file's bytes, seekable. A remote file is spooled to disk, to spare memory."""
-        with tempfile.TemporaryFile() if is_remote(self.uri) else open(self.uri, "rb") as file:
-            if is_remote(self.uri):
+        remote = is_remote(self.uri)
+        with tempfile.TemporaryFile() if remote else open(self.uri, "rb") as file:
+            if remote:
                 run_blocking(self._download(file))
                 file.seek(0)
-            yield cast(IO[bytes], gzip.open(file)) if starts_with(file, b"\x1f\x8b") else file
+            if starts_with(file, b"\x1f\x8b"):
+                with gzip.open(file) as unpacked:
+                    yield cast(IO[bytes], unpacked)
+            else:
+                yield file
 
     @contextlib.contextmanager
     def as_text(self, file: IO[bytes], newline: str | None = None) -> Iterator[IO[str]]:
@@ -93,8 +100,9 @@ def starts_with(file: IO[bytes], magic: bytes) -> bool:
     return start == magic
 
 
-def head_lines(text: IO[str]) -> list[str]:
+def head_lines(text: IO[str], skipped: int) -> list[str]:
     """Take enough lines to tell the file's layout from."""
+    deque(itertools.islice(text, skipped), maxlen=0)
     lines = [text.readline().removeprefix("\ufeff")]
     filled = 0
     while filled < HEAD_ROWS and (line := text.readline()):

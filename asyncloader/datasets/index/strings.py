@@ -8,11 +8,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 
-def offsets_of(strings: pa.Array) -> NDArray[np.signedinteger[Any]]:
+def offsets_of(strings: pa.Array) -> NDArray[Any]:
     dtype = np.int64 if pa.types.is_large_string(strings.type) else np.int32
-    return np.frombuffer(strings.buffers()[1], dtype, strings.offset + len(strings) + 1)[
-        strings.offset :
-    ]
+    offsets = np.frombuffer(strings.buffers()[1], dtype, strings.offset + len(strings) + 1)
+    return offsets[strings.offset :]
 
 
 def bytes_of(strings: pa.Array) -> NDArray[np.uint8]:

@@ -42,11 +42,11 @@ class ParquetSheet:
 
 
 class JsonLinesSheet:
-    def __init__(self, file: IndexFile, text: IO[str], lines: list[str]) -> None:
+    def __init__(self, file: IndexFile, text: IO[str], lines: list[str], skip_rows: int) -> None:
         self._file = file
         self._text = text
         self._start = "".join(lines)
-        self._line = 1
+        self._line = skip_rows + 1
         self._first_rows = [row for _, row in self._parse(lines)]
         self.names = list(dict.fromkeys(itertools.chain.from_iterable(self._first_rows)))
         self.head = [[_cell(row.get(name)) for name in self.names] for row in self._first_rows]

@@ -56,7 +56,7 @@ class Catalogue:
             db.execute("INSERT INTO segments VALUES (?, 0, 0, ?)", (name, time.time()))
 
     def add(self, entry: Entry, limit: int, idle_since: float) -> Entry | None:
-        """List an entry, and return it or its equal that was there already. None if it won't fit."""
+        """List an entry, and return it or an equal that was there. None if it does not fit."""
         cost = _cost(entry)
         with self._transaction() as db:
             if old := _find(db, entry.key):

@@ -142,6 +142,9 @@ class Store:
             return self._new_writer()
 
     def _new_writer(self) -> Writer:
+        for name, mapping in self._mappings.copy().items():
+            if not mapping.path.exists():  # an evicted file keeps its room while it is mapped
+                self._mappings.pop(name, None)
         writer = Writer(self.folder)
         self._catalogue.add_segment(writer.name)
         writer.create()

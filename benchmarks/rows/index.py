@@ -1,0 +1,108 @@
+"""Opening a large index, beside pandas, and listing a folder, beside torchvision."""
+
+import resource
+import time
+from functools import partial
+
+import numpy as np
+
+from benchmarks.harness import OURS, Row, data_folder
+
+ROWS_IN = {"csv": 10_000_000, "parquet": 10_000_000, "jsonl": 1_000_000}
+FOLDER_FILES = 100_000
+
+
+def index_file(kind):
+    return data_folder("large-indexes") / f"index.{kind}"
+
+
+def write_index(kind):
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    if index_file(kind).exists():
+        return
+    labels = np.random.default_rng(0).integers(0, 1000, ROWS_IN[kind])
+    folders, names = (pa.array(n).cast(pa.string()) for n in (labels, np.arange(len(labels))))
+    paths = pc.binary_join_element_wise("train/class_", folders, "/", names, ".JPEG", "")
+    table = pa.table({"path": paths, "label": labels})
+    if kind == "csv":
+        pa.csv.write_csv(table, index_file(kind), pa.csv.WriteOptions(quoting_style="none"))
+    elif kind == "parquet":
+        pa.parquet.write_table(table, index_file(kind))
+    else:
+        rows = zip(paths.to_pylist(), labels.tolist(), strict=True)
+        index_file(kind).write_text("".join(f'{{"path":"{p}","label":{n}}}\n' for p, n in rows))
+
+
+def write_folder():
+    for number in range(FOLDER_FILES):
+        (data_folder(f"large-folder/class_{number % 100}") / f"{number}.jpg").touch()
+
+
+def our_index(kind):
+    from asyncloader import CsvImageDataset
+
+    return partial(CsvImageDataset, index_file(kind))
+
+
+def pandas_index(kind):
+    """What the PyTorch tutorial's dataset does."""
+    import pandas as pd
+
+    readers = {"csv": pd.read_csv, "parquet": pd.read_parquet}
+    return partial(readers.get(kind, partial(pd.read_json, lines=True)), index_file(kind))
+
+
+def our_folder():
+    from asyncloader import ImageFolder
+
+    return partial(ImageFolder, data_folder("large-folder"))
+
+
+def torchvision_folder():
+    from torchvision.datasets import ImageFolder
+
+    return partial(ImageFolder, data_folder("large-folder"))
+
+
+def seconds(make, *arguments):
+    job = make(*arguments)
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def megabytes(make, *arguments):
+    """How far the job raises the peak of resident memory, imports aside."""
+    job = make(*arguments)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    job()
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1000
+
+
+def index_row(name, kind, meter, unit):
+    return Row(
+        name,
+        f"open a {kind} index of {ROWS_IN[kind]:,} rows",
+        {OURS: partial(meter, our_index, kind), "pandas": partial(meter, pandas_index, kind)},
+        unit,
+        lower_is_better=True,
+        prepare=partial(write_index, kind),
+    )
+
+
+ROWS = [
+    *(index_row(f"index-{kind}", kind, seconds, "s") for kind in ROWS_IN),
+    index_row("index-csv-memory", "csv", megabytes, "MB"),
+    Row(
+        "index-folder",
+        f"list an ImageFolder of {FOLDER_FILES:,} files",
+        {OURS: partial(seconds, our_folder), "torchvision": partial(seconds, torchvision_folder)},
+        "s",
+        lower_is_better=True,
+        prepare=write_folder,
+    ),
+]

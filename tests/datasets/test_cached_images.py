@@ -1,0 +1,153 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from asyncloader import CsvImageDataset, DataLoader
+from asyncloader import transforms as T
+from asyncloader.transforms.pipeline import ImagePipeline
+from tests.support.images import encoded, picture
+from tests.support.server import Server
+
+COUNT = 40
+FILES = [encoded(picture(96, 128, seed)) for seed in range(COUNT)]
+PIXEL_BYTES = 96 * 128 * 4
+AUGMENT = T.Compose([T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.ToTensor()])
+
+
+@pytest.fixture
+def index(tmp_path):
+    for number, data in enumerate(FILES):
+        (tmp_path / f"{number}.jpg").write_bytes(data)
+    (tmp_path / "index.csv").write_text("".join(f"{n}.jpg,{n}\n" for n in range(COUNT)))
+    return tmp_path / "index.csv"
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def decodes(monkeypatch):
+    """One item for each image that was decoded to be kept."""
+    calls, decode = [], ImagePipeline.decode
+    monkeypatch.setattr(ImagePipeline, "decode", lambda *args: calls.append(1) or decode(*args))
+    return calls
+
+
+def epoch(dataset, seed=0, **options):
+    """An epoch's pixels, and how many samples the cache gave."""
+    loader = DataLoader(dataset, 8, shuffle=True, seed=seed, **options)
+    return np.concatenate([images for images, _ in loader]).tobytes(), loader.stats().cache_hits
+
+
+def darken(image):
+    image //= 2
+    return image
+
+
+def test_batches_are_the_same_with_and_without(index, cache):
+    settings = [
+        {},
+        {"mode": "L"},
+        {"transform": darken},
+        {"transform": AUGMENT},
+        {"transform": T.Resize(12)},
+        {"transform": T.Compose([T.Resize((96, 128)), darken])},
+    ]
+    for options in settings:
+        expected, _ = epoch(CsvImageDataset(index, **options))
+        dataset = CsvImageDataset(index, cache=cache, **options)
+        assert epoch(dataset)[0] == expected
+        assert epoch(dataset) == (expected, COUNT)
+        assert epoch(CsvImageDataset(index, cache=cache, **options)) == (expected, COUNT)
+
+
+def test_worker_processes_share_it(index, cache):
+    dataset = CsvImageDataset(index, None, AUGMENT, cache=cache)
+    expected, _ = epoch(dataset, num_workers=2)
+    assert epoch(dataset) == (expected, COUNT)
+
+
+def test_a_changed_local_file_is_read_again(index, cache):
+    dataset = CsvImageDataset(index, cache=cache)
+    epoch(dataset), epoch(dataset)
+    (index.parent / "3.jpg").write_bytes(FILES[4])
+    assert epoch(dataset) == (epoch(CsvImageDataset(index))[0], COUNT - 1)
+    assert epoch(dataset)[1] == COUNT
+    (index.parent / "3.jpg").unlink()
+    with pytest.raises(FileNotFoundError):
+        epoch(dataset)
+
+
+@pytest.mark.parametrize("etags", [True, False])
+def test_remote_files_are_revalidated_once_a_run(index, cache, decodes, etags):
+    with Server(index.parent, etags=etags) as server:
+        epoch(CsvImageDataset(index, server.url, cache=cache))
+        (index.parent / "3.jpg").write_bytes(FILES[4])
+        expected, _ = epoch(CsvImageDataset(index))
+        server.requests.clear()
+        dataset = CsvImageDataset(index, server.url, cache=cache)
+        assert epoch(dataset)[0] == expected
+        assert epoch(dataset) == (expected, COUNT)
+        assert len(server.requests) == COUNT
+        assert sum(request.status == 304 for request in server.requests) == etags * (COUNT - 1)
+    assert len(decodes) == COUNT + 1
+
+
+def test_immutable_files_need_no_server_and_no_secret_is_kept(index, cache):
+    with Server(index.parent) as server:
+        base = f"{server.url}/?v=hush&X-Amz-Signature=hush"
+        options = {"cache": cache, "immutable": True}
+        expected, _ = epoch(CsvImageDataset(index, base, headers={"X-Token": "hush"}, **options))
+    renewed = CsvImageDataset(index, base + "2", headers={"X-Token": "new"}, retries=0, **options)
+    assert epoch(renewed) == (expected, COUNT)
+    assert not any(b"hush" in path.read_bytes() for path in cache.glob("*/*"))
+
+
+def test_the_hit_rate_is_the_fraction_that_fits(index, cache):
+    limit = PIXEL_BYTES * COUNT // 2
+    for run in range(2):
+        dataset = CsvImageDataset(index, None, AUGMENT, cache=cache, cache_size=limit)
+        hits = [epoch(dataset, seed=run * 3 + n)[1] for n in range(3)]
+        assert hits[1 - run :] == [COUNT // 2 - 1] * (2 + run)
+    assert sum(path.stat().st_size for path in cache.glob("*/*.segment")) <= limit
+
+
+def test_pixels_do_not_crowd_out_remote_bytes(index, cache):
+    with Server(index.parent) as server:
+        limit = sum(map(len, FILES)) * 2
+        dataset = CsvImageDataset(index, server.url, cache=cache, cache_size=limit)
+        expected, _ = epoch(dataset)
+        assert epoch(dataset) == (expected, COUNT)
+        assert len(server.requests) == COUNT
+
+
+def garble(cache):
+    for path in cache.glob("*/*.segment"):
+        with path.open("r+b") as file:
+            file.seek(64)
+            file.write(bytes(path.stat().st_size - 64))
+        os.utime(path, (0, 0))  # a coarse clock may not have moved yet
+
+
+def truncate(cache):
+    for path in cache.glob("*/*.segment"):
+        os.truncate(path, 100)
+
+
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("damage", [garble, truncate, shutil.rmtree])
+def test_damage_costs_only_a_read(index, cache, damage, remote):
+    with Server(index.parent) as server:
+        base = server.url if remote else None
+        dataset = CsvImageDataset(index, base, cache=cache)
+        expected, _ = epoch(dataset)
+        epoch(dataset)
+        damage(cache)
+        assert epoch(dataset)[0] == expected
+        dataset = CsvImageDataset(index, base, cache=cache)
+        assert epoch(dataset)[0] == expected
+        assert epoch(dataset) == (expected, COUNT)

@@ -1,0 +1,148 @@
+import gc
+import hashlib
+import pickle
+import signal
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+import xxhash
+
+from asyncloader.storage.cache import CachedReader, Store
+from tests.support.loading import run_program
+from tests.support.server import Server
+
+
+def get(store, name):
+    entry = store.find(name)
+    data = entry and store.view(name, entry)
+    return None if data is None else bytes(data)
+
+
+def fill(store, prefix, count=40):
+    for number in range(count):
+        store.put(f"{prefix}{number}", bytes([number]) * 1000, None)
+
+
+def kept(store, prefix, count=40):
+    return sum(get(store, f"{prefix}{n}") == bytes([n]) * 1000 for n in range(count))
+
+
+def test_entries_are_shared_and_read_only(tmp_path):
+    store = Store(tmp_path)
+    store.put("a", b"data", {"note": 1})
+    store.put("empty", b"", None)
+    other = pickle.loads(pickle.dumps(store))
+    assert (get(other, "a"), get(other, "empty"), get(other, "b")) == (b"data", b"", None)
+    assert other.find("a").note == {"note": 1}
+    assert other.view("a", other.find("a")).readonly
+
+
+def test_version_1_stays_readable(tmp_path):
+    folder, name = tmp_path / "asyncloader-cache-v1", "0" * 24 + ".segment"
+    folder.mkdir()
+    (folder / name).write_bytes(b"asyncloader cache segment 1\n".ljust(64, b"\0") + b"data")
+    key = hashlib.blake2b(b"a", digest_size=16).digest()
+    checksum = xxhash.xxh3_64_digest(b"data", xxhash.xxh3_64_intdigest(key + b"[1, 2]"))
+    with closing(sqlite3.connect(folder / "catalogue.sqlite")) as db, db:
+        db.execute("CREATE TABLE segments (name PRIMARY KEY, size, live, used)")
+        db.execute("CREATE TABLE entries (key, segment, start, size, checksum, note, checked)")
+        db.execute("INSERT INTO segments VALUES (?, 256, 256, 0)", (name,))
+        db.execute(
+            "INSERT INTO entries VALUES (?, ?, 64, 4, ?, '[1, 2]', 0)", (key, name, checksum)
+        )
+    assert get(Store(tmp_path), "a") == b"data"
+
+
+def test_an_idle_dataset_makes_room_but_foreign_files_stay(tmp_path, monkeypatch):
+    first = Store(tmp_path, 50_000)
+    foreign = [tmp_path / "a.txt", first.folder / "b.txt", first.folder / f"{'0' * 24}.segment"]
+    for path in foreign:
+        path.write_text("mine")
+    fill(first, "old")
+    view = first.view("old0", first.find("old0"))
+    fill(Store(tmp_path, 50_000), "early")
+    assert kept(Store(tmp_path), "old") == 40
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3600)
+    fill(Store(tmp_path, 50_000), "new")
+    assert kept(Store(tmp_path), "new") == 40
+    assert bytes(view) == bytes(1000)
+    assert [path.read_text() for path in foreign] == ["mine"] * 3
+
+
+def test_stale_entries_give_their_room_back(tmp_path):
+    store = Store(tmp_path, 20_000)
+    for version in range(200):
+        store.put("a", bytes([version]) * 1000, version)
+        assert get(store, "a") == bytes([version]) * 1000
+    assert sum(path.stat().st_size for path in store.folder.glob("*.segment")) <= 20_000
+
+
+def test_a_damaged_catalogue_is_replaced(tmp_path, caplog):
+    fill(Store(tmp_path), "a")
+    gc.collect()
+    store = Store(tmp_path)
+    (store.folder / "catalogue.sqlite").write_bytes(b"rubbish" * 1000)
+    assert kept(store, "a") == 0
+    assert not list(store.folder.glob("*.segment"))
+    fill(store, "a")
+    assert kept(store, "a") == 40
+    assert len(caplog.records) == 1
+
+
+def test_killed_writers_among_live_ones(tmp_path):
+    def write(prefix):
+        return run_program(f"""
+            import os, signal
+            from asyncloader.storage.cache import Store, segments
+            store = Store({str(tmp_path)!r})
+            for number in range(40):
+                store.put(f"{prefix}{{number}}", bytes([number]) * 1000, None)
+            write = segments.Writer.write
+            def die(self, data):
+                write(self, data[:500])
+                os.kill(os.getpid(), signal.SIGKILL)
+            segments.Writer.write = die
+            store.put("torn", bytes(1000), None)
+        """)
+
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(write, "aab"))
+    assert [(r.returncode, r.stderr) for r in results] == [(-signal.SIGKILL, "")] * 3
+    store = Store(tmp_path)
+    assert (kept(store, "a"), kept(store, "b"), get(store, "torn")) == (40, 40, None)
+
+
+def test_a_full_disk_is_one_warning(tmp_path):
+    result = run_program(f"""
+        import resource
+        from asyncloader.storage.cache import Store
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        store = Store({str(tmp_path)!r})
+        for name in "abc":
+            store.put(name, name.encode() * 600_000, None)
+    """)
+    assert (result.returncode, result.stderr.count("reading the source")) == (0, 1)
+    assert [get(Store(tmp_path), name) for name in "ab"] == [b"a" * 600_000, None]
+
+
+def test_wrong_settings(tmp_path):
+    with pytest.raises(ValueError, match="cache_size"):
+        Store(tmp_path, 0)
+    with pytest.raises(ValueError, match="local folder"):
+        Store("s3://bucket/cache")
+
+
+async def test_a_reader_keeps_remote_bytes_apart_by_what_changes_them(tmp_path):
+    with Server({"a": b"data"}) as server:
+        url = f"{server.url}/a"
+        reader = CachedReader(Store(tmp_path), origin=url)
+        assert await reader.read(url) == b"data"
+        assert await pickle.loads(pickle.dumps(reader)).read(url) == b"data"
+        assert len(server.requests) == 1
+        await reader.read(url + "?size=2")
+        await CachedReader(reader.store, origin=url, headers={"Accept": "image/png"}).read(url)
+        assert len(server.requests) == 3
