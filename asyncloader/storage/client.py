@@ -27,6 +27,7 @@ _COMMON: Settings = (
     (pycurl.ACCEPT_ENCODING, "gzip"),
 )
 _MOST_CONNECTIONS = 2048
+_IDLE_SECONDS = 60.0
 _STATUS_LINE = re.compile(rb"HTTP/\S+ +(\d{3})")
 
 
@@ -92,18 +93,24 @@ class Client:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        connections = _connection_limit()
+        connections = self._most_connections = _connection_limit()
         self.capacity = connections - connections // 16  # the rest is for hedges and streams
         self.slots = asyncio.Semaphore(self.capacity)
         self._context = contextvars.Context()  # a caller's context would keep its batch alive
         self._idle: list[_Handle] = []
         self._timer: asyncio.Handle | None = None
-        self._multi = pycurl.CurlMulti()
-        sockets = self._context.run(BestSockets, loop, self._multi.socket_action, self._collect)
-        self._multi.setopt(pycurl.M_MAXCONNECTS, connections)
-        self._multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, connections)
-        self._multi.setopt(pycurl.M_SOCKETFUNCTION, sockets.watch)
-        self._multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
+        self._sockets = self._context.run(BestSockets, loop, self._act, self._collect)
+        self._multi = self._new_multi()
+        self._started = self._stopped = 0
+        self._idle_check: asyncio.Handle | None = None
+
+    def _new_multi(self) -> pycurl.CurlMulti:
+        multi = pycurl.CurlMulti()
+        multi.setopt(pycurl.M_MAXCONNECTS, self._most_connections)
+        multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self._most_connections)
+        multi.setopt(pycurl.M_SOCKETFUNCTION, self._sockets.watch)
+        multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
+        return multi
 
     def start(self, transfer: Transfer, url: str, settings: Settings) -> None:
         handle = self._idle.pop() if self._idle else _Handle()
@@ -120,6 +127,9 @@ class Client:
         handle.setopt(pycurl.WRITEFUNCTION, transfer.write)
         handle.transfer, transfer.handle = transfer, handle
         self._multi.add_handle(handle)
+        self._started += 1
+        if self._idle_check is None:
+            self._check_idle_later()
 
     def stop(self, transfer: Transfer) -> None:
         """Let go of a transfer. If it is still under way, its connection is closed."""
@@ -130,6 +140,7 @@ class Client:
                 handle.reset()
             handle.transfer = transfer.handle = None
             self._idle.append(handle)
+            self._stopped += 1
 
     def resume(self, transfer: Transfer) -> None:
         """Go on with a transfer whose `write` paused it."""
@@ -139,9 +150,25 @@ class Client:
             except pycurl.error as error:
                 self._finish(transfer, *error.args)
 
+    def _check_idle_later(self) -> None:
+        self._idle_check = self.loop.call_later(
+            _IDLE_SECONDS, self._hang_up_if_idle, self._started, context=self._context
+        )
+
+    def _hang_up_if_idle(self, started_before: int) -> None:
+        """Give the descriptors back: libcurl closes old connections only when it is used."""
+        if started_before == self._started == self._stopped:
+            self._multi.close()
+            self._multi, self._idle, self._idle_check = self._new_multi(), [], None
+        else:
+            self._check_idle_later()
+
+    def _act(self, descriptor: int) -> None:
+        self._multi.socket_action(descriptor, 0)
+
     def _on_timer(self) -> None:
         self._timer = None
-        self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
+        self._act(pycurl.SOCKET_TIMEOUT)
         self._collect()
 
     def _collect(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import replace
 
 import pycurl
 
@@ -10,10 +11,11 @@ from asyncloader.runtime.background import call_soon, on_loop
 from asyncloader.runtime.sample import current_tally
 from asyncloader.storage.client import Transfer
 from asyncloader.storage.errors import SourceChangedError
-from asyncloader.storage.remote import Remote
+from asyncloader.storage.remote import WHOLE, Ask, Remote
 from asyncloader.storage.uris import redact, root_of
 
 _MOST_BUFFERED = 2 << 20
+_UNCAPPED = (pycurl.MAXFILESIZE_LARGE, 0), (pycurl.ACCEPT_ENCODING, "identity")
 _RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
@@ -75,14 +77,11 @@ class _Download:
 
     async def open(self) -> None:
         resuming = self._delivered > 0
-        ranged = resuming and self.size is not None
-        await self.remote.get(
-            root_of(self.uri),
-            self.uri,
-            conditions=(f"Range: bytes={self._delivered}-",) if ranged else (),
-            also=(206, 416) if ranged else (),
-            streamed=self._new_flow,
-        )
+        ask = Ask(settings=_UNCAPPED, stream=self._new_flow)
+        if resuming and self.size is not None:
+            rest = f"Range: bytes={self._delivered}-"
+            ask = replace(ask, headers=(rest,), good=(*WHOLE, 206, 416))
+        await self.remote.get(root_of(self.uri), self.uri, ask)
         flow = self._flow
         version = flow.header("etag") or flow.header("last-modified")
         self._position, size = _extent(flow)
@@ -111,8 +110,7 @@ class _Download:
             elif flow.fault or self.size is not None:
                 flow.fault = flow.fault or pycurl.E_PARTIAL_FILE
                 self._failures += 1
-                site = self.remote.site(root_of(self.uri))
-                await self.remote.back_off(site, self.uri, flow, self._failures)
+                await self.remote.back_off(self.uri, flow, self._failures)
                 await self.open()
             elif self._position < self._delivered:
                 raise SourceChangedError(f"{redact(self.uri)} shrank while it was being read")

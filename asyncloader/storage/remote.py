@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from time import monotonic
 from urllib.parse import urljoin
 
@@ -24,8 +25,29 @@ _MOST_RECOVERIES = 2
 _MOST_SITES = 1024
 _RETRIES_FOR_STRANGERS = 2  # a host that has never answered is more likely mistyped or gone
 _REDIRECTS = (301, 302, 303, 307, 308)
-_WHOLE = (200, 203, 204)
-_UNCAPPED: Settings = ((pycurl.MAXFILESIZE_LARGE, 0), (pycurl.ACCEPT_ENCODING, "identity"))
+_UNDECODED = (pycurl.HTTP_CONTENT_DECODING, 0)
+
+WHOLE = (200, 203, 204)
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """How a request differs from a plain read."""
+
+    headers: tuple[str, ...] | None = None
+    """More header lines. Even if there are none, the reply's headers are then kept."""
+
+    good: tuple[int, ...] = WHOLE
+    settings: Settings = ()
+
+    url: Callable[[], str] | None = None
+    """Gives the URL for each try, in the place of the URI's own."""
+
+    stream: Callable[[], Transfer] | None = None
+    """Makes transfers that announce their reply as soon as its body begins."""
+
+
+_PLAIN = Ask()
 
 
 class Remote:
@@ -39,54 +61,32 @@ class Remote:
         self._watch = Watch(self.client, options.timeout)
         self._sites: dict[str, Site] = {}
 
-    async def get(
-        self,
-        root: str,
-        uri: str,
-        *,
-        conditions: tuple[str, ...] | None = None,
-        also: tuple[int, ...] = (),
-        url_for: Callable[[], str] | None = None,
-        streamed: Callable[[], Transfer] | None = None,
-    ) -> Transfer:
-        """Ask until the answer is good, or raise.
-
-        Args:
-            conditions: More request headers. Even if there are none, the reply's are then kept.
-            also: Statuses that are good too, given those conditions.
-            url_for: Gives the URL to ask, in the place of `uri`'s own.
-            streamed: Makes transfers that announce their reply when its body begins.
-        """
-        home = self.site(root)
-        tally, slots = current_tally(), self.client.slots
-        site, url = home, ""
+    async def get(self, root: str, uri: str, ask: Ask = _PLAIN) -> Transfer:
+        """Ask until the answer is good, or raise. `root` is `root_of(uri)`."""
+        site = home = self.site(root)
+        tally = current_tally()
         failures = redirects = recoveries = 0
         while True:
             if site.renew_at <= monotonic():
                 await site.prepare()
-            await slots.acquire()
-            try:
+            async with self.client.slots:
                 if not redirects:
-                    url = url_for() if url_for else site.url_for(uri)
-                race = self._start(site, url, conditions, streamed, tally, failures)
+                    url = ask.url() if ask.url else site.url_for(uri)
+                race = self._start(site, url, ask, tally, failures)
                 try:
                     reply = await race.decided
                 finally:
                     race.close()
-            finally:
-                slots.release()
 
-            usable = not reply.fault or (streamed and reply.parts)  # a stream keeps what came
-            if usable and (reply.status in _WHOLE or reply.status in also):
-                home.has_answered = site.has_served = True
-                if not streamed:
-                    now = monotonic()
-                    self._watch.succeeded(now - race.started, reply.size)
-                    self.width.succeeded(now, now - race.started, reply.size)
-                    tally.bytes_read += reply.size
-                return reply
-            self.client.stop(reply)
             home.has_answered |= reply.status > 0
+            usable = not reply.fault or (ask.stream and reply.parts)  # a stream keeps what came
+            if usable and reply.status in ask.good:
+                site.has_served = True
+                if not ask.stream:
+                    self._learn_from(race, reply)
+                return reply
+
+            self.client.stop(reply)
             if recoveries < _MOST_RECOVERIES and await site.recover(reply, race.started):
                 recoveries += 1
             elif reply.status in _REDIRECTS and reply.location:
@@ -96,21 +96,23 @@ class Remote:
                     redirects += 1
                     site, url = self._follow(uri, url, reply.location, redirects)
                 continue
+            elif verdicts.has_unknown_encoding(reply) and _UNDECODED not in ask.settings:
+                ask = replace(ask, settings=(*ask.settings, _UNDECODED))
             else:
                 failures += 1
-                await self.back_off(site, uri, reply, failures, known=home.has_answered)
+                await self.back_off(uri, reply, failures, site.hint, known=home.has_answered)
             site, redirects = home, 0  # where a redirect led may have expired meanwhile
 
     async def get_if_changed(self, uri: str, validator: str | None) -> Transfer:
         if not validator or not validator.isprintable():
-            return await self.get(root_of(uri), uri, conditions=())
-        return await self.get(root_of(uri), uri, conditions=(validator,), also=(304,))
+            return await self.get(root_of(uri), uri, Ask(headers=()))
+        return await self.get(root_of(uri), uri, Ask((validator,), good=(*WHOLE, 304)))
 
     async def back_off(
-        self, site: Site, uri: str, reply: Transfer, failures: int, *, known: bool = True
+        self, uri: str, reply: Transfer, failures: int, hint: str = "", *, known: bool = True
     ) -> None:
         """Wait until it is time to try again after a failure, or raise it."""
-        if verdicts.is_throttled(reply) or reply.fault == pycurl.E_OPERATION_TIMEDOUT:
+        if verdicts.is_throttled(reply) or (known and reply.fault == pycurl.E_OPERATION_TIMEDOUT):
             self.width.refused(monotonic())
         if (
             not verdicts.may_pass(reply)
@@ -118,7 +120,7 @@ class Remote:
             or (not known and verdicts.is_unreachable(reply) and failures > _RETRIES_FOR_STRANGERS)
             or reply.retry_after > verdicts.LONGEST_RETRY_AFTER
         ):
-            raise verdicts.error_for(reply, uri, self.options, failures, site.hint)
+            raise verdicts.error_for(reply, uri, self.options, failures, hint)
         reply.parts.clear()
         current_tally().retries += 1
         await asyncio.sleep(verdicts.pause_before_retry(reply, failures))
@@ -137,26 +139,22 @@ class Remote:
             self._sites[root] = Site(root, self.options)
         return self._sites[root]
 
-    def _start(
-        self,
-        site: Site,
-        url: str,
-        conditions: tuple[str, ...] | None,
-        streamed: Callable[[], Transfer] | None,
-        tally: Tally,
-        failures: int,
-    ) -> Race:
-        settings = site.settings_for(url, conditions)
-        if streamed:
-            transfer, settings = streamed(), settings + _UNCAPPED
-        else:
-            keep_headers = conditions is not None or site.has_redirected or not site.has_served
-            transfer = Transfer(self.options.max_bytes, keep_headers)
+    def _start(self, site: Site, url: str, ask: Ask, tally: Tally, failures: int) -> Race:
+        settings = site.settings_for(url, ask.headers)
+        if ask.settings:
+            settings += ask.settings
+        keep_headers = ask.headers is not None or site.has_redirected or not site.has_served
         patience = 2.0 ** min(failures, 16) if failures < self.options.retries else math.inf
         race = Race(self._watch, url, settings, tally, patience)
-        race.launch(transfer)
-        self._watch.add(race, hedged=not streamed)
+        race.launch(ask.stream() if ask.stream else Transfer(self.options.max_bytes, keep_headers))
+        self._watch.add(race, hedged=not ask.stream)
         return race
+
+    def _learn_from(self, race: Race, reply: Transfer) -> None:
+        now = monotonic()
+        self._watch.succeeded(now - race.started, reply.size)
+        self.width.succeeded(now, now - race.started, reply.size)
+        race.tally.bytes_read += reply.size
 
     def _follow(self, uri: str, url: str, location: str, redirects: int) -> tuple[Site, str]:
         with contextlib.suppress(ValueError):  # a malformed one is refused below

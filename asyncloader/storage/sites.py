@@ -15,6 +15,7 @@ from asyncloader.storage.uris import redact, root_of
 
 _UNSENDABLE = re.compile(r"[^!-~]+")
 _LOWER_CASE_ESCAPE = re.compile(r"%\w?[a-f]")
+_HOST_LABEL = re.compile(r"[^/@.:]+(?=[^@]*$)")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -65,9 +66,9 @@ class Site:
         if not _UNSENDABLE.search(uri):
             return uri
         try:
-            root = ".".join(label.encode("idna").decode() for label in self.root.split("."))
+            root = _HOST_LABEL.sub(lambda label: label[0].encode("idna").decode(), self.root)
         except UnicodeError:
-            root = self.root
+            root = self.root  # libcurl will refuse it
         return _UNSENDABLE.sub(_escape, root + uri[len(self.root) :])
 
     async def prepare(self) -> None:

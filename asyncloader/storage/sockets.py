@@ -11,12 +11,12 @@ _WRITING = (pycurl.POLL_OUT, pycurl.POLL_INOUT)
 
 
 class Sockets:
-    """Calls `act(descriptor, 0)` on each socket that is ready, and then `acted()`."""
+    """Calls `act(descriptor)` on each socket that is ready, and then `acted()`."""
 
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
-        act: Callable[[int, int], object],
+        act: Callable[[int], None],
         acted: Callable[[], None],
     ) -> None:
         self._loop = loop
@@ -35,7 +35,7 @@ class Sockets:
             self._loop.add_writer(descriptor, self._on_ready, descriptor)
 
     def _on_ready(self, descriptor: int) -> None:
-        self._act(descriptor, 0)
+        self._act(descriptor)
         self._acted()
 
 
@@ -49,7 +49,7 @@ class EpollSockets(Sockets):
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop,
-        act: Callable[[int, int], object],
+        act: Callable[[int], None],
         acted: Callable[[], None],
     ) -> None:
         super().__init__(loop, act, acted)
@@ -76,7 +76,7 @@ class EpollSockets(Sockets):
         wanted = self._wanted
         for descriptor, _ in self._epoll.poll(0):
             if descriptor in wanted:
-                self._act(descriptor, 0)
+                self._act(descriptor)
                 if mask := wanted.get(descriptor):
                     self._epoll.modify(descriptor, mask)
         self._acted()

@@ -48,6 +48,11 @@ def is_unreachable(reply: Transfer) -> bool:
     return reply.fault in _UNREACHABLE
 
 
+def has_unknown_encoding(reply: Transfer) -> bool:
+    """Objects are often stored with a Content-Encoding, such as "UTF-8", that is not one."""
+    return reply.fault == pycurl.E_BAD_CONTENT_ENCODING and "Unrecognized" in reply.detail
+
+
 def may_pass(reply: Transfer) -> bool:
     if reply.status >= 400:
         return reply.status in (408, 429) or reply.status >= 500

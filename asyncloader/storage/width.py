@@ -15,7 +15,7 @@ _NARROWEST = 16
 _NARROWEST_THROTTLED = 4
 _SHORTEST_ROUND = 0.1
 _CAUTIOUS_GROWTH = 0.1
-_TOLERATED_REFUSALS = 0.05
+_TOLERATED_REFUSALS = 0.03  # a busy service refuses a few requests at any load
 
 
 class Width:
@@ -55,8 +55,8 @@ class Width:
         latency = self._seconds / max(self._reads, 1)
         rate = self._reads / (now - self._started)
         wanted = self._for_rate(rate, latency) if self._reads else self.value
-        if self._refusals:
-            factor = max(0.5, 1 + _TOLERATED_REFUSALS - self._refusals / ended)
+        if (refused := self._refusals / ended) > _TOLERATED_REFUSALS:
+            factor = max(0.5, 1 + _TOLERATED_REFUSALS - refused)
             wanted = max(min(wanted, self.value * factor), _NARROWEST_THROTTLED)
             self._growth = _CAUTIOUS_GROWTH
         else:

@@ -98,6 +98,23 @@ def test_sockets_are_watched_where_there_is_no_epoll(server):
     assert run_program(server, program) == f"{8 << 20} {{b'content'}}\n"
 
 
+def test_idle_connections_are_given_back(server):
+    server.latency = 0.15  # reads in flight outlast several checks
+    program = """
+        import time
+        from asyncloader.storage import client
+        client._IDLE_SECONDS = 0.05
+        async def main():
+            reads = [read_bytes(f"{URL}/a", retries=0) for _ in range(60)]
+            return set(await asyncio.gather(*reads))
+        for _ in range(2):
+            print(asyncio.run(main()))
+            while len(os.listdir("/dev/fd")) > 30:
+                time.sleep(0.01)
+    """
+    assert run_program(server, program) == "{b'content'}\n" * 2
+
+
 def test_a_forked_child_reads_and_leaves_its_parents_connections_alone(server):
     program = """
         reader = Reader(retries=0)

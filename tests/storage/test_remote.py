@@ -79,6 +79,15 @@ async def test_other_statuses_are_raised_at_once_without_secrets(server, code, k
     assert b"secret" not in pickle.dumps(error)
 
 
+async def test_an_encoding_that_is_none_is_ignored_but_a_broken_one_is_not(server):
+    server.fault = lambda request: status(200, {"Content-Encoding": request.name}, DATA)
+    reader = Reader(retries=0)
+    assert await reader.read(f"{server.url}/UTF-8") == DATA
+    assert b"".join([chunk async for chunk in reader.stream(f"{server.url}/aws-chunked")]) == DATA
+    with pytest.raises(ReadError, match="Encoding"):
+        await reader.read(f"{server.url}/gzip")
+
+
 async def test_retries_are_bounded(server):
     server.fault = lambda request: status(503)
     with pytest.raises(ReadError, match=r"HTTP 503 Service Unavailable \(tried 4 times\)"):

@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 from asyncloader.storage import AccessDeniedError, Reader, ReadError, read_bytes
+from asyncloader.storage.sites import Site
 from tests.support.server import Server, redirect, short_body, status
 
 FILES = {"a": b"content"}
@@ -46,6 +47,13 @@ async def test_urls_are_sent_byte_for_byte(server, written, sent):
     server.fault = lambda request: status(200)
     await read_bytes(server.url + written)
     assert server.requests[0].target == sent
+
+
+def test_international_host_names():
+    site = Site("https://é:é@bücher.example:8443", Reader().options)
+    assert (
+        site.url_for(f"{site.root}/ü") == "https://%C3%A9:%C3%A9@xn--bcher-kva.example:8443/%C3%BC"
+    )
 
 
 @pytest.mark.parametrize("url", ["http://", "http://user:se/cret@127.0.0.1/a", "http://[::1/a"])

@@ -19,6 +19,7 @@ class World:
     consumer_rate: float = math.inf  # reads start no faster than this
     size: int = 1000
     most_admitted: float = math.inf  # the server refuses the rest
+    share_refused: float = 0  # whatever the load
     timeout: float = 60
 
     def __post_init__(self):
@@ -47,7 +48,7 @@ class World:
 
     def _start(self):
         started = self._next_start = max(self.now, self._next_start + 1 / self.consumer_rate)
-        admitted = self._admitted < self.most_admitted
+        admitted = self._admitted < self.most_admitted and self._rng.random() >= self.share_refused
         self._admitted += admitted
         arrives = started + self.latency * self._rng.uniform(0.5, 1.5)
         heapq.heappush(self._flying, (arrives, started, "at the link" if admitted else "refused"))
@@ -100,6 +101,12 @@ def test_settles_near_what_the_server_admits():
     for _ in range(10):
         assert world.run(1) > 0.85 * 40 / 0.05
         assert world.width.value < 60
+
+
+def test_a_few_refusals_do_not_hold_it_back():
+    world = World(0.3, share_refused=0.01)
+    world.run(4)
+    assert world.run(3) > 0.9 * world.best_rate()
 
 
 def test_bytes_in_flight_are_bounded():

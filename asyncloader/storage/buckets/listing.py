@@ -6,7 +6,7 @@ from xml.etree.ElementTree import ParseError
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.storage.buckets.bucket import Bucket
 from asyncloader.storage.errors import ReadError
-from asyncloader.storage.remote import Remote
+from asyncloader.storage.remote import Ask, Remote
 from asyncloader.storage.uris import redact, root_of
 
 
@@ -20,9 +20,8 @@ async def list_folder(remote: Remote, uri: str) -> list[str]:
     token = ""
     tokens = {token}
     while True:
-        page = await remote.get(
-            root, uri, url_for=functools.partial(bucket.page_url, prefix, token)
-        )
+        ask = Ask(url=functools.partial(bucket.page_url, prefix, token))
+        page = await remote.get(root, uri, ask)
         try:
             keys, token = await cpu_pool.run(bucket.cloud.parse_page, page.body())
         except (ParseError, ValueError) as error:
