@@ -9,6 +9,7 @@ from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.combined import Combined
 from asyncloader.datasets.dispatch import recipe_for
 from asyncloader.datasets.recipe import Recipe
+from asyncloader.runtime.awaitables import Unawaited
 
 
 class StackDataset(ReadyDataset[Any]):
@@ -51,18 +52,15 @@ class _Stacked(Combined):
         return [await self.read_part(part) for part in item]
 
     def decode(self, raw: Any) -> Any:
-        samples = list(map(self.decode_part, raw))
-        if CoroutineType in map(type, samples):
+        samples = [
+            Unawaited(s) if type(s) is CoroutineType else s for s in map(self.decode_part, raw)
+        ]
+        if Unawaited in map(type, samples):
             return self._await_all(samples)
         return rebuild(self._layout, samples)
 
     async def _await_all(self, samples: list[Any]) -> Any:
-        try:
-            done = [await s if type(s) is CoroutineType else s for s in samples]
-        finally:
-            for sample in samples:
-                if type(sample) is CoroutineType:
-                    sample.close()
+        done = [await s.awaitable if type(s) is Unawaited else s for s in samples]
         return rebuild(self._layout, done)
 
     def is_light(self, count: int) -> bool:

@@ -7,7 +7,7 @@ from types import CoroutineType
 from typing import Any
 
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.runtime.awaitables import is_async
+from asyncloader.runtime.awaitables import Unawaited, is_async
 
 
 class _Verdict(enum.Enum):
@@ -74,7 +74,9 @@ class Steps(Recipe):
     def decode(self, raw: Any) -> Any:
         value = self._base.decode(raw) if self._base.decodes else raw
         if type(value) is CoroutineType:
-            return self._continue(None, value, Step(_same, filters=False), self._decoding)
+            return self._continue(
+                None, Unawaited(value), Step(_same, filters=False), self._decoding
+            )
         return self._call_steps(value, self._decoding)
 
     def describe(self, index: Any) -> str:
@@ -95,12 +97,14 @@ class Steps(Recipe):
                 break
             result = step.function(value)
             if type(result) is CoroutineType:
-                return self._continue(value, result, step, steps[done:])
+                return self._continue(value, Unawaited(result), step, steps[done:])
             value = step.outcome(value, result)
         return value
 
-    async def _continue(self, value: Any, pending: Any, step: Step, rest: Sequence[Step]) -> Any:
-        value = step.outcome(value, await pending)
+    async def _continue(
+        self, value: Any, pending: Unawaited, step: Step, rest: Sequence[Step]
+    ) -> Any:
+        value = step.outcome(value, await pending.awaitable)
         if rest:
             value = await self.pool().run(self._call_steps, value, rest)
         return await value if type(value) is CoroutineType else value

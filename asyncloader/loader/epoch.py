@@ -5,6 +5,7 @@ import dataclasses
 import warnings
 from typing import Any
 
+from asyncloader.collate import default_collate
 from asyncloader.datasets.recipe import DEFAULT_WIDTH, Recipe
 from asyncloader.datasets.stream_plan import StreamPlan
 from asyncloader.loader.devices import Destination
@@ -47,7 +48,11 @@ class Epoch:
         self.runner = setup.runner
         self.log = FailureLog(position, job.on_error, schedule.in_lockstep())
         setting = Setting(
-            setup.runner.engines, job.concurrency, recipe.on_caller_loop, bool(recipe.lane)
+            setup.runner.engines,
+            job.concurrency,
+            recipe.on_caller_loop,
+            bool(recipe.lane),
+            job.collate_fn is default_collate,
         )
         self.recorder = Recorder(setting)
         self._hand_over = setup.destination.hand_over

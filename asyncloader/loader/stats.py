@@ -73,6 +73,7 @@ class Setting:
     concurrency: int | None
     users_async_code: bool
     users_sync_code: bool
+    default_collate: bool
 
 
 class Recorder:
@@ -151,7 +152,7 @@ class Recorder:
                 "runs concurrently."
             )
         decoding = self._decoding / self._threads
-        if self._collating > max(self._decoding, 0.4 * capacity):
+        if not setting.default_collate and self._collating > max(self._decoding, 0.4 * capacity):
             return (
                 "collate",
                 "Collating is the bottleneck: move its work to the transform, or set num_workers.",

@@ -7,16 +7,30 @@ from types import CoroutineType, coroutine
 from typing import Any
 
 
+class Unawaited:
+    """Holds an awaitable for later. If the work stops first, Python prints no warning about it."""
+
+    __slots__ = ("awaitable",)
+
+    def __init__(self, awaitable: Awaitable[Any]) -> None:
+        self.awaitable = awaitable
+
+    def __del__(self) -> None:
+        held = self.awaitable
+        if isinstance(held, CoroutineType) and not (held.cr_running or held.cr_suspended):
+            held.close()
+
+
 def then(value: Any, function: Callable[[Any], Any]) -> Any:
     """`function(value)`, or a coroutine for it if `value` is itself one.
 
     After a coroutine, `function` runs on the loop, so it should be cheap or async.
     """
-    return _then(value, function) if type(value) is CoroutineType else function(value)
+    return _then(Unawaited(value), function) if type(value) is CoroutineType else function(value)
 
 
-async def _then(value: Awaitable[Any], function: Callable[[Any], Any]) -> Any:
-    result = function(await value)
+async def _then(value: Unawaited, function: Callable[[Any], Any]) -> Any:
+    result = function(await value.awaitable)
     return await result if type(result) is CoroutineType else result
 
 

@@ -1,7 +1,8 @@
 """Which sample the running code is working on: its random numbers and its counters."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -63,8 +64,15 @@ def get_rng() -> "np.random.Generator":
         return _unseeded.get(pid) or _unseeded.setdefault(pid, np.random.default_rng())
     generator = scope.generators.get(slot)
     if generator is None:
-        generator = scope.generators[slot] = np.random.default_rng(sample_seed(scope, slot))
+        generator = scope.generators[slot] = _generator_maker()(sample_seed(scope, slot))
     return generator
+
+
+@functools.cache
+def _generator_maker() -> "Callable[[int], np.random.Generator]":
+    from asyncloader.runtime.generators import generator_for  # numpy.random is slow to import
+
+    return generator_for
 
 
 def ambient_seed() -> int:

@@ -1,12 +1,13 @@
 """Chains of transforms."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from asyncloader.runtime.awaitables import Unawaited
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.transforms.base import Transform
 from asyncloader.transforms.canvas import Canvas
@@ -70,7 +71,7 @@ class Chain:
                     step._apply(canvas)
                 value = canvas.result() if canvas is value else from_canvas(canvas, value)
             elif inspect.isawaitable(value := stage(value)):
-                return _Pending(value), position + 1
+                return Unawaited(value), position + 1
         if as_array and isinstance(value, Image.Image):
             value = np.atleast_3d(np.array(value))
         return value, None
@@ -82,18 +83,6 @@ class Chain:
                 break
             value, position = await cpu_pool.run(self._advance, value, position, as_array)
         return value
-
-
-class _Pending:
-    """Closes a step's coroutine if the chain is dropped first, so that Python does not warn."""
-
-    def __init__(self, awaitable: Awaitable[Any]) -> None:
-        self.awaitable = awaitable
-
-    def __del__(self) -> None:
-        coroutine = self.awaitable
-        if inspect.iscoroutine(coroutine) and not coroutine.cr_suspended:
-            coroutine.close()
 
 
 def _flatten(steps: Sequence[Step]) -> Iterator[Step]:

@@ -6,14 +6,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from time import perf_counter
-from types import CoroutineType
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
 from asyncloader.loader.engine.assembly import Assembly, Work
-from asyncloader.runtime.awaitables import stepwise
+from asyncloader.runtime.awaitables import Unawaited, stepwise
 from asyncloader.runtime.background import call_soon, on_loop
 from asyncloader.runtime.sample import Cursor, current_cursor
 
@@ -63,7 +62,7 @@ class Readers:
 
     def add_coroutine(self, assembly: Assembly, slot: int, coroutine: Any) -> None:
         """Queue a coroutine ahead of the reads, as its batch is older than theirs."""
-        self._coroutines.append((assembly, slot, _Unawaited(coroutine)))
+        self._coroutines.append((assembly, slot, Unawaited(coroutine)))
         self._recruit_soon()
 
     def stop(self) -> None:
@@ -149,7 +148,7 @@ class Readers:
             cursor.scope, cursor.slot = assembly, slot
             try:
                 if queue is coroutines:
-                    value = await on_loop(self._user_loop, item.coroutine)
+                    value = await on_loop(self._user_loop, item.awaitable)
                     self._on_awaited(assembly, slot, value)
                     continue
                 if slot & 31 or perf_counter() - turn_started < _TURN:
@@ -183,19 +182,6 @@ class Readers:
                 self._on_cancelled()
             return self._stopped
         return isinstance(error, GeneratorExit)
-
-
-class _Unawaited:
-    """Closes its coroutine if the engine stops first, so that Python prints no warning."""
-
-    __slots__ = ("coroutine",)
-
-    def __init__(self, coroutine: "CoroutineType[Any, Any, Any]") -> None:
-        self.coroutine = coroutine
-
-    def __del__(self) -> None:
-        if not (self.coroutine.cr_running or self.coroutine.cr_suspended):
-            self.coroutine.close()
 
 
 class _Stopwatch:
