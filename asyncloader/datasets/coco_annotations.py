@@ -11,7 +11,8 @@ import pyarrow as pa
 
 class _Packed(NamedTuple):
     image_id: Any
-    content: bytes
+    start: int
+    """Where the pickled annotation begins."""
 
 
 class CocoAnnotations:
@@ -19,7 +20,7 @@ class CocoAnnotations:
 
     def __init__(self, data: bytes, source: str) -> None:
         try:
-            document, annotations = _parse(data)
+            document, annotations, contents = _parse(data)
             names = {image["id"]: image["file_name"] for image in document["images"]}
             categories = {c["id"]: c["name"] for c in document.get("categories") or []}
             self.ids: list[Any] = sorted(names)
@@ -33,32 +34,33 @@ class CocoAnnotations:
         self.categories: dict[int, str] = dict(sorted(categories.items()))
 
         by_image = defaultdict(list)
-        for image_id, content in annotations:
-            by_image[image_id].append(content)
+        for image_id, start in annotations:
+            by_image[image_id].append(start)
         if by_image and names and by_image.keys().isdisjoint(names):
             raise ValueError(
                 f"no annotation in {source} belongs to an image: they have an image_id like "
                 f"{annotations[0].image_id!r}, and images an id like {self.ids[0]!r}"
             )
         groups = [by_image[image_id] for image_id in self.ids]
-        contents = [content for group in groups for content in group]
         self._firsts = np.cumsum([0, *map(len, groups)])
-        self._offsets = np.cumsum([0, *map(len, contents)])
-        self._contents = np.frombuffer(b"".join(contents), np.uint8)
+        self._starts = np.array([start for group in groups for start in group], np.int64)
+        self._contents = np.frombuffer(contents, np.uint8)
 
     def of(self, row: int) -> list[dict[str, Any]]:
         """An image's annotations, as new objects that the caller may change."""
-        starts = self._offsets[self._firsts[row] : self._firsts[row + 1]].tolist()
+        starts = self._starts[self._firsts[row] : self._firsts[row + 1]].tolist()
         contents = self._contents.data
         return [pickle.loads(contents[start:]) for start in starts]
 
 
-def _pack(annotation: dict[str, Any]) -> _Packed:
-    return _Packed(annotation["image_id"], pickle.dumps(annotation))
-
-
-def _parse(data: bytes) -> tuple[dict[str, Any], list[_Packed]]:
+def _parse(data: bytes) -> tuple[dict[str, Any], list[_Packed], bytearray]:
+    contents = bytearray()
     packed_count = 0
+
+    def pack(annotation: dict[str, Any]) -> _Packed:
+        packed = _Packed(annotation["image_id"], len(contents))
+        contents.extend(pickle.dumps(annotation))
+        return packed
 
     # Packing while parsing keeps a polygon's floats from piling up, and lets other threads run.
     def pack_early(value: dict[str, Any]) -> Any:
@@ -66,7 +68,7 @@ def _parse(data: bytes) -> tuple[dict[str, Any], list[_Packed]]:
         if "image_id" not in value:
             return value
         packed_count += 1
-        return _pack(value)
+        return pack(value)
 
     document = json.loads(data, object_hook=pack_early)
     annotations = document.get("annotations", []) if isinstance(document, dict) else None
@@ -74,5 +76,6 @@ def _parse(data: bytes) -> tuple[dict[str, Any], list[_Packed]]:
         document = json.loads(data)  # something besides the annotations has an image_id
         if not isinstance(document, dict):
             raise ValueError("it must be an object with images and annotations")
-        annotations = [_pack(annotation) for annotation in document.get("annotations") or []]
-    return document, annotations
+        contents.clear()
+        annotations = [pack(annotation) for annotation in document.get("annotations") or []]
+    return document, annotations, contents

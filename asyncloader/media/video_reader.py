@@ -45,7 +45,10 @@ class VideoReader:
         index = stream.index_entries
         if len(index) and (end := index[-1].pos + index[-1].size) > file_size:
             raise ValueError(f"the video is truncated: it has {file_size} of {end} bytes or more")
-        self._packets = [packet for packet in container.demux(stream) if packet.size]
+        self._packets: list[Packet[VideoStream]] = []
+        # After the last packet, PyAV trips over any stream that began midway through the file.
+        with contextlib.suppress(IndexError):
+            self._packets.extend(packet for packet in container.demux(stream) if packet.size)
         if not self._packets:
             raise ValueError("the video has no frames")
         self.timeline = Timeline.of(self._packets, self._decoder, container.format.name)
