@@ -105,7 +105,10 @@ def open_index(location: Location, base: Location | None, **options: Any) -> tup
     """Read an index file. `options` are those of `read_index` and of the reader, mixed."""
     layout = {name: options.pop(name) for name in _INDEX_OPTIONS if name in options}
     reader = open_reader(base, location, **options)
-    return read_index(location, base, reader=reader, **layout), reader
+    # `immutable` speaks of the files: their index may well grow.
+    options.update(cache=None, cache_size=None)
+    uncached = open_reader(base, location, **options)
+    return read_index(location, base, reader=uncached, **layout), reader
 
 
 def open_reader(

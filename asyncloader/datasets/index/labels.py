@@ -46,6 +46,8 @@ class LabelColumn:
     def add(self, lines: Lines, cells: pa.Array) -> None:
         if pa.types.is_boolean(cells.type):
             cells = cells.cast(pa.int8())
+        elif pa.types.is_uint64(cells.type):  # may not fit int64
+            cells = as_text(cells)
         if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
             cells = as_text(cells)
             empty = is_empty(cells)

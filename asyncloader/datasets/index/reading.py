@@ -56,6 +56,8 @@ def read_index(
     with _open_sheet(
         file, header=header, skip_rows=skip_rows, delimiter=delimiter, known_names=known_names
     ) as sheet:
+        if decimal == "," and not isinstance(sheet, DelimitedSheet):
+            raise file.error(None, "decimal=',' is for CSV files only")
         columns = choose_columns(file, sheet, path_column, wanted)
         lines = _LineNumbers()
         paths = PathColumn(file, base)
@@ -123,7 +125,10 @@ def _open_sheet(file: IndexFile, **layout: Any) -> Iterator[Sheet]:
                 from asyncloader.datasets.index.typed import ParquetSheet
 
                 file.unit = "row"
-                yield ParquetSheet(file, data)
+                try:
+                    yield ParquetSheet(file, data)
+                except (OSError, UnicodeError) as error:
+                    raise pa.ArrowInvalid(str(error).strip()) from error
                 return
             if starts_with(data, b"PK\x03\x04"):
                 raise file.error(None, "this is a workbook or a zip archive; save it as CSV")

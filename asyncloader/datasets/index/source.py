@@ -21,6 +21,7 @@ from asyncloader.storage import Reader, is_remote, redact
 
 BLOCK_CHARACTERS = 1 << 20
 HEAD_ROWS = 200
+_BOM = "\ufeff"
 
 Lines = NDArray[np.int64]
 
@@ -103,10 +104,10 @@ def starts_with(file: IO[bytes], magic: bytes) -> bool:
 def head_lines(text: IO[str], skipped: int) -> list[str]:
     """Take enough lines to tell the file's layout from."""
     deque(itertools.islice(text, skipped), maxlen=0)
-    lines = [text.readline().removeprefix("\ufeff")]
+    lines = [text.readline().replace(_BOM, "")]
     filled = 0
     while filled < HEAD_ROWS and (line := text.readline()):
-        lines.append(line)
+        lines.append(line.replace(_BOM, ""))
         filled += bool(line.strip(" ,;\t\n"))
     return lines
 
@@ -115,6 +116,7 @@ def text_blocks(text: IO[str], start: str) -> Iterator[str]:
     """`start` and then the rest of `text`, in pieces that end with a line."""
     while block := start + text.read(BLOCK_CHARACTERS) + text.readline():
         start = ""
+        block = block.replace(_BOM, "")  # files joined end to end have one each
         yield block if block.endswith("\n") else block + "\n"
 
 

@@ -37,6 +37,7 @@ class ParquetSheet:
                 raise self._file.error(None, f"column {name!r} holds {kind}, not single values")
         row = 1
         for batch in self._table.iter_batches(_BLOCK_ROWS, columns=names, use_threads=False):
+            batch.validate(full=True)
             yield Block(np.arange(row, row + len(batch)), [batch[name] for name in names])
             row += len(batch)
 

@@ -75,6 +75,12 @@ class Catalogue:
             db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         return entry
 
+    def bytes_in_use(self, idle_since: float) -> int:
+        """The size of the segments that `add` would not evict."""
+        query = "SELECT total(size) FROM segments WHERE live * 2 >= size AND used >= ?"
+        with self._connected() as db:
+            return int(db.execute(query, (idle_since,)).fetchone()[0])
+
     def confirm(self, entry: Entry, checked: float) -> None:
         with self._connected() as db:
             _confirm(db, entry, checked)

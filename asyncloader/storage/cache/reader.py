@@ -1,18 +1,24 @@
 """A reader that keeps what it downloads, and knows whether a source has changed."""
 
+import contextlib
+import functools
 import os
 import re
 import time
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 import xxhash
 
+from asyncloader.runtime.background import on_loop
 from asyncloader.runtime.sample import current_tally
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.cache.catalogue import Entry
 from asyncloader.storage.cache.store import Store
+from asyncloader.storage.cache.streams import KeptStream
+from asyncloader.storage.errors import TooLargeError
 from asyncloader.storage.reader import Reader
-from asyncloader.storage.uris import Location, is_bucket, is_remote
+from asyncloader.storage.uris import Location, is_bucket, is_remote, redact, root_of
 
 # What changes each time that a URL is signed for S3, CloudFront, Google or Azure.
 _SIGNED = re.compile(r"[?&](x-amz-signature|x-goog-signature|signature|sig)=", re.IGNORECASE)
@@ -91,6 +97,28 @@ class CachedReader(Reader):
         if data is None:
             data = await blocking_pool.run(self.read_kept, uri)
         return (await self._download(uri, None) or b"") if data is None else data
+
+    def stream(
+        self, uri: Location, *, on_size: Callable[[int], object] = lambda size: None
+    ) -> AsyncGenerator[bytes, None]:
+        uri = os.fspath(uri)
+        download = functools.partial(super().stream, uri)
+        if not is_remote(uri):
+            return download(on_size=on_size)
+        kept = KeptStream(self.store, self.name_of(uri), redact(uri))
+        ask_version = functools.partial(self._ask_validator, uri)
+        return kept.chunks(download, ask_version, self._is_current, on_size)
+
+    async def _ask_validator(self, uri: str) -> str | None:
+        """Ask for one byte: a presigned URL allows no HEAD request."""
+        remote = await self._connect()
+        from asyncloader.storage.remote import WHOLE, Ask
+
+        ask = Ask(("Range: bytes=0-0",), good=(*WHOLE, 206, 416))
+        validator = None
+        with contextlib.suppress(TooLargeError):  # the server ignored the range
+            validator = (await on_loop(remote.loop, remote.get(root_of(uri), uri, ask))).validator()
+        return validator or ("immutable" if self.immutable else None)
 
     async def _download(self, uri: str, old: Entry | None) -> bytes | None:
         name, asked = self.name_of(uri), time.time()

@@ -50,6 +50,8 @@ class Store:
     def __setstate__(self, state: tuple[Path, int, float]) -> None:
         self.folder, self.limit, self.run_started = state
         self.full = False
+        self.promised: dict[object, int] = {}
+        """The sizes of the files that are being put piece by piece."""
         self._epoch = 0
         self._warned = False
         self._catalogue = Catalogue(self.folder)
@@ -107,6 +109,11 @@ class Store:
             else:
                 self.full = True
 
+    def room(self) -> int:
+        with self._surviving():
+            return self.limit - self._catalogue.bytes_in_use(self._idle_since())
+        return 0
+
     def confirm(self, name: str, entry: Entry, checked: float) -> None:
         self._remember(name, entry._replace(checked=checked))
         with self._surviving():
@@ -118,12 +125,14 @@ class Store:
         with self._surviving():
             self._catalogue.remove(entry)
 
+    def _idle_since(self) -> float:
+        return min(self.run_started, time.time() - _IDLE_SECONDS)
+
     def _append(self, writer: Writer, entry: Entry, data: memoryview) -> Entry | None:
         entry = entry._replace(segment=writer.name, start=writer.end)
         try:
             writer.write(data)
-            idle_since = min(self.run_started, time.time() - _IDLE_SECONDS)
-            listed = self._catalogue.add(entry, self.limit, idle_since)
+            listed = self._catalogue.add(entry, self.limit, self._idle_since())
         except (OSError, sqlite3.Error):
             writer.take_back()
             raise

@@ -36,6 +36,7 @@ FORMS = {
     "row numbers": ",path,animal\n0,a/1.jpg,cat\n1,b/é.jpg,dog\n",
     "other order": "Class Name,notes,File_Name\ncat,,a/1.jpg\ndog,x,b/é.jpg\n",
     "repeated header": CLEAN.replace("cat\n", "cat\npath,label\n"),
+    "joined files": ("\ufeff" + CLEAN).replace("cat\n", "cat\n\ufeffpath,label\n"),
     "caption on two lines": 'path,label,text\na/1.jpg,cat,"one\n""two"""\nb/é.jpg,dog,5" nail\n',
     "gzip": gzip.compress(CLEAN.encode()),
 }

@@ -50,8 +50,24 @@ def test_parquet_categories(tmp_path):
     labels = pa.array(["dog", "cat", "dog"]).dictionary_encode()
     content = parquet({"path": pa.array(PATHS, pa.large_string()), "label": labels})
     assert read(tmp_path, content) == (PATHS, [1, 0, 1], ["cat", "dog"])
-    with pytest.raises(IndexFileError, match="damaged"):
-        read(tmp_path, content[:-20])
+
+
+def test_damaged_parquet(tmp_path):
+    content = parquet({"path": PATHS, "label": [1, 2, 3]})
+    cut, garbled = content[:-20], content[:4] + bytes(20) + content[24:]
+    for damaged in (cut, garbled, content.replace(b"path", b"pat\xc0")):
+        with pytest.raises(IndexFileError, match="damaged"):
+            read(tmp_path, damaged)
+
+
+def test_integers_past_int64_are_names(tmp_path):
+    content = parquet({"path": ["a.jpg"], "label": pa.array([2**64 - 1], pa.uint64())})
+    assert read(tmp_path, content)[1:] == ([0], [str(2**64 - 1)])
+
+
+def test_decimal_commas_are_for_csv(tmp_path):
+    with pytest.raises(IndexFileError, match="CSV files only"):
+        read(tmp_path, json_lines({"path": ["a.jpg"], "label": [1.234]}), decimal=",")
 
 
 def test_json_types_may_change_late(tmp_path, monkeypatch):
