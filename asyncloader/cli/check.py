@@ -1,21 +1,24 @@
 """`asyncloader check`: read and decode every sample, and report what is wrong."""
 
 import functools
-import hashlib
-import math
 import sys
 from argparse import Namespace
 
+from simplejpeg import decode_jpeg
 from tqdm import tqdm
+from xxhash import xxh3_128_digest
 
 from asyncloader import DataLoader
 from asyncloader.cli import cleaning
-from asyncloader.cli.findings import DIGEST_BYTES, Finding, Findings, Verdict
+from asyncloader.cli.findings import Finding, Findings, Verdict
 from asyncloader.cli.output import checked_target
 from asyncloader.cli.probe import Probe
 from asyncloader.cli.report import Report
 from asyncloader.cli.source import Source, open_source
 from asyncloader.media.image import MAX_PIXELS, decode
+from asyncloader.media.jpeg import JPEG_START
+from asyncloader.media.jpeg_header import read_header
+from asyncloader.media.pixels import check_size
 
 _BATCH_SIZE = 128
 _LINES_LISTED = 20
@@ -57,6 +60,21 @@ def _examine_all(source: Source, options: Namespace) -> Findings:
 
 
 def _examine(max_pixels: int, data: bytes) -> Finding:
-    # At its smallest scale a JPEG is still decoded to the last byte, so damage shows all the same.
-    height, width = decode(data, "RGB", True, max_pixels, lambda *_: math.inf).full_size
-    return Finding(Verdict.GOOD, height, width, hashlib.sha256(data).digest()[:DIGEST_BYTES])
+    size = _sound_jpeg_size(data, max_pixels) or decode(data, "RGB", True, max_pixels).full_size
+    return Finding(Verdict.GOOD, *size, xxh3_128_digest(data))
+
+
+def _sound_jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int] | None:
+    """A shortcut that leaves any file with the least oddity to the dataset's own decoder.
+
+    At the smallest scale and in grey, libjpeg still goes through every bit of every channel.
+    """
+    if not data.startswith(JPEG_START):
+        return None
+    height, width, _, orientation = read_header(data)
+    check_size(height, width, max_pixels)
+    try:
+        decode_jpeg(data, "GRAY", min_height=1, min_width=1)
+    except ValueError:
+        return None
+    return (width, height) if orientation > 4 else (height, width)

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-DIGEST_BYTES = 16
-
 
 class Verdict(enum.IntEnum):
     GOOD = 0
@@ -42,7 +40,7 @@ class Findings:
         self.widths = np.zeros(rows, np.uint32)
         self.details = np.zeros(rows, np.int64)
         """For a duplicate, the row that it repeats; for another fault, its reason's number."""
-        self._digests = np.zeros(rows, f"S{DIGEST_BYTES}")
+        self._digests = np.zeros(rows, "S16")
         self._reasons = {"": 0}
         self._filled = 0
 

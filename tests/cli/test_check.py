@@ -218,3 +218,10 @@ def test_a_folder_in_a_bucket(run, write, tmp_path):
         assert places(outcome.json) == [("damaged", None, "dog/b.png")]
         assert run("check", "clean.csv", *options).out.endswith("1 sample, no faults\n")
         assert run("check", f"{store.uri}/set/cat/", *options).status == 0
+
+
+def test_cells_that_are_no_use_as_a_path_or_url(run, write):
+    cells = ["http://127.0.0.1:port/a.png", "http://[/a.png", "x" * 5000, "index.csv/a.png"]
+    write("index.csv", "\n".join(["path", *cells]))
+    report = run("check", "index.csv", "--json").json
+    assert [fault["kind"] for fault in report["faults"]] == 3 * ["unreadable"] + ["missing"]
