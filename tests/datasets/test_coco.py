@@ -65,9 +65,10 @@ async def test_remote_files_are_read_once_with_a_cache(folder):
         dataset = await CocoDetection.open(
             f"{server.url}/images", f"{server.url}/instances.json", cache=folder / "cache"
         )
+        server.requests.clear()
         assert_loads_right(dataset)
         assert_loads_right(dataset)
-    assert len(server.requests) == 4
+    assert len(server.requests) == len(IDS)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
