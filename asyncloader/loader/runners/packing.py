@@ -1,0 +1,219 @@
+"""Values on their way to another process: pickled, with their large arrays kept apart."""
+
+import contextlib
+import inspect
+import io
+import marshal
+import mmap
+import os
+import pickle
+import random
+import sys
+import types
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from asyncloader.collate.tensors import as_tensor
+
+LARGE = 1 << 15
+"""Smaller buffers cost less inside the pickle than beside it."""
+
+_NEVER_DRAW = {
+    "asyncloader",
+    "builtins",
+    "cloudpickle",
+    "collections",
+    "marshal",
+    "numpy",
+    "pathlib",
+    "pyarrow",
+}
+
+# Sending a class from a script or notebook back by value would overwrite the original's methods,
+# so a worker names it by its address in the parent.
+_lent: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
+_borrowed: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
+
+
+class Packed(NamedTuple):
+    pickled: Any
+    buffers: Sequence[Any]
+
+
+def pack_request(value: Any) -> Packed:
+    return _ToWorker().pack(value)
+
+
+def pack_dataset(value: Any) -> tuple[Packed, bool]:
+    """Also says whether it holds code that may draw from a global generator."""
+    pickler = _DatasetToWorker()
+    return pickler.pack(value), pickler.may_draw
+
+
+def unpack_request(packed: Packed) -> Any:
+    value, classes = pickle.loads(packed.pickled, buffers=packed.buffers)
+    _borrowed.update((kind, address) for address, kind in classes.items())
+    _lent.update(classes)  # so that a worker can try out a reply on itself
+    return value
+
+
+def pack_reply(value: Any) -> Packed:
+    return _ToParent().pack(value)
+
+
+def unpack_reply(packed: Packed) -> Any:
+    return pickle.loads(packed.pickled, buffers=packed.buffers)
+
+
+def lend_all_classes() -> None:
+    """Before a fork, which hands over every class without pickling it."""
+    found, unvisited = {}, [object]
+    while unvisited:
+        if id(kind := unvisited.pop()) not in found:
+            found[id(kind)] = kind
+            unvisited += type.__subclasses__(kind)
+    _lent.update((address, kind) for address, kind in found.items() if not _is_importable(kind))
+
+
+def borrow_all_classes() -> None:
+    """After that fork."""
+    for address, kind in _lent.items():
+        with contextlib.suppress(TypeError):  # its metaclass makes it unhashable
+            _borrowed[kind] = address
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        buffers: list[memoryview] = []
+
+        def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+            if (view := buffer.raw()).nbytes >= LARGE:
+                buffers.append(view)
+            return view.nbytes < LARGE
+
+        self._buffers = buffers
+        super().__init__(self._file, 5, keep_inside)
+
+    def pack(self, value: Any) -> Packed:
+        self.dump(value)
+        return Packed(self._file.getvalue(), self._buffers)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray:
+            if value.nbytes >= LARGE and not value.flags.forc:  # or numpy would put it inside
+                return value.copy().__reduce_ex__(5)
+        elif type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
+            return _reduce_tensor(value)
+        return super().reducer_override(value)
+
+
+class _ToParent(_Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value in _borrowed:
+            return _lent_class, (_borrowed[value],)
+        return super().reducer_override(value)
+
+
+class _ToWorker(_Pickler):
+    def pack(self, value: Any) -> Packed:
+        self._classes: dict[int, type] = {}
+        return super().pack((value, self._classes))  # it is full by the time that it is reached
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and not _is_importable(value):
+            _lent[id(value)] = self._classes[id(value)] = value
+        elif type(value) is types.CodeType:  # cloudpickle drops the file name that tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+class _DatasetToWorker(_ToWorker):
+    may_draw = False
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+            module = value.__module__ or ("builtins" if inspect.isbuiltin(value) else "__main__")
+            self.may_draw |= module.partition(".")[0] not in _NEVER_DRAW
+            _carry_if_unfindable(module)
+        elif isinstance(value, np.ndarray) and (mapping := _reduce_mapped(value)):
+            return mapping
+        for name, generator in _global_generators().items():
+            # After `from random import choice`, a copy would repeat itself in every worker.
+            if value is generator is not None:
+                self.may_draw = True
+                return _global_generator, (name,)
+        return super().reducer_override(value)
+
+
+def _is_importable(kind: type) -> bool:
+    name = getattr(kind, "__module__", None)
+    module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
+    by_value = name in cloudpickle.list_registry_pickle_by_value()
+    return not by_value and getattr(module, "__dict__", {}).get(kind.__qualname__) is kind
+
+
+def _carry_if_unfindable(name: str) -> None:
+    """Send the code of a module that was loaded from a path, as a worker cannot import it."""
+    if name not in _looked_for and name != "__main__" and name in sys.modules:
+        _looked_for.add(name)
+        if not any(finder.find_spec(name.partition(".")[0], None) for finder in sys.meta_path):
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+
+
+_looked_for: set[str] = set()
+
+
+def _lent_class(address: int) -> type:
+    return _lent[address]
+
+
+def _global_generators() -> dict[str, Any]:
+    return {
+        "random": vars(random)["_inst"],
+        "numpy": vars(np.random.mtrand)["_rand"],
+        "torch": getattr(sys.modules.get("torch"), "default_generator", None),
+    }
+
+
+def _global_generator(name: str) -> Any:
+    __import__(name)
+    return _global_generators()[name]
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    """torch's own way copies a view's whole storage into the pickle."""
+    torch = sys.modules["torch"]
+    special = tensor.is_quantized or tensor.is_nested or tensor.requires_grad or vars(tensor)
+    if special or not tensor.is_cpu or tensor.layout != torch.strided or not tensor.numel():
+        return NotImplemented
+    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))  # channels_last
+    dense = tensor.resolve_conj().resolve_neg().permute(order).contiguous()
+    data = dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
+    return _tensor, (tensor.dtype, data, tuple(dense.shape), order)
+
+
+def _tensor(dtype: Any, data: Any, shape: tuple[int, ...], order: list[int]) -> Any:
+    return as_tensor(data).view(dtype).view(shape).permute([*map(order.index, sorted(order))])
+
+
+def _reduce_mapped(array: Any) -> Any:
+    """How to map an array again, if it is a view of a `numpy.memmap`: a pickle would copy it."""
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not (type(array) in (np.ndarray, np.memmap) and isinstance(whole, np.memmap)):
+        return None
+    if not (isinstance(whole.base, mmap.mmap) and whole.filename and whole.mode != "c"):
+        return None
+    if not (array.size and os.path.exists(whole.filename)):
+        return None
+    if array is not whole:
+        start = array.ctypes.data - whole.ctypes.data
+        return np.ndarray, (array.shape, array.dtype, whole, start, array.strides)
+    mode, order = "r" if whole.mode == "r" else "r+", "F" if whole.flags.fnc else "C"
+    return np.memmap, (whole.filename, whole.dtype, mode, whole.offset, whole.shape, order)
