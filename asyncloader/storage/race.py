@@ -136,7 +136,7 @@ class Watch:
         if age > race.patience * max(20 * self._slow_after, _SOONEST_RESTART):
             race.expire()
         elif (
-            age > self._slow_after * (2**race.launched - 1)
+            age > self._slow_after * race.launched
             and race.launched < _MOST_RIVALS
             and self._hedges_saved >= 1
             and now >= self._no_hedges_until
