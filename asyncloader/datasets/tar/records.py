@@ -13,8 +13,8 @@ _HEADER_BYTES = 512  # counted, so that empty files cannot make a sample without
 class Record:
     """One sample as it is stored."""
 
-    shard: str
-    """The shard's URI without its secrets."""
+    shard: str = field(compare=False)
+    """The shard's URI without its secrets. A record is the same wherever its shard has moved."""
 
     key: str
 
