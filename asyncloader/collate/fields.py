@@ -69,7 +69,11 @@ class FieldWalk:
         """Whether these lists are records of fields, rather than one field of any length."""
         if self._into_lists:
             return True
-        return field == "sample" and len({_kind_of(member) for member in lists[0]}) > 1
+        return field == "sample" and any(_is_field(member) for member in lists[0])
+
+
+def _is_field(member: Any) -> bool:
+    return not isinstance(member, int | float) and getattr(member, "ndim", None) != 0
 
 
 def _columns_by_key(rows: Sequence[Any], field: str) -> list[tuple[Any, list[Any]]]:

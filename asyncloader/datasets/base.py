@@ -1,5 +1,6 @@
 """The map-style dataset protocol."""
 
+import inspect
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -17,6 +18,14 @@ class Dataset(Generic[T_co]):
     A plain `def __getitem__` works too. An optional `__getitems__(indices)`, async or not,
     returns a whole batch's samples as a list.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Python would otherwise iterate through __getitem__, making coroutines without end.
+        if inspect.iscoroutinefunction(vars(cls).get("__getitem__")) and not hasattr(
+            cls, "__iter__"
+        ):
+            cls.__iter__ = None  # type: ignore[attr-defined]
 
     async def __getitem__(self, index: Any) -> T_co:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
@@ -48,6 +57,3 @@ class ReadyDataset(Dataset[T_co]):
     async def __aiter__(self) -> AsyncIterator[T_co]:
         for index in range(len(self)):
             yield await self[index]
-
-    # Python would otherwise iterate through __getitem__, making coroutines without end.
-    __iter__ = None

@@ -22,6 +22,7 @@ class ChainDataset(StreamSource, IterableDataset[Any]):
         self._plans = list(map(plan_for, self.datasets))
         self._on_caller_loop = any(plan.on_caller_loop for plan in self._plans)
         self._filters = any(plan.filters for plan in self._plans)
+        self._contexts = tuple(context for plan in self._plans for context in plan.contexts)
         self.live = any(plan.is_live() for plan in self._plans)
 
     def __len__(self) -> int:

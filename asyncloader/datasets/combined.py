@@ -19,9 +19,10 @@ class Combined(Recipe):
         self.decodes = any(member.decodes for member in members)
         self.may_block = any(member.may_block for member in members)
         self.contexts = tuple({id(c): c for m in members for c in m.contexts}.values())
-        # Sync datasets can share one thread, unless that would make others' decoding serial.
-        if all(m.lane or m.is_light(1) or not m.decodes for m in members):
-            self.lane = next((member.lane for member in members if member.lane), None)
+        # Each sync dataset keeps to its own thread. If one thread does all the real work, the
+        # whole recipe runs there, which saves a hand-over for each sample.
+        lanes = {m.lane for m in members if m.decodes and not m.is_light(1)}
+        self.lane = lanes.pop() if len(lanes) == 1 else None
 
     def width(self) -> int:
         return max(member.width() for member in self.members)

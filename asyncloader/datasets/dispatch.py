@@ -1,14 +1,29 @@
 """The recipe for any map-style dataset, ours or a user's."""
 
+import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
+from asyncloader.collate.digest import digest
 from asyncloader.datasets.base import Dataset, ReadyDataset
 from asyncloader.datasets.recipe import Recipe, as_list
 from asyncloader.datasets.remapped import Remapped
 from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.threads import lane_for
+
+_overlapping = ContextVar("asyncloader.overlapping", default=False)
+
+
+@contextlib.contextmanager
+def calls_may_overlap(allowed: bool) -> Iterator[None]:
+    """Say whether the recipes made meanwhile, however nested, may call a sync dataset at once."""
+    token = _overlapping.set(allowed)
+    try:
+        yield
+    finally:
+        _overlapping.reset(token)
 
 
 def recipe_for(dataset: Any, fused: bool) -> Recipe:
@@ -70,7 +85,7 @@ class _Calls(Recipe):
 
     def __init__(self, dataset: Any, method: Callable[[Any], Any]) -> None:
         self.decodes = self.may_block = not is_async(method)
-        if self.decodes:
+        if self.decodes and not _overlapping.get():
             self.lane = lane_for(dataset)
         setattr(self, "decode" if self.decodes else "read", method)
 
@@ -91,7 +106,11 @@ class _CallsInBulk(_Calls):
 
 class _InMemory(Recipe):
     def __init__(self, samples: Sequence[Any]) -> None:
+        self._samples = samples
         self.decode = samples.__getitem__  # type: ignore[method-assign, assignment]
 
     def is_light(self, count: int) -> bool:
         return count <= 4096
+
+    def fingerprint(self) -> str:
+        return f"{digest(self._samples):08x}"

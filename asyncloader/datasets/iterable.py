@@ -25,6 +25,9 @@ class IterableDataset(Dataset[T_co]):
     def __aiter__(self) -> AsyncIterator[T_co]:
         return self._own_plan().samples()
 
+    def __getitem__(self, index: Any) -> Any:
+        raise TypeError(f"{type(self).__name__} is a stream: go through it with `async for`")
+
     def __add__(self, other: Any) -> "ChainDataset":  # type: ignore[override]
         from asyncloader.datasets.chain import ChainDataset
 

@@ -12,7 +12,7 @@ from asyncloader.runtime.indices import checksum, index_array
 class Remapped(Recipe):
     """Loads `indices[i]` of another recipe for `i`. Only locating differs, so it is as fast."""
 
-    def __init__(self, inner: Recipe, indices: Sequence[Any]) -> None:
+    def __init__(self, inner: Recipe, indices: Any) -> None:
         self._inner = inner
         self._indices = indices
         flags = "on_caller_loop", "decodes", "lane", "may_block", "contexts", "collates"

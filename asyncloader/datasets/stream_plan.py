@@ -7,15 +7,13 @@ resumed run can replay them without decoding any.
 
 import asyncio
 import contextlib
-import inspect
-import queue
-import socket
 import sys
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from asyncloader.datasets.liveness import is_live
 from asyncloader.datasets.mixer import NOTHING, Mixer
 from asyncloader.datasets.recipe import DEFAULT_WIDTH, Recipe
 from asyncloader.datasets.stream_source import StreamSource
@@ -24,19 +22,14 @@ from asyncloader.runtime.sample import Cursor, Scope, ambient_seed, current_curs
 from asyncloader.runtime.seeds import derive_seed
 from asyncloader.runtime.threads import lane_for
 
-_CHANNELS = (
-    asyncio.Queue,
-    asyncio.StreamReader,
-    queue.Queue,
-    queue.SimpleQueue,
-    socket.socket,
-    AsyncIterator,
-)
+
+def _is_stream_dataset(dataset: Any) -> bool:
+    torch_stream = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
+    return hasattr(type(dataset), "_plan") or isinstance(dataset, torch_stream)
 
 
 def is_stream(dataset: Any) -> bool:
-    torch_stream = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", ())
-    if hasattr(type(dataset), "_plan") or isinstance(dataset, torch_stream):
+    if _is_stream_dataset(dataset):
         return True
     indexed = hasattr(dataset, "__getitem__") or hasattr(dataset, "__getitems__")
     return not indexed and (hasattr(dataset, "__aiter__") or hasattr(dataset, "__iter__"))
@@ -72,24 +65,19 @@ class StreamPlan:
     def on_caller_loop(self) -> bool:
         return self.is_async if self.ready is None else self.ready._on_caller_loop
 
+    @property
+    def contexts(self) -> tuple[Any, ...]:
+        """The datasets to enter. A bare connection or channel is its owner's to open and close."""
+        own = _is_stream_dataset(self.source) and hasattr(self.source, "__aenter__")
+        return (*(() if self.ready is None else self.ready._contexts), *[self.source] * own)
+
     def shard(self, rank: int, world_size: int) -> "StreamPlan":
         rank = self.rank + rank * self.world_size
         return replace(self, rank=rank, world_size=self.world_size * world_size)
 
     def is_live(self) -> bool:
         """Whether what is taken from the source is gone, so that a new pass cannot start over."""
-        declared = getattr(self.source, "live", None)
-        if isinstance(declared, bool):
-            return declared
-        if isinstance(self.source, AsyncIterator | Iterator):
-            return True
-        reachable = list(getattr(self.source, "__dict__", {}).values())
-        method = getattr(self.source, "__aiter__" if self.is_async else "__iter__")
-        if inspect.ismethod(method):
-            with contextlib.suppress(TypeError, ValueError):
-                names = inspect.getclosurevars(method)
-                reachable += [*names.nonlocals.values(), *names.globals.values()]
-        return any(isinstance(value, _CHANNELS) for value in reachable)
+        return is_live(self.source, self.is_async)
 
     def why_not_replayable(self) -> str | None:
         """Why starting the source again may not give the same records, if it may not."""
@@ -117,7 +105,7 @@ class StreamPlan:
     async def records(self, seed: int) -> AsyncGenerator[Any, None]:
         """The sharded and shuffled records."""
         mixer = self.mixer(seed)
-        source = self.open(seed) if self.is_async else self._off_the_loop(seed)
+        source = self.open(seed) if self.is_async else self.off_the_loop(seed)
         try:
             async for record in source:
                 if (record := mixer.push(record)) is not NOTHING:
@@ -159,7 +147,7 @@ class StreamPlan:
                 task.cancel()
             await asyncio.gather(*pending, return_exceptions=True)
 
-    async def _off_the_loop(self, seed: int) -> AsyncGenerator[Any, None]:
+    async def off_the_loop(self, seed: int) -> AsyncGenerator[Any, None]:
         if self.why_not_replayable() is None:  # in memory
             for record in self.source:
                 yield record

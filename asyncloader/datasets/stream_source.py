@@ -20,6 +20,9 @@ class StreamSource(ABC):
     _on_caller_loop = False
     """Making the records runs a user's code."""
 
+    _contexts: tuple[Any, ...] = ()
+    """Async context managers to hold open while the records are made."""
+
     _filters = False
     """The recipe may drop records."""
 

@@ -1,8 +1,10 @@
 """The recipe for a stream's maps and filters."""
 
 import enum
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from types import CoroutineType
 from typing import Any
 
@@ -23,11 +25,6 @@ class Step:
     function: Callable[[Any], Any]
     filters: bool
 
-    def outcome(self, value: Any, result: Any) -> Any:
-        if self.filters:
-            return value if result else DROPPED
-        return result
-
 
 class _Light(Recipe):
     def is_light(self, count: int) -> bool:
@@ -45,39 +42,63 @@ class Unchanged(_Light):
     bulk = _AllAtOnce()
 
 
+class _Item:
+    """A record on its way through the steps.
+
+    If a loader pauses and starts it again, no finished step is repeated: a step may well have
+    changed the record in place.
+    """
+
+    __slots__ = ("done", "lock", "source", "value")
+
+    def __init__(self, source: Any) -> None:
+        self.source = self.value = source
+        self.done = 0
+        self.lock = threading.Lock()
+
+    def advance(self, step: Step, result: Any) -> None:
+        self.value = (self.value if result else DROPPED) if step.filters else result
+        self.done += 1
+
+
 class Steps(Recipe):
     """Another recipe, then some steps: async ones on the user's loop, the others on threads."""
 
     def __init__(self, base: Recipe, steps: Sequence[Step]) -> None:
         self._base = base
-        leading = 0
-        while isinstance(base, Unchanged) and leading < len(steps):
-            if not is_async(steps[leading].function):
-                break
-            leading += 1
-        self._reading, self._decoding = steps[:leading], steps[leading:]
-        self.decodes = self.may_block = bool(self._decoding)
-        self.on_caller_loop = base.on_caller_loop or bool(leading)
-        self.contexts = base.contexts
+        self._leading = 0
+        if isinstance(base, Unchanged):
+            self._leading = len(list(takewhile(lambda step: is_async(step.function), steps)))
+        elif base.decodes:
+            steps = [Step(base.decode, filters=False), *steps]
+        self._steps = steps
+        self.decodes = self.may_block = self._leading < len(steps)
+        self.on_caller_loop = base.on_caller_loop or bool(self._leading)
 
     def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
-        return self._base.locate(indices)
+        return list(map(_Item, self._base.locate(indices)))
 
-    def must_read(self, items: Sequence[Any]) -> bool:
-        return bool(self._reading) or self._base.must_read(items)
+    def must_read(self, items: Sequence[_Item]) -> bool:
+        return bool(self._leading) or self._base.must_read([item.source for item in items])
 
-    async def read(self, item: Any) -> Any:
-        return await (
-            self._await_steps(item, self._reading) if self._reading else self._base.read(item)
-        )
+    async def read(self, item: _Item) -> Any:
+        if not (self._leading or item.done):
+            item.value = await self._base.read(item.source)
+        for step in self._steps[item.done : self._leading]:
+            if item.value is not DROPPED:
+                item.advance(step, await step.function(item.value))
+        return item if self.decodes else item.value
 
-    def decode(self, raw: Any) -> Any:
-        value = self._base.decode(raw) if self._base.decodes else raw
-        if type(value) is CoroutineType:
-            return self._continue(
-                None, Unawaited(value), Step(_same, filters=False), self._decoding
-            )
-        return self._call_steps(value, self._decoding)
+    def decode(self, raw: _Item) -> Any:
+        with raw.lock:  # a stopped run's call may still be under way
+            for step in self._steps[raw.done :]:
+                if raw.value is DROPPED:
+                    break
+                result = step.function(raw.value)
+                if type(result) is CoroutineType:
+                    return self._continue(raw, step, Unawaited(result))
+                raw.advance(step, result)
+        return raw.value
 
     def describe(self, index: Any) -> str:
         return self._base.describe(index)
@@ -85,30 +106,9 @@ class Steps(Recipe):
     def fingerprint(self) -> str:
         return self._base.fingerprint()
 
-    async def _await_steps(self, value: Any, steps: Sequence[Step]) -> Any:
-        for step in steps:
-            if value is not DROPPED:
-                value = step.outcome(value, await step.function(value))
-        return value
-
-    def _call_steps(self, value: Any, steps: Sequence[Step]) -> Any:
-        for done, step in enumerate(steps, 1):
-            if value is DROPPED:
-                break
-            result = step.function(value)
-            if type(result) is CoroutineType:
-                return self._continue(value, Unawaited(result), step, steps[done:])
-            value = step.outcome(value, result)
-        return value
-
-    async def _continue(
-        self, value: Any, pending: Unawaited, step: Step, rest: Sequence[Step]
-    ) -> Any:
-        value = step.outcome(value, await pending.awaitable)
-        if rest:
-            value = await self.pool().run(self._call_steps, value, rest)
+    async def _continue(self, item: _Item, step: Step, pending: Unawaited) -> Any:
+        item.advance(step, await pending.awaitable)
+        if item.done == len(self._steps):
+            return item.value
+        value = await self.pool().run(self.decode, item)
         return await value if type(value) is CoroutineType else value
-
-
-def _same(value: Any) -> Any:
-    return value

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asyncloader.datasets.base import ReadyDataset, T_co
 from asyncloader.datasets.dispatch import recipe_for
@@ -20,12 +21,24 @@ from asyncloader.samplers.orders import permutation
 class Subset(ReadyDataset[T_co]):
     """The samples of `dataset` at `indices`."""
 
-    def __init__(self, dataset: Any, indices: Sequence[Any]) -> None:
+    def __init__(self, dataset: Any, indices: Sequence[Any] | NDArray[Any]) -> None:
         self.dataset = dataset
-        self.indices: Any = index_array(indices) if hasattr(indices, "dtype") else indices
+        self.indices = indices
+
+    @property
+    def indices(self) -> Any:
+        # A split's indices are a list, as in torch, once someone asks: an array is smaller.
+        if self._listed_on_demand:
+            self.indices = self._indices.tolist()
+        return self._indices
+
+    @indices.setter
+    def indices(self, indices: Any) -> None:
+        self._indices = index_array(indices) if hasattr(indices, "dtype") else indices
+        self._listed_on_demand = False
 
     def __len__(self) -> int:
-        return len(self.indices)
+        return len(self._indices)
 
     def __getattr__(self, name: str) -> Any:
         if name == "classes":
@@ -33,7 +46,7 @@ class Subset(ReadyDataset[T_co]):
         return super().__getattribute__(name)
 
     def _recipe(self, fused: bool) -> Recipe:
-        return Remapped(recipe_for(self.dataset, fused), self.indices)
+        return Remapped(recipe_for(self.dataset, fused), self._indices)
 
 
 def random_split(
@@ -45,7 +58,10 @@ def random_split(
     seed = given_seed(seed, generator)
     shuffle = permutation(size, derive_seed("split", fresh_seed() if seed is None else seed))
     bounds = itertools.pairwise([0, *itertools.accumulate(counts)])
-    return [Subset(dataset, shuffle(np.arange(*part))) for part in bounds]  # type: ignore[arg-type]
+    parts: list[Subset[Any]] = [Subset(dataset, shuffle(np.arange(*part))) for part in bounds]
+    for part in parts:
+        part._listed_on_demand = True
+    return parts
 
 
 def _counts(lengths: Sequence[float], size: int) -> list[int]:

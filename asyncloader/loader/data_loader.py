@@ -18,24 +18,11 @@ from asyncloader.loader.runners.choice import choose_runner
 from asyncloader.loader.schedules import StreamSchedule
 from asyncloader.loader.stats import LoaderStats
 from asyncloader.loader.tickets import Failure, Job, OnError
-from asyncloader.runtime.background import background_loop, run_blocking, running_loop
+from asyncloader.runtime.background import background_loop, run_blocking
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.seeds import given_seed
 
 T_co = TypeVar("T_co", covariant=True)
-
-_FIXED = frozenset(
-    [
-        "batch_sampler",
-        "batch_size",
-        "collate_fn",
-        "dataset",
-        "drop_last",
-        "num_workers",
-        "pin_memory",
-        "sampler",
-    ]
-)
 
 
 class DataLoader(Generic[T_co]):
@@ -87,6 +74,7 @@ class DataLoader(Generic[T_co]):
         runner: Any = None,
         progress: bool = False,
     ) -> None:
+        self._arguments = {name: value for name, value in locals().items() if name != "self"}
         arguments.require(
             on_error in ("raise", "skip", "replace"),
             f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}",
@@ -107,6 +95,10 @@ class DataLoader(Generic[T_co]):
         self.pin_memory = pin_memory
         self.timeout = arguments.seconds("timeout", timeout)
         self.progress = progress
+        self.prefetch_factor, self.in_order, self.generator = prefetch_factor, in_order, generator
+        self.worker_init_fn, self.persistent_workers = worker_init_fn, persistent_workers
+        self.multiprocessing_context = multiprocessing_context
+        self.pin_memory_device = pin_memory_device
         batched = batch_size is not None
         self.collate_fn = collate_fn or (default_collate if batched else default_convert)
         batching = Batching(batch_size or 1, drop_last, max_wait, spares=on_error == "replace")
@@ -136,7 +128,7 @@ class DataLoader(Generic[T_co]):
             weakref.finalize(self, self._epochs.close)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and "_setup" in vars(self):
+        if "_setup" in vars(self) and name in self._arguments.keys() - {"timeout", "progress"}:
             raise ValueError(f"{name} cannot be changed once the DataLoader is made")
         super().__setattr__(name, value)
 
@@ -146,17 +138,27 @@ class DataLoader(Generic[T_co]):
     def __bool__(self) -> bool:
         return True
 
-    def __aiter__(self) -> BatchIterator:
-        return self._iterate(running_loop())
-
     def __iter__(self) -> BatchIterator:
-        return self._iterate(background_loop())
+        way = Pass(self._epochs, self.timeout, _bar_maker(self) if self.progress else None)
+        self._passes.add(way)
+        return BatchIterator(way, self)
+
+    def __aiter__(self) -> BatchIterator:
+        return DataLoader.__iter__(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the same settings and seed, and starts at epoch 0."""
+        return _rebuild, (type(self), self._arguments | {"seed": self.seed, "generator": None})
 
     async def __aenter__(self) -> Self:
         """Keep the dataset entered over several epochs, and end all work on leaving."""
-        recipe = self._setup.job.recipe()
-        loop = self._setup.runner.loop_for(recipe, asyncio.get_running_loop())
-        hold = Hold(recipe.contexts, loop) if loop and recipe.contexts else None
+        setup, here = self._setup, asyncio.get_running_loop()
+        recipe = setup.job.recipe()
+        loop, contexts = setup.runner.loop_for(recipe, here), recipe.contexts
+        if setup.job.is_stream:
+            loop = background_loop() if self._arguments["runner"] == "thread" else here
+            contexts = setup.schedule.contexts()
+        hold = Hold(contexts, loop) if loop and contexts else None
         if hold:
             try:
                 await asyncio.wrap_future(hold.entered)
@@ -167,16 +169,15 @@ class DataLoader(Generic[T_co]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        passes = list(self._passes)
-        for way in passes:
-            way.leave()
-        epochs = {way.epoch for way in passes} | {self._epochs.latest}
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._setup.runner.aclose)
             if hold := self._holds.pop():
                 stack.push_async_callback(hold.aclose)
-            for epoch in filter(None, epochs):
-                stack.push_async_callback(epoch.flow.closed)
+            for way in list(self._passes):
+                way.leave()
+                stack.push_async_callback(way.closed)
+            if latest := self._epochs.latest:  # its iterator may be gone, and its work not yet
+                stack.push_async_callback(latest.flow.closed)
 
     def __enter__(self) -> Self:
         return run_blocking(self.__aenter__())
@@ -216,19 +217,17 @@ class DataLoader(Generic[T_co]):
             return LoaderStats()
         return epoch.recorder.snapshot(len(self.failures), epoch.reads_in_flight())
 
-    def _iterate(self, loop: asyncio.AbstractEventLoop | None) -> BatchIterator:
-        epoch = self._epochs.begin()
-        way = Pass(epoch, self.timeout, self._bar(epoch.position.next) if self.progress else None)
-        self._passes.add(way)
-        iterator = BatchIterator(way, self)
-        if loop:
-            way.run_on(loop)
-        return iterator
 
-    def _bar(self, delivered: int) -> Any:
-        from tqdm.auto import tqdm
+def _rebuild(kind: type[DataLoader[Any]], arguments: dict[str, Any]) -> DataLoader[Any]:
+    loader = kind.__new__(kind)
+    DataLoader.__init__(loader, **arguments)
+    return loader
 
-        total = None
-        with contextlib.suppress(TypeError, NotImplementedError):
-            total = len(self)
-        return tqdm(total=total, initial=delivered, unit="batch")
+
+def _bar_maker(loader: DataLoader[Any]) -> Callable[[int], Any]:
+    from tqdm.auto import tqdm
+
+    total = None
+    with contextlib.suppress(TypeError, NotImplementedError):
+        total = len(loader)
+    return lambda delivered: tqdm(total=total, initial=delivered, unit="batch")

@@ -46,6 +46,7 @@ class Epoch:
         self.over = self.complete = False
         self.recipe = recipe = job.recipe()
         self.runner = setup.runner
+        self.has_contexts = bool(recipe.contexts or schedule.contexts())
         self.log = FailureLog(position, job.on_error, schedule.in_lockstep())
         setting = Setting(
             setup.runner.engines,
@@ -76,9 +77,11 @@ class Epoch:
             self._raised = None
         while taken := flow.take():
             ticket, mark, result = taken
+            if self._regrouped:
+                self.recorder.record(result)
             error = result.error if self._regrouped else self._admit(ticket, result)
             if error is not None:
-                self._raised = ticket.number, mark
+                self._raised = None if flow.holds(ticket.number) else (ticket.number, mark)
                 flow.pause()
                 raise error
             batch = self._hand_over(result.batch)

@@ -5,12 +5,11 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from asyncloader.datasets.stream_plan import StreamPlan
 from asyncloader.loader.epoch import Epoch, Setup
 from asyncloader.loader.position import Position
-from asyncloader.loader.schedules import DistributedSchedule, IndexedSchedule
 from asyncloader.loader.state import State
 from asyncloader.runtime.seeds import fresh_seed
+from asyncloader.samplers.distributed import DistributedSampler
 
 
 class Epochs:
@@ -19,16 +18,19 @@ class Epochs:
     def __init__(self, setup: Setup, seed: int | None) -> None:
         schedule = setup.schedule
         self._setup = setup
-        self._sampler: Any = schedule.source if isinstance(schedule, IndexedSchedule) else None
-        self._distributed = isinstance(schedule, DistributedSchedule)
+        sampler: Any = schedule.our_sampler()
+        self._sampler = sampler
+        self._distributed = isinstance(self._sampler, DistributedSampler)
         if seed is None:
             # Ranks that agree on the seed can resume from any one rank's state.
-            seed = int(schedule.source.seed) if self._distributed else fresh_seed()
+            seed = int(self._sampler.seed) if self._distributed else fresh_seed()
         self.seed: int = seed
         own_seed = getattr(self._sampler, "seed", None)
         self._order_seed: int = seed if own_seed is None else own_seed
         self.latest: Epoch | None = None
-        self._latest_start: Position | None = None
+        """The one that began or delivered last, which is not the newest after a peek inside it."""
+        self._newest: Epoch | None = None
+        self._newest_start: Position | None = None
         self._chosen: Position | None = None
 
     def begin(self) -> Epoch:
@@ -36,16 +38,16 @@ class Epochs:
         if latest and latest.live and not latest.over:
             return latest
         position = self._upcoming()
-        self._chosen, self._latest_start = None, copy.deepcopy(position)
-        self.latest = Epoch(self._setup, position, self.seed, self._order_seed)
+        self._chosen, self._newest_start = None, copy.deepcopy(position)
+        self.latest = self._newest = Epoch(self._setup, position, self.seed, self._order_seed)
         return self.latest
 
     def choose(self, epoch: int) -> None:
         """Make `epoch` the next one. A loaded position in that same epoch is kept."""
+        if hasattr(source := self._setup.schedule.source, "set_epoch"):
+            source.set_epoch(epoch)
         if self._sampler is not None:
             self._sampler._take_chosen_epoch()
-        elif hasattr(source := self._setup.schedule.source, "set_epoch"):
-            source.set_epoch(epoch)
         if not (self._chosen and self._chosen.epoch == epoch):
             self._chosen = self._start_of(epoch)
 
@@ -83,11 +85,11 @@ class Epochs:
         self._follow_sampler()
         if self._chosen:
             return self._chosen
-        if not (self.latest and self._latest_start):
+        if not (self._newest and self._newest_start):
             return self._start_of(0)
-        if self._distributed and self._was_a_peek(self.latest):
-            return copy.deepcopy(self._latest_start)
-        return self._start_of(self.latest.position.epoch + 1)
+        if self._distributed and self._was_a_peek(self._newest):
+            return copy.deepcopy(self._newest_start)
+        return self._start_of(self._newest.position.epoch + 1)
 
     def _was_a_peek(self, epoch: Epoch) -> bool:
         return not epoch.complete and epoch.recorder.batches <= 1
@@ -106,7 +108,7 @@ class Epochs:
 
     def _fingerprints(self) -> tuple[str, str]:
         job = self._setup.job
-        dataset = job.dataset.source if isinstance(job.dataset, StreamPlan) else job.dataset
+        dataset = job.dataset.source if job.is_stream else job.dataset
         name = type(dataset).__name__
         with contextlib.suppress(TypeError, NotImplementedError):
             name += f" of {len(dataset)}"

@@ -14,6 +14,7 @@ class FailureLog:
 
     def __init__(self, position: Position, on_error: OnError, in_lockstep: bool) -> None:
         self.failures: list[Failure] = []
+        self._listed: set[str] = set()
         self._position = position
         self._verb = "replaced" if on_error == "replace" else "skipped"
         self._in_lockstep = in_lockstep
@@ -28,6 +29,10 @@ class FailureLog:
             position.failures_in_a_row = 0
             return None
         for _, failure in result.failures:
+            if self._verb == "replaced":  # a bad index may also be tried as a replacement
+                if (name := repr(failure.index)) in self._listed:
+                    continue
+                self._listed.add(name)
             self.failures.append(failure)
             error = failure.error
             notes = "; ".join(getattr(error, "__notes__", ())[-2:])

@@ -2,8 +2,9 @@
 
 import asyncio
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from asyncloader.collate.nesting import size_of
 from asyncloader.datasets.recipe import Recipe
@@ -15,19 +16,24 @@ Mark = dict[str, Any]
 """What a feed needs in order to carry on after some ticket. It is JSON-safe."""
 
 
-class Feed(Protocol):
+class Feed(ABC):
     """Where tickets come from."""
 
+    live = False
+    """Its items cannot be drawn a second time."""
+
+    @abstractmethod
     def supply(self, flow: "Flow") -> None:
         """Add tickets while the flow has room, now or later, and call its `finish` at the end."""
 
-    def pause(self) -> None:
+    def pause(self) -> None:  # noqa: B027
         """The consumer has left for now."""
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """The consumer has left for good."""
 
-    async def closed(self) -> None: ...
+    async def closed(self) -> None:  # noqa: B027
+        """After a pause or a close, wait until the work has ended."""
 
 
 class Flow:
@@ -115,17 +121,26 @@ class Flow:
             self.feed.supply(self)
 
     def take(self) -> tuple[Ticket, Mark | None, Result] | None:
-        """The next result, if it has come."""
+        """The next result, if it has come. An error pauses the flow."""
         with self._lock:
             number = next(iter(self._open if self._in_order else self._done), -1)
             if (result := self._done.pop(number, None)) is None:
                 return None
             ticket, mark = self._open.pop(number)
+            if result.error is not None:
+                self._set_back(ticket, mark, result)
         if result.count and self._taken % min(self._capacity, 8) == 0:
             self._batch_bytes = max(1, size_of(result.batch))
             self._resize(len(ticket.positions))
         self._taken += bool(result.count)
         return ticket, mark, result
+
+    def holds(self, number: int) -> bool:
+        return number in self._open
+
+    def is_ahead(self) -> bool:
+        """Whether finished batches are waiting for the consumer."""
+        return bool(self._done)
 
     def is_empty(self) -> bool:
         return not self._open
@@ -175,6 +190,13 @@ class Flow:
             await run.closed()
 
     # Inside.
+
+    def _set_back(self, ticket: Ticket, mark: Mark | None, failed: Result) -> None:
+        self.pause()
+        if self.feed.live and failed.failures and len(ticket.positions) > 1:
+            # The other items of its batch cannot be had again.
+            slot, _ = failed.failures[0]
+            self._open = {ticket.number: (ticket.without(slot), mark), **self._open}
 
     def _resize(self, batch_size: int) -> None:
         if run := self.run:

@@ -7,10 +7,12 @@ import logging
 import math
 import sys
 import weakref
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Self
 
 from asyncloader.loader.epoch import END, PENDING, Epoch
+from asyncloader.loader.epochs import Epochs
 from asyncloader.loader.waiting import wait_async, wait_blocking
 from asyncloader.runtime.background import background_loop, run_blocking, running_loop
 
@@ -25,24 +27,23 @@ _TURN = 0.001  # the longest that ready batches keep the loop from its other tas
 class Pass:
     """One consumer's way through an epoch: its waiting, its time limit and its progress bar."""
 
-    def __init__(self, epoch: Epoch, timeout: float, bar: Any) -> None:
-        self.epoch = epoch
-        self.left = False
+    epoch: Epoch
+
+    def __init__(
+        self, epochs: Epochs, timeout: float, make_bar: Callable[[int], Any] | None
+    ) -> None:
+        self.begun = self.left = False
+        self._epochs = epochs
         self._timeout = timeout or math.inf
-        self._bar = bar
+        self._make_bar = make_bar
+        self._bar: Any = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._shares_loop = self._watching = False
-        self._returned_at = self._yielded_at = perf_counter()
-
-    def run_on(self, loop: asyncio.AbstractEventLoop) -> None:
-        epoch = self.epoch
-        if epoch.flow.run is None or loop is not epoch.flow.caller_loop:
-            epoch.flow.resume(loop)
-        if loop is not self._loop:
-            self._loop = loop
-            self._shares_loop = epoch.runner.loop_for(epoch.recipe, loop) is running_loop()
+        self._returned_at = self._yielded_at = 0.0
 
     async def next_async(self) -> Any:
+        if self.left:
+            return END
         asked_at = self._ask()
         if asked_at - self._yielded_at > _TURN:
             await asyncio.sleep(0)
@@ -61,6 +62,8 @@ class Pass:
         return self._answer(batch, asked_at)
 
     def next_blocking(self) -> Any:
+        if self.left:
+            return END
         asked_at, loop, logged = self._ask(), background_loop(), 0
         while (batch := self._poll(loop)) is PENDING:
             if running_loop() is loop:
@@ -69,30 +72,43 @@ class Pass:
             starved, since = self.epoch.is_starved(), perf_counter()
             wait_blocking(self.epoch.flow, patience)
             self.epoch.recorder.starved += starved * (perf_counter() - since)
-        if batch is END and self.epoch.recipe.contexts:
+        if batch is END and self.epoch.has_contexts:
             run_blocking(self.epoch.flow.closed())
         return self._answer(batch, asked_at)
 
     def leave(self) -> None:
-        if not self.left:
-            self.left = True
+        was_going, self.left = self.begun and not self.left, True
+        if was_going:
             self.epoch.leave()
             if self._bar is not None:
                 self._bar.close()
 
+    async def closed(self) -> None:
+        if self.begun:
+            await self.epoch.flow.closed()
+
     def _ask(self) -> float:
-        now, recorder = perf_counter(), self.epoch.recorder
-        if not self.left:
-            recorder.away += now - self._returned_at
-            if self._watching:
-                recorder.blocked += now - self._returned_at
+        now = perf_counter()
+        if not self.begun:
+            # Not before: wrappers such as tqdm make iterators that they never use.
+            self.epoch, self.begun = self._epochs.begin(), True
+            self._bar = self._make_bar and self._make_bar(self.epoch.position.next)
+            self._returned_at = self._yielded_at = now
+        self._epochs.latest = self.epoch
+        self.epoch.recorder.away += now - self._returned_at
+        self.epoch.recorder.blocked += self._watching * (now - self._returned_at)
         return now
 
     def _poll(self, loop: asyncio.AbstractEventLoop) -> Any:
-        if self.left or self.epoch.over:
+        epoch = self.epoch
+        if self.left or epoch.over:
             return END
-        self.run_on(loop)
-        return self.epoch.poll()
+        if epoch.flow.run is None or loop is not epoch.flow.caller_loop:
+            epoch.flow.resume(loop)
+        if loop is not self._loop:
+            self._loop = loop
+            self._shares_loop = epoch.runner.loop_for(epoch.recipe, loop) is running_loop()
+        return epoch.poll()
 
     def _answer(self, batch: Any, asked_at: float) -> Any:
         epoch = self.epoch
@@ -172,14 +188,14 @@ class BatchIterator:
     async def aclose(self) -> None:
         """Stop loading, and wait until the work has ended."""
         self._pass.leave()
-        await self._pass.epoch.flow.closed()
+        await self._pass.closed()
 
     def _pause_if_abandoned(self) -> None:
         # An error ends a comprehension, yet its frame in the traceback still holds its iterator.
         with contextlib.suppress(ValueError):  # a task may be awaiting this with no frame between
             frame = sys._getframe(2)
             in_comprehension = frame.f_code.co_varnames[:1] == (".0",)
-            if in_comprehension and frame.f_locals[".0"] is self:
+            if in_comprehension and frame.f_locals[".0"] is self and self._pass.begun:
                 self._pass.epoch.flow.pause()
 
 

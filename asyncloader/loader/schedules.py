@@ -1,6 +1,7 @@
 """The three ways to get an epoch's tickets, chosen from the loader's arguments."""
 
 import functools
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -14,12 +15,14 @@ from asyncloader.loader.feeds.pulled import TaskFeed, ThreadFeed
 from asyncloader.loader.flow import Feed
 from asyncloader.loader.position import Position
 from asyncloader.runtime.seeds import derive_seed
-from asyncloader.samplers.base import IndexSampler, order_key
+from asyncloader.samplers.base import IndexSampler, SeededSampler, order_key
 from asyncloader.samplers.batch import BatchSampler, is_async_sampler
 from asyncloader.samplers.bucket import BucketBatchSampler
 from asyncloader.samplers.distributed import DistributedSampler
-from asyncloader.samplers.orders import batch_count
+from asyncloader.samplers.orders import Batches, batch_count
 from asyncloader.samplers.sequential import ListedSampler
+
+_QUICK_TABLE = 10_000
 
 
 class Schedule(ABC):
@@ -60,13 +63,24 @@ class Schedule(ABC):
     def why_not_resumable(self) -> str | None:
         return None
 
+    def contexts(self) -> tuple[Any, ...]:
+        """What must be entered, on the caller's loop, while drawing."""
+        return ()
+
     def own_state(self) -> Any:
         """Between epochs, the source's own state, in the form of a mark."""
         return None
 
     def in_lockstep(self) -> bool:
         """Whether other ranks count on this one taking every step."""
-        return getattr(self.source, "num_replicas", 1) > 1
+        return any(getattr(sampler, "num_replicas", 1) > 1 for sampler in self._nested())
+
+    def our_sampler(self) -> SeededSampler[Any] | None:
+        """The sampler of this package that decides the order, also from inside a wrapper."""
+        return next((s for s in self._nested() if isinstance(s, SeededSampler)), None)
+
+    def _nested(self) -> list[Any]:
+        return [self.source, getattr(self.source, "sampler", None)]
 
 
 class IndexedSchedule(Schedule):
@@ -82,13 +96,17 @@ class IndexedSchedule(Schedule):
     def feed(self, position: Position, seed: int, order_seed: int) -> Feed:
         sampler, key = self.source, order_key(order_seed, position.epoch)
         size, drop_last = self.batching.size or 1, self.batching.drop_last
-        if isinstance(sampler, BucketBatchSampler):
-            batches = sampler._batches(key)
-        elif isinstance(sampler, DistributedSampler):
-            batches = sampler._batches(key, size, drop_last, position.layout["start"])
-        else:
-            batches = sampler._batches(key, size, drop_last)
-        return IndexedFeed(batches, position, seed, self.batching.spares)
+        start = position.layout.get("start", 0)
+
+        def make() -> Batches:
+            if isinstance(sampler, BucketBatchSampler):
+                return sampler._batches(key)
+            if isinstance(sampler, DistributedSampler):
+                return sampler._batches(key, size, drop_last, start)
+            return sampler._batches(key, size, drop_last)
+
+        slow = sampler._table_size() > _QUICK_TABLE
+        return IndexedFeed(make, slow, position, seed, self.batching.spares)
 
     def fingerprint(self) -> str:
         return self.source._fingerprint()
@@ -124,7 +142,15 @@ class PulledSchedule(Schedule):
     """A user's sampler."""
 
     def feed(self, position: Position, seed: int, order_seed: int) -> Feed:
-        source = self.source
+        source, inner = self.source, self.our_sampler()
+        if inner is not None:
+            inner._epoch = position.epoch
+        if isinstance(inner, DistributedSampler) and inner._is_uneven():
+            warnings.warn(
+                f"the ranks' step counts may differ, as {type(source).__name__} comes between the "
+                "DistributedSampler and the loader; pass pad=True to the DistributedSampler",
+                stacklevel=2,
+            )
         cutter = Cutter(source, Mixer(0, 1, 0, 0), self.batching, position, seed)
         # Every rank's copy of the sampler must draw the same numbers.
         source_seed = order_key(order_seed, position.epoch)
@@ -134,7 +160,16 @@ class PulledSchedule(Schedule):
         return ThreadFeed(functools.partial(iter, source), cutter, source_seed, live=False)
 
     def sample_seed(self, seed: int, epoch: int) -> int:
-        return derive_seed("samples", seed, epoch, getattr(self.source, "rank", 0))
+        rank = max(getattr(sampler, "rank", 0) for sampler in self._nested())
+        return derive_seed("samples", seed, epoch, rank)
+
+    def adopt(self, position: Position, in_order: bool) -> None:
+        super().adopt(position, in_order)
+        start = (position.mark or {}).get("start", {})
+        if "source" in start and not position.next:
+            # At once, or it would undo the set_epoch() that usually follows.
+            self.source.load_state_dict(start["source"])
+            position.mark = None
 
     def fingerprint(self) -> str:
         return type(self.source).__name__
@@ -175,10 +210,14 @@ class StreamSchedule(PulledSchedule):
         source_seed = order_key(order_seed, position.epoch)
         cutter = Cutter(plan.source, plan.mixer(seed), batching, position, seed)
         opener = functools.partial(plan.open, source_seed)
-        if not plan.is_async:
+        if not (plan.is_async or plan.contexts):
             return ThreadFeed(opener, cutter, source_seed, self.live)
-        on_caller_loop = plan.on_caller_loop and not self._own_loop
-        return TaskFeed(opener, cutter, source_seed, self.live, on_caller_loop, plan.source)
+        if not plan.is_async:
+            opener = functools.partial(plan.off_the_loop, source_seed)
+        on_caller_loop = (plan.on_caller_loop or bool(plan.contexts)) and not self._own_loop
+        return TaskFeed(
+            opener, cutter, source_seed, self.live, on_caller_loop, plan.source, plan.contexts
+        )
 
     def sample_seed(self, seed: int, epoch: int) -> int:
         return derive_seed("samples", seed, epoch, self.plan.rank)
@@ -195,8 +234,11 @@ class StreamSchedule(PulledSchedule):
             return "with max_wait, where a batch ends depends on timing"
         return None if has_state(self.source) else self.plan.why_not_replayable()
 
-    def in_lockstep(self) -> bool:
-        return False
+    def _nested(self) -> list[Any]:
+        return []
+
+    def contexts(self) -> tuple[Any, ...]:
+        return self.plan.contexts
 
 
 def schedule_for(sampler: Any, batching: Batching) -> Schedule:

@@ -100,7 +100,7 @@ class Recorder:
                 self._decoding += sum(costs.decodes)
             self._collate.add(costs.collate)
             self._collating += costs.collate
-            self._threads = costs.threads
+            self._threads = max(self._threads, costs.threads)
         if (tally := result.tally) and (tally.bytes_read or tally.cache_hits or tally.retries):
             for name in _TALLIED:
                 setattr(self._tally, name, getattr(self._tally, name) + getattr(tally, name))
@@ -133,7 +133,7 @@ class Recorder:
     def _diagnose(self, seconds: float) -> tuple[str, str]:
         setting = self._setting
         capacity = seconds * setting.engines
-        busy = self._busy.percentiles().p50
+        busy = self._busy.percentiles().mean
         if setting.users_async_code and busy > 1e-4 and busy * self._read_calls > 0.4 * capacity:
             return "blocking read", (
                 "Blocking code inside the async __getitem__ keeps reads from overlapping: await it "

@@ -1,11 +1,11 @@
 """What goes to a runner and what comes back. All of it pickles."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from asyncloader.collate import default_collate
-from asyncloader.datasets.dispatch import recipe_for
+from asyncloader.datasets.dispatch import calls_may_overlap, recipe_for
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.stream_plan import StreamPlan
 from asyncloader.runtime.sample import Tally
@@ -28,11 +28,16 @@ class Job:
     concurrency: int | None
     on_error: OnError
 
+    @property
+    def is_stream(self) -> bool:
+        return isinstance(self.dataset, StreamPlan)
+
     def recipe(self) -> Recipe:
         fused = self.batched and self.collate_fn is default_collate
         if isinstance(self.dataset, StreamPlan):
             return self.dataset.recipe(fused)
-        return recipe_for(self.dataset, fused)
+        with calls_may_overlap((self.concurrency or 1) > 1):
+            return recipe_for(self.dataset, fused)
 
 
 @dataclass(slots=True)
@@ -46,6 +51,15 @@ class Ticket:
     seed: int
     spares: Sequence[Any] = ()
     """Indices that may replace failed ones."""
+    items: Sequence[Any] | None = None
+    """What a stream's records were located as. These remember their steps if a run is stopped."""
+
+    def without(self, slot: int) -> "Ticket":
+        def rest(values: Sequence[Any]) -> list[Any]:
+            return [*values[:slot], *values[slot + 1 :]]
+
+        indices, items = rest(self.indices), self.items and rest(self.items)
+        return replace(self, indices=indices, positions=rest(self.positions), items=items)
 
 
 class Failure(NamedTuple):
@@ -75,6 +89,6 @@ class Result:
     count: int = 0
     error: BaseException | None = None
     failures: Sequence[tuple[int, Failure]] = ()
-    """Those that `on_error` let pass, each with its slot."""
+    """Those that `on_error` let pass, or the one behind `error`, each with its slot."""
     tally: Tally | None = None
     costs: Costs | None = None

@@ -50,7 +50,7 @@ async def on_loop(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T
     def report(task: "asyncio.Future[T]") -> None:
         if not task.cancelled():
             task.exception()  # so that it is not logged if the caller has gone
-        call_soon(here, lambda: done.done() or done.set_result(task))
+        call_soon(here, unless_done, done, done.set_result, task)
 
     try:
         loop.call_soon_threadsafe(start)
@@ -83,6 +83,11 @@ def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], 
             loop.call_soon(callback, *args)
         else:
             loop.call_soon_threadsafe(callback, *args)
+
+
+def unless_done(future: "asyncio.Future[Any]", settle: Callable[[Any], None], value: Any) -> None:
+    if not future.done():
+        settle(value)
 
 
 def _start() -> asyncio.AbstractEventLoop:

@@ -7,6 +7,7 @@ up the exit.
 import asyncio
 import atexit
 import contextvars
+import logging
 import os
 import queue
 import threading
@@ -15,7 +16,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from asyncloader.runtime.background import call_soon
+from asyncloader.runtime.background import call_soon, unless_done
 from asyncloader.runtime.cpus import usable_cpus
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class ThreadPool:
                     outcome: Any = future.set_result, context.run(function, *args)
                 except BaseException as error:
                     outcome = future.set_exception, raisable(error)
-                call_soon(loop, _unless_done, future, *outcome)
+                call_soon(loop, unless_done, future, *outcome)
 
         self.submit(job)
         return await future
@@ -79,14 +80,12 @@ class ThreadPool:
     def _work(self) -> None:
         _this_thread.pool = self
         while not exiting.is_set():
-            self._jobs.get()()
+            try:
+                self._jobs.get()()
+            except BaseException:  # a fault of ours, which must not cost the other loaders a thread
+                logging.getLogger("asyncloader").exception("a job failed")
             with self._lock:
                 self._unfinished -= 1
-
-
-def _unless_done(future: "asyncio.Future[Any]", settle: Callable[[Any], None], value: Any) -> None:
-    if not future.done():
-        settle(value)
 
 
 def raisable(error: BaseException) -> BaseException:

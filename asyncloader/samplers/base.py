@@ -51,6 +51,10 @@ class SeededSampler(Sampler[T_co]):
             return order_key(self.seed, self._epoch - 1)
         return ambient_seed()
 
+    def _table_size(self) -> int:
+        """How many values it goes through before an epoch's first index."""
+        return 0
+
     def _fingerprint(self) -> str:
         """The settings, apart from the seed, that decide the order."""
         raise NotImplementedError

@@ -56,6 +56,9 @@ class BucketBatchSampler(SeededSampler[list[int]]):
         order = self._shuffled(key, size) if self.shuffle else self.lengths.argsort(kind="stable")
         return Batches(OrderReader(order.take, range(size)), self.batch_size, len(self))
 
+    def _table_size(self) -> int:
+        return len(self.lengths)
+
     def _shuffled(self, key: int, size: int) -> Indices:
         # Cutting before sorting makes drop_last drop random samples, not always the longest.
         order = permutation(len(self.lengths), key)(np.arange(size))

@@ -76,6 +76,21 @@ class DistributedSampler(IndexSampler):
     def __len__(self) -> int:
         return len(self._positions())
 
+    @property
+    def epoch(self) -> int:
+        return self._epoch
+
+    @property
+    def num_samples(self) -> int:
+        return len(self)
+
+    @property
+    def total_size(self) -> int:
+        return self._positions().stop
+
+    def _is_uneven(self) -> bool:
+        return self.total_size % self.num_replicas > 0
+
     def _positions(self) -> range:
         return range(self.rank, self._stop(0, self.num_replicas, self.pad), self.num_replicas)
 

@@ -87,6 +87,9 @@ class SubsetRandomSampler(IndexSampler):
         indices, shuffle = index_array(self.indices), permutation(len(self), key)
         return lambda positions: indices[shuffle(positions)]
 
+    def _table_size(self) -> int:
+        return len(self.indices)
+
     def _fingerprint(self) -> str:
         return f"SubsetRandomSampler({len(self)} indices, {checksum(index_array(self.indices))})"
 
@@ -113,6 +116,9 @@ class WeightedRandomSampler(IndexSampler):
 
     def __len__(self) -> int:
         return self.num_samples
+
+    def _table_size(self) -> int:
+        return len(self.weights)
 
     def _checked_weights(self) -> np.ndarray[Any, np.dtype[np.float64]]:
         weights = np.asarray(self.weights, np.float64)

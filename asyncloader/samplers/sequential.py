@@ -35,6 +35,9 @@ class ListedSampler(IndexSampler):
     def __len__(self) -> int:
         return len(self.indices)
 
+    def _table_size(self) -> int:
+        return len(self.indices)
+
     def _order(self, key: int) -> Order:
         if isinstance(span := self.indices, range):
             return lambda positions: span.start + positions * span.step

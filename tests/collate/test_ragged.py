@@ -35,6 +35,7 @@ def test_the_structure_is_the_same_when_lengths_happen_to_be_equal(kind):
 
 def test_lists_as_samples():
     assert plain(pad_collate([[1, 2.5], [3]], padding_value=9)) == ([[1, 2.5], [3, 9]], [2, 1])
+    assert plain(pad_collate([[[1], [2, 3]]])) == [([[1]], [1]), ([[2, 3]], [2])]
     as_fields = pad_collate([[np.array([1, 2]), 5], [np.array([3]), 6]])
     assert plain(as_fields) == [([[1, 2], [3, 0]], [2, 1]), [5, 6]]
 

@@ -129,3 +129,18 @@ def test_members_of_the_wrong_kind_or_length_are_refused():
         IterableDataset.from_iterable([1]) + Numbers(1)
     with pytest.raises(ValueError, match=r"\[1, 2\]"):
         StackDataset([1], [1, 2])
+
+
+@pytest.mark.parametrize("combine", [ConcatDataset, lambda members: StackDataset(*members)])
+async def test_each_sync_member_keeps_its_own_thread_unless_concurrency_is_set(combine):
+    one, other = Threads(20), Threads(20)
+    await asyncio.gather(collect(DataLoader(combine([one, other]), 4)), collect(DataLoader(other)))
+    assert len(one.threads) == len(other.threads) == 1
+    waiting = [Threads(8, threading.Barrier(4)) for _ in range(2)]
+    assert await collect(DataLoader(combine(waiting), 16, concurrency=8))
+
+
+def test_a_splits_indices_are_lists():
+    train, held_out = random_split(range(5), [3, 2])
+    assert sorted(train.indices + held_out.indices) == [0, 1, 2, 3, 4]
+    assert plain(next(iter(DataLoader(train, 3)))) == train.indices

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import pickle
 import threading
 
 import numpy as np
@@ -15,6 +16,7 @@ from asyncloader import (
     Dataset,
     RandomSampler,
     Sampler,
+    SubsetRandomSampler,
     TensorDataset,
     default_collate,
     get_rng,
@@ -137,13 +139,13 @@ async def test_unordered_batches_overtake_a_slow_one():
 @pytest.mark.parametrize("batch_size", [1, 7, 512])
 async def test_concurrency_is_the_number_of_reads_in_flight(concurrency, expected, batch_size):
     dataset = Gated()
-    batches = aiter(DataLoader(dataset, batch_size, concurrency=concurrency))
+    loading = asyncio.create_task(collect(DataLoader(dataset, batch_size, concurrency=concurrency)))
     await until(lambda: dataset.waiting >= expected)
     for _ in range(20):
         await asyncio.sleep(0)
     assert dataset.waiting == expected
     dataset.gate.set()
-    assert flat(await collect(batches)) == list(range(1000))
+    assert flat(await loading) == list(range(1000))
 
 
 async def test_a_sync_dataset_stays_on_one_thread_that_is_not_the_callers():
@@ -312,3 +314,30 @@ def test_bad_arguments_are_named(options, named):
 def test_a_setting_that_would_be_ignored_cannot_be_changed():
     with pytest.raises(ValueError, match="batch_size cannot be changed"):
         DataLoader([1]).batch_size = 2
+
+
+async def test_getitems_may_return_whatever_its_collate_fn_understands():
+    class Whole(SyncNumbers):
+        def __getitems__(self, indices):
+            return iter(indices)
+
+    assert await collect(DataLoader(Whole(3), 3, collate_fn=list)) == [[0, 1, 2]]
+    assert await collect(DataLoader(Whole(2), None)) == [0, 1]
+
+
+async def test_a_copy_of_a_loader_starts_over_with_the_same_seed():
+    loader = DataLoader(range(20), 5, shuffle=True)
+    assert await collect(loader) == await collect(pickle.loads(pickle.dumps(loader)))
+
+
+async def test_a_large_order_is_prepared_off_the_loop():
+    threads = []
+
+    class Noting(SubsetRandomSampler):
+        def _order(self, key):
+            threads.append(threading.current_thread())
+            return super()._order(key)
+
+    batches = await collect(DataLoader(range(20_000), 5000, sampler=Noting(range(20_000))))
+    assert sorted(flat(batches)) == list(range(20_000))
+    assert threading.current_thread() not in threads

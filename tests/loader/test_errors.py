@@ -135,7 +135,7 @@ async def test_replace_takes_from_the_samplers_own_indices_by_the_seed(wrap, bat
     assert len(delivered) == len(own)
     assert set(delivered) == set(own) - bad
     assert all(got == asked for got, asked in zip(delivered, own, strict=True) if asked not in bad)
-    assert set(failed) == bad
+    assert sorted(failed) == sorted(bad)
     assert await load(SyncNoisy, seed=1, concurrency=5) == expected
     assert [i for i, _ in (await load(Noisy, seed=2))[0]] != [i for i, _ in batches]
 

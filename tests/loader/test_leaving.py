@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from asyncloader import ConcatDataset, DataLoader, Subset
+from asyncloader import ConcatDataset, DataLoader, IterableDataset, Subset
 from tests.support.loading import (
     Gated,
     Numbers,
@@ -139,11 +139,11 @@ async def test_a_sync_call_under_way_finishes_and_no_other_starts():
 
 async def test_tasks_cancelled_from_outside_give_an_error_not_a_hang():
     dataset = Gated()
-    batches = aiter(DataLoader(dataset, 4))
+    loading = asyncio.create_task(collect(DataLoader(dataset, 4)))
     await until(lambda: dataset.waiting)
     next(task for task in loader_tasks() if task.get_name().endswith("read")).cancel()
     with pytest.raises(RuntimeError, match="cancelled from outside"):
-        await anext(batches)
+        await loading
 
 
 class Session(Numbers):
@@ -273,3 +273,51 @@ except KeyboardInterrupt: print("interrupted")
         child.stdout.readline()
         child.send_signal(signal.SIGINT)
         assert child.communicate(timeout=30) == ("interrupted\n", "")
+
+
+async def test_a_cancelled_read_can_await_while_it_lets_go():
+    held = set()
+
+    class Pooled(Gated):
+        async def __getitem__(self, index):
+            held.add(index)
+            try:
+                return await super().__getitem__(index)
+            finally:
+                await asyncio.sleep(0)
+                held.remove(index)
+
+    async with DataLoader(Pooled(first=1)) as loader:
+        async for _ in loader:
+            await until(lambda: len(held) > 8)
+            break
+    assert held == set()
+
+
+async def test_a_read_that_ignores_its_cancellation_is_cancelled_again(monkeypatch):
+    class Stubborn(Gated):
+        async def __getitem__(self, index):
+            try:
+                return await super().__getitem__(index)
+            except asyncio.CancelledError:
+                await self.gate.wait()
+
+    monkeypatch.setattr("asyncloader.loader.engine.readers._CLEAN_UP", 0.01)
+    async with DataLoader(Stubborn(first=1)) as loader:
+        async for _ in loader:
+            await until(lambda: loader.dataset.waiting)
+            break
+    assert loader_tasks() == []
+
+
+async def test_a_stream_that_is_a_context_manager_stays_entered_for_its_maps():
+    class Streaming(IterableDataset, Session):
+        async def __aiter__(self):
+            for number in range(self.size):
+                yield await self.fetch(number)
+
+        fetch = Session.__getitem__
+
+    stream = Streaming(5)
+    assert await collect(DataLoader(stream.map(stream.fetch), 5)) == [[0, 1, 2, 3, 4]]
+    assert stream.events == ["enter", "exit"]

@@ -104,3 +104,15 @@ def test_the_rank_comes_from_the_environment_or_is_asked_for(monkeypatch):
     assert list(DistributedSampler(range(8), shuffle=False)) == [3, 7]
     with pytest.raises(ValueError, match="rank 3 is not one of 2"):
         DistributedSampler(range(8), num_replicas=2)
+
+
+def test_a_wrapped_sampler_follows_the_loaders_epoch_and_warns_if_uneven():
+    class Wrapped(DistributedSampler):
+        def __iter__(self):
+            return super().__iter__()
+
+    one, other = (DataLoader(range(40), 4, sampler=Wrapped(range(40), 2, r)) for r in (0, 1))
+    next(iter(one))
+    assert sorted(flat(batches_of(one) + batches_of(other))) == list(range(40))
+    with pytest.warns(UserWarning, match="pad=True"):
+        batches_of(DataLoader(range(5), 2, sampler=Wrapped(range(5), 2, 0)))

@@ -305,3 +305,51 @@ def test_a_damaged_state_gives_a_value_error_or_works(name):
             except ValueError:
                 refused += 1
     assert refused > 100
+
+
+async def test_an_unused_iterator_or_a_peek_inside_an_epoch_does_not_move_the_state():
+    loader = DataLoader(range(8), 2)
+    state, _ = await state_after(loader, 1)
+    loader.load_state_dict(state)
+    unused, batches = aiter(loader), aiter(loader)
+    assert plain(await anext(batches)) == [2, 3]
+    next(iter(loader))
+    await anext(batches)
+    loader.load_state_dict(loader.state_dict())
+    assert await collect(loader) == [[6, 7]]
+    await unused.aclose()
+
+
+async def test_set_epoch_after_loading_reaches_a_users_sampler():
+    class Rotating(Stateful):
+        def set_epoch(self, epoch):
+            self.state["epoch"] = epoch
+
+    loader = DataLoader(range(SIZE), SIZE, sampler=Rotating())
+    loader.load_state_dict(loader.state_dict())
+    loader.set_epoch(2)
+    assert (await collect(loader))[0][0] == 11
+
+
+async def test_a_sampler_whose_state_ends_at_its_length_gives_a_whole_next_epoch():
+    class Counting(Sampler):
+        start = done = 0
+
+        def __iter__(self):
+            self.done, self.start = self.start, 0
+            while self.done < 4:
+                self.done += 1
+                yield self.done - 1
+
+        def state_dict(self):
+            return {"done": self.done}
+
+        def load_state_dict(self, state):
+            self.start = self.done = state["done"]
+
+    def make(first):
+        return DataLoader(range(4), 2, sampler=Counting())
+
+    expected = await run(make)
+    for cut in range(len(expected)):
+        assert await run(make, [cut]) == expected

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asyncloader import ChainDataset, DataLoader, IterableDataset, get_rng
-from tests.support.loading import collect, flat, loader_tasks, until
+from asyncloader.runtime.background import background_loop, on_loop
+from tests.support.loading import Numbers, collect, flat, loader_tasks, until
 
 stream_of = IterableDataset.from_iterable
 
@@ -234,3 +235,74 @@ async def test_a_live_streams_last_items_come_before_its_error():
 def test_what_needs_indices_is_refused(options):
     with pytest.raises(ValueError, match="a stream"):
         DataLoader(Counting(3), **options)
+
+
+async def test_leaving_does_not_disturb_a_live_source_in_the_middle_of_an_item():
+    items, acknowledged = asyncio.Queue(), asyncio.Semaphore(1)
+
+    class Acknowledging(FromQueue):
+        async def __aiter__(self):
+            async for item in super().__aiter__():
+                await acknowledged.acquire()
+                yield item
+
+    for item in 1, 2, None:
+        items.put_nowait(item)
+    async with DataLoader(Acknowledging(items)) as loader:
+        assert (await anext(aiter(loader))).tolist() == [1]
+    acknowledged.release()
+    assert await collect(loader) == [[2]]
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+async def test_an_error_in_a_live_stream_costs_one_item_and_repeats_no_step(filtered):
+    def in_place(record):
+        record["n"] += 100
+        return record
+
+    def check(record):
+        return record["n"] if record["n"] % 10 != 3 else 1 / 0
+
+    stream = stream_of({"n": n} for n in range(40)).map(in_place).map(check)
+    loader, seen, errors = DataLoader(stream.filter(bool) if filtered else stream, 4), [], 0
+    while len(seen) < 36:
+        try:
+            seen += (await anext(aiter(loader))).tolist()
+        except ZeroDivisionError:
+            errors += 1
+    assert (seen, errors) == ([n for n in range(100, 140) if n % 10 != 3], 4)
+
+
+async def test_an_iterator_that_resets_itself_is_not_live():
+    class Resetting(IterableDataset):
+        def __iter__(self):
+            self.numbers = iter(range(50))
+            return self
+
+        def __next__(self):
+            return next(self.numbers)
+
+    loader = DataLoader(Resetting(), 25)
+    await anext(aiter(loader))
+    await until(lambda: "asyncloader-source" not in [t.name for t in threading.enumerate()])
+    assert flat(await collect(loader)) == list(range(50))
+
+
+async def test_overdue_items_join_up_while_the_consumer_is_behind():
+    items = asyncio.Queue()
+    batches = aiter(DataLoader(FromQueue(items), 100, max_wait=0))
+    items.put_nowait(0)
+    await anext(batches)
+    for number in range(1, 20):
+        items.put_nowait(number)
+        await until(items.empty)
+        await on_loop(background_loop(), asyncio.sleep(0.001))  # past the timer
+    items.put_nowait(None)
+    rest = await collect(batches)
+    assert (flat(rest), len(rest)) == (list(range(1, 20)), 2)
+
+
+def test_plain_iteration_of_async_datasets_is_refused():
+    for dataset in Counting(1), Counting(1).map(str), Numbers(1):
+        with pytest.raises(TypeError):
+            next(iter(dataset))

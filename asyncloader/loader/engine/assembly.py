@@ -44,7 +44,9 @@ class Assembly(Scope):
         return index.item() if type(index).__module__ == "numpy" and not index.ndim else index
 
     def missing_slots(self) -> Sequence[int]:
-        if len(self.samples) != len(self.positions):  # loaded in bulk
+        if type(self.samples) is not list or len(self.samples) != len(
+            self.positions
+        ):  # loaded in bulk
             return range(len(self.positions))
         return [slot for slot, sample in enumerate(self.samples) if sample is MISSING]
 

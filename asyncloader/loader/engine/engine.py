@@ -17,6 +17,7 @@ from asyncloader.loader.engine.contexts import Hold
 from asyncloader.loader.engine.decoders import Decoders
 from asyncloader.loader.engine.notes import Namer, add_note, drop_frames
 from asyncloader.loader.engine.placement import (
+    OUR_COLLATES,
     collates_in_place,
     collating_threads,
     decoding_threads,
@@ -114,7 +115,7 @@ class Engine:
             self._begin(assembly)
 
     def _begin(self, assembly: Assembly, bulk: bool = True) -> None:
-        recipe = (bulk and self._recipe.bulk) or self._recipe
+        recipe = (bulk and self._job.batched and self._recipe.bulk) or self._recipe
         slots = range(len(assembly.positions) if recipe is self._recipe else 1)
         assembly.recipe, assembly.samples = recipe, [MISSING] * len(slots)
         self._launch(assembly, slots, assembly.ticket.indices)
@@ -123,7 +124,7 @@ class Engine:
         recipe = assembly.recipe
         assembly.countdown = list(range(len(slots)))
         try:
-            items = recipe.locate(indices)
+            items = self._locate(assembly.ticket, recipe, indices)
             must_read = recipe.must_read(items)
         except Exception as error:
             if len(slots) == 1:
@@ -140,6 +141,12 @@ class Engine:
         else:
             self._decoders.add(work)
         return None
+
+    def _locate(self, ticket: Ticket, recipe: Recipe, indices: Any) -> Sequence[Any]:
+        if recipe is not self._recipe or not self._job.is_stream:
+            return recipe.locate(indices)
+        ticket.items = ticket.items or recipe.locate(indices)
+        return ticket.items
 
     def _locate_singly(
         self, assembly: Assembly, slots: Sequence[int]
@@ -194,7 +201,7 @@ class Engine:
 
     def _accept(self, assembly: Assembly, slot: int, value: Any) -> None:
         if slot == WHOLE_BATCH:
-            self._finish(assembly, value, len(assembly.samples))
+            self._finish(assembly, value, len(assembly.positions) - len(assembly.errors))
         else:
             assembly.samples[slot] = value
             if not assembly.countdown.pop():
@@ -212,6 +219,7 @@ class Engine:
         elif assembly.recipe is self._recipe:
             add_note(error, f"while loading {self._namer.name(assembly, [slot])}")
             if not tolerated:
+                assembly.failures = [(slot, Failure(self._namer.key(assembly, slot), error))]
                 return self._abort(assembly, error)
             drop_frames(error)
             assembly.errors[slot] = error
@@ -230,7 +238,8 @@ class Engine:
             (samples,) = assembly.samples
             if assembly.recipe.collates:
                 return self._finish(assembly, samples, len(assembly.positions))
-            if isinstance(samples, list | tuple) and len(samples) != len(assembly.positions):
+            miscounted = isinstance(samples, list) and len(samples) != len(assembly.positions)
+            if miscounted and self._job.collate_fn in OUR_COLLATES:
                 wrong = f"__getitems__ gave {len(samples)} samples for {len(assembly.positions)}"
                 return self._on_error(assembly, 0, ValueError(f"{wrong} indices"))
             assembly.samples = samples
@@ -270,7 +279,7 @@ class Engine:
     def _abort(self, assembly: Assembly, error: BaseException, note: str = "") -> None:
         if self._unfinished.pop(assembly.ticket.number, None):
             error = add_note(error, note) if note else error
-            self._emit(Result(assembly.ticket.number, error=error))
+            self._emit(Result(assembly.ticket.number, error=error, failures=assembly.failures))
 
     def _on_cancelled(self) -> None:
         self._cancelled = True

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.datasets.stream_plan import StreamPlan
 from asyncloader.loader.engine.assembly import Assembly
 from asyncloader.loader.tickets import Job
 
@@ -20,7 +19,7 @@ class Namer:
     """Names a job's samples: by index, or in a stream by position."""
 
     def __init__(self, job: Job, recipe: Recipe) -> None:
-        self._in_stream = isinstance(job.dataset, StreamPlan)
+        self._in_stream = job.is_stream
         self._recipe = recipe
 
     def key(self, assembly: Assembly, slot: int) -> Any:

@@ -10,14 +10,14 @@ from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.cpus import usable_cpus
 from asyncloader.runtime.threads import ThreadPool, blocking_pool, cpu_pool, lane_for
 
-_OUR_COLLATES = (default_collate, None, default_convert, pad_collate, concat_collate)
+OUR_COLLATES = (default_collate, None, default_convert, pad_collate, concat_collate)
 _LIGHT_BYTES = 1 << 19
 _LIGHT_SAMPLES = 1024
 
 
 def decoding_threads(job: Job, recipe: Recipe) -> tuple[ThreadPool, int]:
     """A pool, and how many of its threads to use at once."""
-    if recipe.lane and (job.concurrency or 1) == 1:
+    if recipe.lane:
         return recipe.lane, 1
     if not recipe.may_block:
         return _cpus(job)
@@ -27,7 +27,7 @@ def decoding_threads(job: Job, recipe: Recipe) -> tuple[ThreadPool, int]:
 
 
 def collating_threads(job: Job, recipe: Recipe) -> tuple[ThreadPool, int]:
-    if job.collate_fn in _OUR_COLLATES or (job.concurrency or 1) > 1:
+    if job.collate_fn in OUR_COLLATES or (job.concurrency or 1) > 1:
         return _cpus(job)
     # Like a sync dataset, a user's function may keep state, and may share it with the dataset.
     return recipe.lane or lane_for(job.collate_fn), 1
@@ -36,7 +36,7 @@ def collating_threads(job: Job, recipe: Recipe) -> tuple[ThreadPool, int]:
 def collates_in_place(job: Job, pool: ThreadPool, samples: Any) -> bool:
     """Whether the thread that finished a batch should collate it, rather than pass it to `pool`."""
     collate_fn = job.collate_fn
-    if collate_fn not in _OUR_COLLATES:
+    if collate_fn not in OUR_COLLATES:
         return pool.is_current() or is_async(collate_fn)
     if collate_fn in (None, default_convert) or pool.is_current():
         return True

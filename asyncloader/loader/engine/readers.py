@@ -14,9 +14,11 @@ from anyio.abc import TaskGroup
 from asyncloader.loader.engine.assembly import Assembly, Work
 from asyncloader.runtime.awaitables import Unawaited, stepwise
 from asyncloader.runtime.background import call_soon, on_loop
-from asyncloader.runtime.sample import Cursor, current_cursor
+from asyncloader.runtime.sample import WHOLE_BATCH, Cursor, current_cursor
 
 _TURN = 0.001  # the longest that reads which never suspend keep the loop from its other tasks
+_READS_PER_CHECK = 30  # between two looks at the clock; a period of 31 fits no usual pattern
+_CLEAN_UP = 0.8  # for a cancelled read to let go of what it holds
 
 _hosts: set["asyncio.Task[None]"] = set()  # a loop holds its tasks only weakly
 
@@ -49,6 +51,8 @@ class Readers:
         self._queue: deque[Work] = deque()
         self._coroutines: deque[Work] = deque()
         self._parked: list[asyncio.Future[None]] = []
+        self._workers: dict[asyncio.Task[Any], anyio.CancelScope] = {}
+        self._ending: asyncio.Future[None] | None = None
         self._group: TaskGroup | None = None
         self._recruiting = self._stopped = False
         self._width = self._yielding = 0
@@ -85,8 +89,18 @@ class Readers:
     def _cancel(self) -> None:
         self._queue.clear()
         self._coroutines.clear()
-        if self._group:
-            self._group.cancel_scope.cancel()
+        if self._ending is None or self._ending.done():
+            return
+        self._ending.set_result(None)
+        # anyio would cancel every later await too, such as the one that hands a connection back.
+        for task in self._workers:
+            task.cancel()
+        if self.active:
+            self._loop.call_later(_CLEAN_UP, self._insist)
+
+    def _insist(self) -> None:
+        for scope in self._workers.values():
+            scope.cancel()
 
     def _recruit_soon(self) -> None:
         if not self._recruiting:
@@ -120,8 +134,13 @@ class Readers:
 
     async def _run(self) -> None:
         async with anyio.create_task_group() as self._group:
+            self._ending = self._loop.create_future()
             self._recruit()
-            await self._loop.create_future()
+            try:
+                await asyncio.shield(self._ending)
+            finally:
+                if not self._stopped:
+                    self._on_cancelled()
 
     def _host_ended(self, host: "asyncio.Task[None]") -> None:
         _hosts.discard(host)
@@ -131,41 +150,53 @@ class Readers:
             self._on_cancelled()
 
     async def _work(self) -> None:
-        cursor = Cursor()
+        cursor, task = Cursor(), asyncio.current_task()
+        assert task
         current_cursor.set(cursor)
-        while not self._stopped:
-            await self._drain(cursor)
-            cursor.scope = None
-            self.active -= 1
-            self._parked.append(self._loop.create_future())
-            await self._parked[-1]
+        with anyio.CancelScope(shield=True) as self._workers[task]:
+            while not self._stopped:
+                await self._drain(cursor)
+                cursor.scope = None
+                self.active -= 1
+                if not self._stopped:
+                    self._parked.append(self._loop.create_future())
+                    await self._parked[-1]
 
     async def _drain(self, cursor: Cursor) -> None:
         reads, coroutines, on_read = self._queue, self._coroutines, self._on_read
-        turn_started = 0.0
+        turn_started, unchecked = 0.0, 0
         while (queue := coroutines or reads) and not self._stopped and self.active <= self._width:
             assembly, slot, item = queue.popleft()
             cursor.scope, cursor.slot = assembly, slot
             try:
                 if queue is coroutines:
-                    value = await on_loop(self._user_loop, item.awaitable)
-                    self._on_awaited(assembly, slot, value)
+                    self._on_awaited(assembly, slot, await self._await(assembly, slot, item))
                     continue
-                if slot & 31 or perf_counter() - turn_started < _TURN:
-                    value = await assembly.recipe.read(item)
-                else:
-                    if turn_started:
-                        await self._yield()
-                    turn_started = perf_counter()
-                    if self._stopped:
-                        return
-                    value = await _timed_read(assembly, item)
+                unchecked -= 1
+                if unchecked < 0:
+                    unchecked = _READS_PER_CHECK
+                    if perf_counter() - turn_started > _TURN:
+                        if turn_started:
+                            await self._yield()
+                        turn_started = perf_counter()
+                        if not self._stopped:
+                            on_read(assembly, slot, await _timed_read(assembly, item))
+                        continue
+                on_read(assembly, slot, await assembly.recipe.read(item))
             except BaseException as error:
                 if self._must_propagate(error):
                     raise
                 self._on_error(assembly, slot, error)
-            else:
-                on_read(assembly, slot, value)
+
+    async def _await(self, assembly: Assembly, slot: int, pending: Unawaited) -> Any:
+        started, costs = perf_counter(), assembly.costs
+        value = await on_loop(self._user_loop, pending.awaitable)
+        if slot == WHOLE_BATCH:
+            costs.collate += perf_counter() - started
+        else:
+            costs.reads.append((perf_counter() - started, 0.0))
+            costs.read_calls += 1
+        return value
 
     async def _yield(self) -> None:
         self._yielding += 1

@@ -1,14 +1,12 @@
 """From the items of a user's sampler or a stream to tickets, and back to the same place later."""
 
 import copy
-import zlib
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from asyncloader.collate.digest import digest
 from asyncloader.datasets.mixer import NOTHING, Mixer
 from asyncloader.datasets.recipe import as_list
 from asyncloader.loader.feeds.grouper import Grouper
@@ -51,7 +49,10 @@ class Cutter:
         self._mixer = mixer
         self._batching = batching
         self._seed = seed
-        self._grouper = Grouper(batching.size or 1, batching.max_wait, self._cut)
+        self._grouper = Grouper(
+            batching.size or 1, batching.max_wait, self._cut, lambda: self.flow.is_ahead()
+        )
+        self.catch_up = self._grouper.catch_up
         self.push = self._mix_and_group if mixer.is_needed else self._grouper.push
         self._resumed = copy.deepcopy(position)
         mark = position.mark or {}
@@ -59,6 +60,7 @@ class Cutter:
         self._skip_to = mark.get("skip_to", 0)
         self._start = mark.get("start") or {"number": 0, "position": 0, "seen": 0}
         self._number, self._position = self._start["number"], self._start["position"]
+        self._may_be_spent = self._source is not None and not self._start["number"]
         mixer.seen = self._start["seen"]
         # What a buffer or the spares hold is in no snapshot, so those replay from the beginning.
         self._advances = self._source is not None and not (mixer.buffer_size or batching.spares)
@@ -73,6 +75,11 @@ class Cutter:
     def _mix_and_group(self, item: Any) -> bool:
         item = self._mixer.push(item)
         return item is not NOTHING and self._grouper.push(item)
+
+    def needs_another_pass(self) -> bool:
+        """Whether the source gave nothing because its state says that the last epoch is over."""
+        spent, self._may_be_spent = self._may_be_spent, False
+        return spent and not (self._position or self._mixer.seen or self._grouper.count)
 
     def push_buffered(self) -> bool:
         """After the source's end: pass on what the mixer holds, up to a batch. False when done."""
@@ -93,7 +100,7 @@ class Cutter:
         indices = items if batching.size else as_list(items[0])
         positions = range(self._position, self._position + len(indices))
         ticket = Ticket(self._number, indices, positions, self._seed)
-        mark = {"start": self._start, "check": [ticket.number, _digest(indices)]}
+        mark = {"start": self._start, "check": [ticket.number, digest(indices)]}
         if self._check and self._check[0] == ticket.number:
             if self._check != mark["check"]:
                 raise self._not_the_same("gave other items")
@@ -132,20 +139,3 @@ class Cutter:
             "data must be unchanged, and a state_dict() must cover its position, up to and "
             "including the item just yielded, and any random order"
         )
-
-
-def _digest(items: list[Any]) -> int:
-    return zlib.crc32(repr([len(items), *map(_gist, items[:1] + items[-1:])]).encode())
-
-
-def _gist(item: Any) -> Any:
-    """A little of an item that is the same in every process, or None."""
-    if isinstance(item, str | bytes):
-        return item[:200]
-    if isinstance(item, np.ndarray | np.generic):
-        return None if item.dtype.hasobject else item.flat[:16].tobytes()
-    if isinstance(item, dict):
-        item = list(item.values())
-    if isinstance(item, tuple | list):
-        return [_gist(member) for member in item[:4]]
-    return item if isinstance(item, int | float) else None

@@ -8,16 +8,30 @@ from asyncloader.runtime.background import background_loop, call_soon
 
 
 class Grouper:
-    """Passes on each `size` items as a list, or fewer once the first has waited `max_wait`."""
+    """Passes on each `size` items as a list, or fewer once the first has waited `max_wait`.
+
+    While the consumer `is_behind`, an overdue group goes on filling: cutting it would only
+    lengthen the queue.
+    """
 
     def __init__(
-        self, size: int, max_wait: float | None, on_group: Callable[[list[Any]], None]
+        self,
+        size: int,
+        max_wait: float | None,
+        on_group: Callable[[list[Any]], None],
+        is_behind: Callable[[], bool],
     ) -> None:
         self._size = size
         self._max_wait = max_wait
         self._on_group = on_group
         self._items: list[Any] = []
+        self._is_behind = is_behind
+        self._overdue: list[Any] | None = None
         self._lock = threading.Lock()
+
+    @property
+    def count(self) -> int:
+        return len(self._items)
 
     def push(self, item: Any) -> bool:
         """Add an item, and say whether the window may have filled since the last one."""
@@ -38,12 +52,21 @@ class Grouper:
         return True
 
     def flush(self) -> None:
-        self._expire(self._items)
+        with self._lock:
+            if self._items:
+                self._pass_on()
+
+    def catch_up(self) -> None:
+        """The consumer has taken a batch, so an overdue group may be wanted now."""
+        if self._overdue is self._items:
+            self._expire(self._overdue)
 
     def _expire(self, items: list[Any]) -> None:
         with self._lock:
-            if items and items is self._items:
-                self._pass_on()
+            if items is self._items:
+                self._overdue = items
+                if not self._is_behind():
+                    self._pass_on()
 
     def _pass_on(self) -> None:
         items, self._items = self._items, []

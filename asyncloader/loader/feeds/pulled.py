@@ -8,9 +8,10 @@ from collections.abc import Callable
 from types import AsyncGeneratorType
 from typing import Any
 
+from asyncloader.loader.engine.contexts import Hold
 from asyncloader.loader.engine.notes import add_note
 from asyncloader.loader.feeds.cutter import Cutter
-from asyncloader.loader.flow import Flow
+from asyncloader.loader.flow import Feed, Flow
 from asyncloader.runtime.background import background_loop, call_soon, on_loop
 from asyncloader.runtime.sample import Cursor, Scope, current_cursor
 from asyncloader.runtime.seeds import derive_seed
@@ -20,18 +21,18 @@ _ITEMS_PER_TURN = 512  # of a source that never suspends, before other tasks get
 _tasks: set["asyncio.Task[None]"] = set()
 
 
-class _PulledFeed:
+class _PulledFeed(Feed):
     def __init__(self, open: Callable[[], Any], cutter: Cutter, seed: int, live: bool) -> None:
         self._open = open
         self._cutter = cutter
-        self._live = live
+        self.live = live
         self._closed = False
         self._context = contextvars.copy_context()
         # This gives the source's own code a seeded get_rng().
         self._context.run(current_cursor.set, Cursor(Scope(derive_seed("source", seed), [0])))
 
     def _fail(self, flow: Flow, error: BaseException) -> None:
-        if self._live:  # these items cannot be had again
+        if self.live:  # these items cannot be had again
             while self._cutter.push_buffered():
                 pass
             self._cutter.flush()
@@ -51,17 +52,12 @@ class ThreadFeed(_PulledFeed):
             threading.Thread(target=self._context.run, args=args, name=name, daemon=True).start()
         elif not self._wanted.is_set():
             self._wanted.set()
-
-    def pause(self) -> None:
-        pass
+        self._cutter.catch_up()
 
     def close(self) -> None:
         self._closed = True
         if self._wanted:  # through the loop, as a finaliser must not take the event's lock
             call_soon(background_loop(), self._wanted.set)
-
-    async def closed(self) -> None:
-        pass
 
     def _pull(self, flow: Flow, wanted: threading.Event) -> None:
         def wait_for_room() -> bool:
@@ -72,9 +68,12 @@ class ThreadFeed(_PulledFeed):
 
         try:
             push = self._cutter.push
-            for item in self._open():
-                if (push(item) or flow.run is None) and not wait_for_room():
-                    return
+            another_pass = True
+            while another_pass:
+                for item in self._open():
+                    if (push(item) or flow.run is None) and not wait_for_room():
+                        return
+                another_pass = self._cutter.needs_another_pass()
             while self._cutter.push_buffered():
                 if not wait_for_room():
                     return
@@ -96,10 +95,13 @@ class TaskFeed(_PulledFeed):
         live: bool,
         on_caller_loop: bool,
         source: Any,
+        contexts: tuple[Any, ...] = (),
     ) -> None:
         super().__init__(open, cutter, seed, live)
         self._on_caller_loop = on_caller_loop
         self._source = source
+        self._contexts = contexts
+        self._hold: Hold | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Task[None] | None = None
         self._wanted: asyncio.Future[None] | None = None
@@ -112,12 +114,7 @@ class TaskFeed(_PulledFeed):
             self._loop = (self._on_caller_loop and flow.caller_loop) or background_loop()
         assert self._loop
         call_soon(self._loop, self._wake, flow)
-
-    def pause(self) -> None:
-        # A pull left waiting would take an item that someone else may now be waiting for. But
-        # cancelling ends a generator, so one that cannot be opened again is left to wait.
-        if self._live and self._loop and not isinstance(self._source, AsyncGeneratorType):
-            call_soon(self._loop, self._interrupt)
+        self._cutter.catch_up()
 
     def close(self) -> None:
         self._closed = True
@@ -129,9 +126,20 @@ class TaskFeed(_PulledFeed):
             await on_loop(self._loop, self._ended())
 
     async def _ended(self) -> None:
-        await asyncio.sleep(0)
+        # Cancelling a live source could lose what it has taken, so its pull is left to wait,
+        # unless that is for a queue, whose next item someone else may now be waiting for.
+        if self._task and not self._closed and self._waits_on_queue():
+            self._interrupted = True
+            self._task.cancel()
         if self._task and (self._closed or self._interrupted):
             await asyncio.wait([self._task])
+        if self._hold and self._closed:
+            await self._hold.aclose()
+
+    def _waits_on_queue(self) -> bool:
+        awaited = getattr(self._iterator, "ag_await", None)
+        can_reopen = self._iterator is not self._source and self._cutter.flow.run is None
+        return can_reopen and getattr(awaited, "cr_code", None) is asyncio.Queue.get.__code__
 
     def _wake(self, flow: Flow) -> None:
         if self._closed or not flow.has_room():
@@ -147,14 +155,11 @@ class TaskFeed(_PulledFeed):
         elif self._wanted and not self._wanted.done():
             self._wanted.set_result(None)
 
-    def _interrupt(self) -> None:
-        if self._task and self._wanted is None and self._cutter.flow.run is None:
-            self._interrupted = True
-            self._task.cancel()
-
     def _cancel(self) -> None:
-        if self._task:
+        if self._task and not self._task.cancelling():
             self._task.cancel()
+        if self._task and (hold := self._hold):
+            self._task.add_done_callback(lambda _: hold.release())
 
     async def _pull(self, flow: Flow) -> None:
         try:
@@ -162,7 +167,7 @@ class TaskFeed(_PulledFeed):
         except BaseException as error:
             assert self._task
             cancelled = isinstance(error, asyncio.CancelledError) and self._task.cancelling()
-            if not (cancelled and (self._live or self._closed)):
+            if not (cancelled and (self.live or self._closed)):
                 self._fail(flow, error)
             await self._let_go()
             if isinstance(error, KeyboardInterrupt | GeneratorExit):
@@ -171,13 +176,20 @@ class TaskFeed(_PulledFeed):
             flow.finish()
 
     async def _pull_all(self, flow: Flow) -> None:
-        self._iterator = self._open() if self._iterator is None else self._iterator
+        if self._contexts:
+            self._hold = self._hold or Hold(self._contexts, asyncio.get_running_loop())
+            await asyncio.wrap_future(self._hold.entered)
         push, pulled = self._cutter.push, 0
-        async for item in self._iterator:
-            if ((push(item) or flow.run is None) and not flow.has_room()) or (
-                pulled := pulled + 1
-            ) % _ITEMS_PER_TURN == 0:
-                await self._wait_for_room(flow)
+        while True:
+            self._iterator = self._open() if self._iterator is None else self._iterator
+            async for item in self._iterator:
+                pulled += 1
+                full = (push(item) or flow.run is None) and not flow.has_room()
+                if full or pulled % _ITEMS_PER_TURN == 0:
+                    await self._wait_for_room(flow)
+            if not self._cutter.needs_another_pass():
+                break
+            self._iterator = None
         while self._cutter.push_buffered():
             await self._wait_for_room(flow)
         self._cutter.finish()

@@ -6,12 +6,12 @@ from typing import Any
 from asyncloader.datasets.stream_steps import DROPPED
 from asyncloader.loader.feeds.cutter import Batching
 from asyncloader.loader.feeds.grouper import Grouper
-from asyncloader.loader.flow import Flow, Mark
+from asyncloader.loader.flow import Feed, Flow, Mark
 from asyncloader.loader.tickets import Result, Ticket
 from asyncloader.runtime.background import background_loop, call_soon
 
 
-class RegroupedFeed:
+class RegroupedFeed(Feed):
     """Takes loaded samples from an inner flow, and gives tickets that only need collating."""
 
     _outer: Flow
@@ -29,12 +29,15 @@ class RegroupedFeed:
         self._number = number
         self._seed = seed
         self._admit = admit
-        self._grouper = Grouper(batching.size or 1, batching.max_wait, self._cut)
+        self._grouper = Grouper(
+            batching.size or 1, batching.max_wait, self._cut, lambda: self._outer.is_ahead()
+        )
 
     def supply(self, flow: Flow) -> None:
         self._outer = flow
         if self.inner.run is None and flow.caller_loop:
             self.inner.resume(flow.caller_loop)
+        self._grouper.catch_up()
         self._pump_soon()
 
     def pause(self) -> None:
