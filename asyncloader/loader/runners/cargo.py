@@ -33,7 +33,8 @@ class Cargo:
         return None if self.stream_recipe else self.job.dataset
 
     def recipe(self) -> Recipe:
-        return self.stream_recipe or self.job.recipe()
+        # Sync calls take turns in a worker, and `concurrency` must not change what they draw.
+        return self.stream_recipe or replace(self.job, concurrency=None).recipe()
 
     def pack(self, advice: str) -> tuple[Packed, bool]:
         """Also says whether it holds code that may draw from a global generator."""

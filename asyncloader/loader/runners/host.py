@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.loader.engine import Engine
 from asyncloader.loader.engine.notes import add_note
+from asyncloader.loader.engine.placement import OUR_COLLATES
 from asyncloader.loader.runners.cargo import Cargo, Opening, Surroundings
 from asyncloader.loader.runners.crew import GRACE
 from asyncloader.loader.runners.errors import portable
@@ -114,10 +115,8 @@ class Host:
         job, recipe = cargo.job, cargo.recipe()
         if not opening.may_draw:
             return job, recipe
-        if job.collate_fn and not _is_ours(job.collate_fn):
+        if job.collate_fn and job.collate_fn not in OUR_COLLATES:
             job = dataclasses.replace(job, collate_fn=seeded(job.collate_fn))
-        if recipe.lane and not recipe.on_caller_loop:  # calls take turns, so one thread will do
-            job = dataclasses.replace(job, concurrency=None)
         return job, Seeded(recipe)
 
     def _load(self, run: int, ticket: Ticket, send: Send) -> None:
@@ -190,7 +189,3 @@ def _move_into(surroundings: Surroundings) -> None:
     with contextlib.suppress(OSError):  # another machine may not have it
         os.chdir(surroundings.folder)
     sys.path += [entry for entry in surroundings.path if entry not in sys.path]
-
-
-def _is_ours(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).startswith("asyncloader.")

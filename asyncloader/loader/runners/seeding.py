@@ -11,7 +11,6 @@ import random
 import struct
 import sys
 import threading
-import weakref
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from types import CoroutineType
@@ -20,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.runtime.awaitables import stepwise
+from asyncloader.runtime.awaitables import Unawaited, stepwise
 from asyncloader.runtime.sample import current_cursor, sample_seed
 from asyncloader.runtime.threads import ThreadPool, blocking_pool
 
@@ -49,11 +48,10 @@ def seeded(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         with _turn:
             seed_globals(seed, "call")
             result = function(value)
-        if type(result) is not CoroutineType:
-            return result
-        outer = _Draws(seed, "await").follow(result)
-        weakref.finalize(outer, result.close)  # in case the engine stops before it starts
-        return outer
+        return finish(seed, Unawaited(result)) if type(result) is CoroutineType else result
+
+    async def finish(seed: int, pending: Unawaited) -> Any:
+        return await _Draws(seed, "await").follow(pending.awaitable)
 
     return call
 

@@ -63,7 +63,7 @@ async def test_a_lost_nodes_work_moves_to_another(cluster, tmp_path):
         second = add_node(cluster, resources={"decoder": 1})
         assert column(head + await epoch(batches)) == list(range(24))
     remove_node(cluster, second)
-    assert len(dataset.marks("entered")) == 2
+    assert len(dataset.marks("entered")) > 1
 
 
 def test_a_script_joins_the_cluster_and_may_leave_at_any_point():

@@ -18,10 +18,12 @@ from asyncloader import (
     ChainDataset,
     DataLoader,
     IterableDataset,
+    TarDataset,
     TensorDataset,
     get_rng,
     get_worker_info,
 )
+from tests.support.shards import tar_bytes
 from tests.support.workers import (
     Applied,
     Awaited,
@@ -274,3 +276,18 @@ async def test_iterations_may_overlap(workers):
     async with DataLoader(Numbers(), 4, shuffle=True, seed=0, **workers()) as loader:
         both = await asyncio.gather(epoch(aiter(loader)), epoch(aiter(loader)))
     assert both == [await epoch(local), await epoch(local)]
+
+
+async def test_shards_resume_in_workers(workers, tmp_path):
+    for shard in range(3):
+        files = ((f"{shard}-{i}.cls", b"%d" % (10 * shard + i)) for i in range(10))
+        (tmp_path / f"{shard}.tar").write_bytes(tar_bytes(files))
+    shards = TarDataset(str(tmp_path / "{0..2}.tar"), fields=["cls"], shuffle_buffer=8)
+    local = DataLoader(shards, 4, seed=0)
+    batches = aiter(local)
+    head = [plain(await anext(batches)) for _ in range(3)]
+    async with DataLoader(shards, 4, **workers()) as loader:
+        loader.load_state_dict(local.state_dict())
+        rest = await epoch(loader)
+    assert rest == await epoch(batches)
+    assert sorted(column(head + rest)) == list(range(30))
