@@ -28,7 +28,7 @@ def test_importing_loads_no_heavy_library_and_starts_no_thread():
         """
     )
     threads, *modules = done.stdout.split()
-    heavy = "PIL aiohttp av cloudpickle obstore pyarrow pycurl ray simplejpeg torch tqdm uvloop"
+    heavy = "PIL av botocore cloudpickle pyarrow pycurl ray simplejpeg torch tqdm uvloop"
     assert (threads, set(modules) & set(heavy.split())) == ("1", set())
 
 

@@ -11,35 +11,45 @@ from asyncloader.collate.tensors import is_tensor
 def split_batch(batch: Any, count: int, field: str = "output") -> list[Any]:
     """Split arrays, tensors and lists along their first axis, inside any tuples and mappings.
 
-    Rows are copied, so that none is a view of the others. A field of another length is an error.
+    Rows are copied, so that none is a view of the others. A field of another length is an error,
+    and one that is None is None in every result.
     """
     parts = None if isinstance(batch, list) else parts_of(batch)
     if parts:
         keys = range(len(parts)) if isinstance(parts, tuple | range) else parts
         columns = [
-            split_batch(member, count, f"{field}[{key!r}]")
+            [None] * count if member is None else split_batch(member, count, f"{field}[{key!r}]")
             for key, member in zip(keys, members_of(parts), strict=True)
         ]
-        return [rebuild(batch, list(row)) for row in zip(*columns, strict=True)]
+        return [_like(batch, list(row)) for row in zip(*columns, strict=True)]
     if not (isinstance(batch, list) or len(getattr(batch, "shape", ())) > 0):
+        kind = type(batch).__name__ if parts is None else f"empty {type(batch).__name__}"
         raise TypeError(
-            f"cannot split {field}: it is a {type(batch).__name__} with no batch axis, "
-            "not an array, a tensor, a list, or a tuple or dict of them"
+            f"cannot split {field} ({kind}): it has no batch axis. Return an array, a tensor or a "
+            "list with one row for each sample; a tuple or a dict holds several of those"
         )
     if len(batch) != count:
         raise ValueError(f"cannot split {field}: it has {len(batch)} rows for {count} samples")
     if isinstance(batch, list):
-        return [_owned(row) for row in batch]
+        return list(map(_owned, batch))
     if is_tensor(batch):
         return [row.clone() for row in batch.detach()]
-    array = np.asarray(batch)
-    return list(array) if array.ndim == 1 and not array.dtype.names else [r.copy() for r in array]
+    array = np.asanyarray(batch)
+    if array.ndim > 1:
+        return list(map(type(array).__copy__, array))
+    return list(map(_owned, array) if array.dtype.kind in "OV" else array)
 
 
 def _owned(row: Any) -> Any:
-    if isinstance(row, np.ndarray):
-        return row if row.base is None else row.copy()
+    if isinstance(row, np.ndarray | np.void):
+        return row.copy()  # even one with no base may be a buffer that the next call reuses
     if is_tensor(row):
         return row.detach().clone()
-    parts = None if type(row) in (int, float, str) else parts_of(row)
-    return row if parts is None else rebuild(row, list(map(_owned, members_of(parts))))
+    parts = parts_of(row)
+    return row if parts is None else _like(row, list(map(_owned, members_of(parts))))
+
+
+def _like(container: Any, members: list[Any]) -> Any:
+    if hasattr(container, "n_sequence_fields"):  # what torch's topk and max return
+        return type(container)(members)
+    return rebuild(container, members)

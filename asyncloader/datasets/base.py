@@ -2,14 +2,18 @@
 
 import inspect
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from asyncloader.datasets.recipe import Recipe
+from asyncloader.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
     from asyncloader.datasets.concat import ConcatDataset
 
 T_co = TypeVar("T_co", covariant=True)
+
+# Constructors wait for calls on the blocking pool, so many at once there would wait for ever.
+_opening_pool = ThreadPool("asyncloader-opening", 8)
 
 
 class Dataset(Generic[T_co]):
@@ -38,6 +42,11 @@ class Dataset(Generic[T_co]):
 
 class ReadyDataset(Dataset[T_co]):
     """A dataset of this package, which gives the loader a recipe instead of being called."""
+
+    @classmethod
+    async def open(cls, *args: Any, **options: Any) -> Self:
+        """Build the dataset without blocking the loop. Takes the constructor's arguments."""
+        return await _opening_pool.run(lambda: cls(*args, **options))
 
     def _recipe(self, fused: bool) -> Recipe:
         """Make a recipe from the dataset's present attributes; called for every iteration.

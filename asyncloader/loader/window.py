@@ -7,7 +7,7 @@ from asyncloader.runtime.cpus import usable_cpus
 _BUDGET_BYTES = 1 << 30
 _LEAST_BATCHES = 2
 _USUAL_BATCHES = 4
-_WIDTHS_AHEAD = 4  # reads go on at full width while the oldest waits a few round trips
+_WIDTHS_AHEAD = 8  # reads go on at full width while the oldest waits a few round trips
 
 
 @dataclass(frozen=True)
