@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from asyncloader.datasets.files import open_reader
 from asyncloader.datasets.iterable import IterableDataset
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.stream_source import StreamSource
@@ -18,7 +19,8 @@ from asyncloader.datasets.tar.shares import Share, expand, shares_of
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.sample import current_tally
 from asyncloader.runtime.threads import cpu_pool
-from asyncloader.storage import Reader, is_remote, redact
+from asyncloader.storage import redact
+from asyncloader.storage.cache import CachedReader
 from asyncloader.storage.uris import Location
 
 
@@ -38,7 +40,8 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         shuffle_buffer: How many samples, still encoded, that buffer holds.
         open_shards: How many shards are read at once.
         max_sample_bytes: The limit on a sample's files together, after decompression.
-        read_options: As for `read_bytes`. `headers` go only to the first remote shard's origin.
+        read_options: `cache`, `cache_size`, `immutable`, and the options of `read_bytes`.
+            `headers` go only to the first remote shard's origin.
     """
 
     def __init__(
@@ -68,17 +71,23 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         self._shuffle_buffer = whole_number("shuffle_buffer", shuffle_buffer, least=0) * bool(
             shuffle
         )
-        origin = next(filter(is_remote, self.shards), None)
-        self._reader = Reader(**{"origin": origin, **read_options})
+        self._reader = open_reader(*self.shards, **read_options)
+        if not isinstance(fields, Sequence):  # a set would swap them from run to run
+            raise TypeError(f"fields must be a string, a list or a tuple, not {fields!r}")
         if len(self._field_names()) < (1 if target_transform is None else 2):
             raise ValueError(
                 f"fields={fields!r} is too short: it needs one field, and two for target_transform"
             )
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self.shards):,} shards>"
+
     def _field_names(self) -> Sequence[str]:
         return [self.fields] if isinstance(self.fields, str) else self.fields
 
     def _records(self, seed: int, rank: int, world_size: int) -> AsyncGenerator[Record, None]:
+        if isinstance(self._reader, CachedReader):
+            self._reader.store.start_epoch()
         shares = shares_of(self.shards, rank, world_size)
         if self._shuffles:
             shares = [shares[i] for i in np.random.default_rng(seed).permutation(len(shares))]

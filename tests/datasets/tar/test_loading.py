@@ -6,6 +6,7 @@ import pytest
 
 from asyncloader import DataLoader, TarDataset
 from asyncloader import transforms as T
+from tests.support.server import Server
 from tests.support.shards import collect, numbered_shards, tar_bytes, write_shards
 
 SHARDS = numbered_shards([5, 9, 2, 7])
@@ -83,3 +84,42 @@ async def test_a_truncated_shard_is_an_error_whatever_the_policy(paths, on_error
     paths[1].write_bytes(SHARDS["1.tar"][:12_288])
     with pytest.raises(ValueError, match=r"1\.tar: the archive is truncated"):
         await collect(DataLoader(TarDataset(paths), 4, on_error=on_error))
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+async def test_a_cache_spares_the_network_and_changes_no_batch(tmp_path, num_workers):
+    with Server(dict(SHARDS)) as server:
+
+        def new_loader(**options):
+            dataset = augmented(server.url + "/{0..3}.tar", **options)
+            return DataLoader(dataset, 4, seed=0, num_workers=num_workers)
+
+        plain, cached = new_loader(), new_loader(cache=tmp_path)
+        assert await epoch(cached) == await epoch(plain)
+        second = await epoch(plain)
+        server.requests.clear()
+        assert await epoch(cached) == second
+        assert not server.requests
+        assert cached.stats().cache_hits == len(SHARDS)
+
+        server.files["3.tar"] = SHARDS["0.tar"]
+        later_run = labels_of(await epoch(new_loader(cache=tmp_path)))
+        assert sorted(later_run) == sorted([*range(16), *range(5)])
+
+
+async def test_ranks_cover_everything_once_although_they_list_the_shards_differently(paths):
+    ranks = TarDataset(paths).shard(0, 2), TarDataset(paths[::-1]).shard(1, 2)
+    assert sorted([label for rank in ranks async for _, label in rank]) == ALL
+
+
+async def test_paths_may_start_at_home_and_outlast_a_change_of_folder(paths, monkeypatch):
+    monkeypatch.setenv("HOME", str(paths[0].parent))
+    monkeypatch.chdir(paths[0].parent)
+    dataset = TarDataset(["~/{0,1}.tar", "{2,3}.tar"])
+    monkeypatch.chdir("..")
+    assert sorted([label async for _, label in dataset]) == ALL
+
+
+def test_fields_need_an_order(paths):
+    with pytest.raises(TypeError, match="fields must be"):
+        TarDataset(paths, fields={"jpg", "cls"})
