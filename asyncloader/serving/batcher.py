@@ -4,14 +4,12 @@ import asyncio
 import contextvars
 import inspect
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from itertools import takewhile
 from time import perf_counter
 from typing import Any, Self
 
-from numpy import ndarray
-
-from asyncloader.collate import default_collate, stacking_key
+from asyncloader.collate import default_collate
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.serving.calls import BatchCalls, fail, is_async, users_error
@@ -51,9 +49,10 @@ class Batcher:
         isolate_errors: bool = True,
         timeout: float | None = 300.0,
     ) -> None:
-        if not callable(fn):
-            raise TypeError(f"fn must be callable, not {type(fn).__name__}")
-        if not 0 <= max_wait < math.inf:
+        for name, step in {"fn": fn, "collate_fn": collate_fn, "transform": transform}.items():
+            if not callable(step) and (name == "fn" or step is not None):
+                raise TypeError(f"{name} must be callable, not {type(step).__name__}")
+        if max_wait is None or not 0 <= max_wait < math.inf:
             raise ValueError(f"max_wait must be 0 or more seconds, not {max_wait}")
         if timeout is not None and not max_wait < timeout < math.inf:
             raise ValueError(f"timeout must be None or above max_wait={max_wait}, not {timeout}")
@@ -67,7 +66,8 @@ class Batcher:
         self._isolate_errors = isolate_errors
         self._timeout = timeout
         self._counters = Counters()
-        self._waiting = WaitingRoom(max_batch_size)
+        # A user's collate_fn may pad, so it gets samples of any shape.
+        self._waiting = WaitingRoom(max_batch_size, alike_only=self._collate_fn is default_collate)
         self._pending: dict[Answer, float] = {}  # with the time of acceptance
         self._workers: dict[asyncio.Task[None], Requests | None] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -118,10 +118,10 @@ class Batcher:
         pending[answer] = perf_counter()
         preparing = None
         try:
-            if self._transform is None:
-                self._enqueue(answer, sample)
-            else:
+            if self._transform is not None:
                 preparing = loop.create_task(self._prepare(answer, self._transform, sample))
+            elif self._waiting.add(answer, sample):
+                self._start_worker()
             result = await answer
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError):
@@ -153,18 +153,10 @@ class Batcher:
             if inspect.iscoroutine(sample):
                 sample = await sample
             self._counters.transform.add(perf_counter() - start)
-            if not answer.done():
-                self._enqueue(answer, sample)
+            if not answer.done() and self._waiting.add(answer, sample):
+                self._start_worker()
         except BaseException as error:
             fail([answer], users_error(error))
-
-    def _enqueue(self, answer: Answer, sample: Any) -> None:
-        key: Hashable = None  # a user's collate_fn may pad, so it gets samples of any shape
-        if self._collate_fn is default_collate:
-            # The common case is spelled out because it is several times quicker.
-            key = (sample.shape, sample.dtype) if type(sample) is ndarray else stacking_key(sample)
-        if self._waiting.add(answer, sample, key):
-            self._start_worker()
 
     def _start_worker(self) -> None:
         """Start a first worker for any request, and further ones only for full batches."""
@@ -173,7 +165,8 @@ class Batcher:
             return
         if self._loop and self._waiting:
             work = self._work(self._workers)
-            task = self._loop.create_task(work, name="asyncloader-batcher", context=self._context)
+            # Not create_task: an eager task factory would run it before it is recorded here.
+            task = asyncio.Task(work, name="asyncloader-batcher", context=self._context)
             self._workers[task] = None
 
     async def _work(self, workers: dict[Any, Requests | None]) -> None:
@@ -202,17 +195,20 @@ class Batcher:
         self._start_worker()
 
     def _expire(self) -> None:
-        """Fail the requests that are overdue. One timer serves them all."""
+        """Fail overdue requests, and stop overdue calls. One timer serves them all."""
         if self._timeout is None:
             return
         limit = perf_counter() - self._timeout
-        overdue = list(takewhile(lambda answer: self._pending[answer] <= limit, self._pending))
-        for answer in overdue:
+        for answer in takewhile(lambda answer: self._pending[answer] <= limit, self._pending):
             fail([answer], TimeoutError(f"the request had no answer in timeout={self._timeout} s"))
-        for task, requests in list(self._workers.items()) if overdue else ():
-            if requests and all(answer.done() for answer in requests):
+        starts = [*self._pending.values(), perf_counter()]
+        for task, requests in list(self._workers.items()):
+            if not requests:
+                continue
+            starts.append(requests.since)  # a call is watched even if its callers have given up
+            if requests.since <= limit and all(answer.done() for answer in requests):
                 del self._workers[task]
                 task.cancel()
                 self._start_worker()
-        oldest = next((t for t in self._pending.values() if t > limit), perf_counter())
+        oldest = min(start for start in starts if start > limit)
         self._timeout_timer = asyncio.get_running_loop().call_later(oldest - limit, self._expire)

@@ -8,6 +8,10 @@ from itertools import islice
 from time import perf_counter
 from typing import Any
 
+from numpy import ndarray
+
+from asyncloader.collate import stacking_key
+
 Answer = asyncio.Future[Any]
 
 
@@ -23,17 +27,22 @@ class Requests(dict[Answer, Any]):
 
 
 class WaitingRoom:
-    """Fills batches as requests arrive. Only requests with the same key share one."""
+    """Fills batches as requests arrive. With `alike_only`, only samples that stack share one."""
 
-    def __init__(self, max_batch_size: int) -> None:
+    def __init__(self, max_batch_size: int, *, alike_only: bool) -> None:
         self._size = max_batch_size
+        self._alike_only = alike_only
         self._lines: dict[Hashable, deque[Requests]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._lines)
 
-    def add(self, answer: Answer, sample: Any, key: Hashable) -> bool:
+    def add(self, answer: Answer, sample: Any) -> bool:
         """Returns whether this request begins or fills a batch."""
+        key: Hashable = None
+        if self._alike_only:
+            # The common case is spelled out because it is several times quicker.
+            key = (sample.shape, sample.dtype) if type(sample) is ndarray else stacking_key(sample)
         line = self._lines.get(key)
         if line is None:
             line = self._lines[key] = deque()

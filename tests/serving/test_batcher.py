@@ -210,6 +210,34 @@ async def test_a_stuck_fn_times_out_and_the_batcher_goes_on():
         assert await batcher.submit(1) == 1
 
 
+async def test_a_stuck_fn_is_stopped_although_its_callers_gave_up_early():
+    entered, stopped = asyncio.Event(), asyncio.Event()
+
+    async def stuck_once(batch):
+        if not entered.is_set():
+            entered.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                stopped.set()
+        return batch
+
+    async with Batcher(stuck_once, timeout=0.2) as batcher:
+        (impatient,) = await start_all(batcher, [1])
+        await entered.wait()
+        impatient.cancel()
+        await asyncio.wait_for(stopped.wait(), 10)
+        assert await batcher.submit(2) == 2
+
+
+@pytest.mark.parametrize("max_wait", [0, 0.01])
+async def test_an_eager_task_factory_changes_nothing(fn, max_wait):
+    factory = getattr(asyncio, "eager_task_factory", None)  # new in Python 3.12
+    asyncio.get_running_loop().set_task_factory(factory)
+    async with Batcher(fn, max_batch_size=4, max_wait=max_wait, timeout=10) as batcher:
+        assert await outcomes(batcher, range(11)) == list(range(0, 22, 2))
+
+
 async def test_a_stuck_thread_holds_up_neither_callers_nor_the_exit(model):
     async with Batcher(model.plain, timeout=0.05) as batcher:
         tasks = [await model.occupy(batcher), *await start_all(batcher, [1])]

@@ -52,6 +52,28 @@ async def test_tensors_come_back_as_tensors_with_their_own_storage():
     for sample, result in zip(samples, await answers(model, samples), strict=True):
         torch.testing.assert_close(result, model(sample))
         assert result.untyped_storage().nbytes() == result.nbytes
+    best = await answers(lambda batch: batch.topk(1), samples)
+    assert [row.indices.item() for row in best] == [sample.argmax() for sample in samples]
+
+
+@pytest.mark.parametrize("container", [list, lambda rows: np.fromiter(rows, object)])
+async def test_rows_that_are_objects_are_copied_although_fn_reuses_them(container):
+    buffers = [np.empty(3), np.empty(3)]
+
+    def fn(batch):
+        return container(map(np.negative, batch, buffers))
+
+    results = await answers(fn, [np.full(3, i) for i in range(6)], max_batch_size=2)
+    assert [result[0] for result in results] == [-i for i in range(6)]
+
+
+async def test_masks_and_absent_fields_survive():
+    def fn(batch):
+        return {"small": np.ma.masked_greater(batch, 2), "attention": None}
+
+    results = await answers(fn, [np.array([1, 3]), np.array([4, 2])])
+    assert [result["small"].tolist() for result in results] == [[1, None], [None, 2]]
+    assert [result["attention"] for result in results] == [None, None]
 
 
 @given(st.lists(st.integers(-3, 20), max_size=40), st.integers(1, 16), st.booleans())
