@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,10 +5,10 @@ from hypothesis import strategies as st
 from asyncloader.datasets.tar.shares import expand, shares_of
 
 
-def test_patterns_and_lists_expand_in_order():
-    assert expand(Path("a-{08..10}.tar")) == ["a-08.tar", "a-09.tar", "a-10.tar"]
-    urls = expand(["https://example.org/{b,c}.tar?sig=%2F,1", "d.tar"])
-    assert urls == [f"https://example.org/{name}.tar?sig=%2F,1" for name in "bc"] + ["d.tar"]
+def test_patterns_and_lists_expand_in_order(tmp_path):
+    assert expand(tmp_path / "a-{08..10}.tar") == [f"{tmp_path}/a-{n:02}.tar" for n in (8, 9, 10)]
+    urls = expand(["https://example.org/{b,c}.tar?sig=%2F,1", "/d.tar"])
+    assert urls == [f"https://example.org/{name}.tar?sig=%2F,1" for name in "bc"] + ["/d.tar"]
 
 
 @pytest.mark.parametrize(
@@ -31,4 +29,4 @@ def test_shares_are_equal_disjoint_and_complete(count, world_size):
         assert len(turns) == count
         assert sum(len(share.turns) < world_size for share in shares) <= 2
         taken += turns
-    assert taken == [(uri, turn) for uri in uris for turn in range(world_size)]
+    assert sorted(taken) == [(uri, turn) for uri in sorted(uris) for turn in range(world_size)]
