@@ -17,6 +17,7 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.runtime.awaitables import then
 from asyncloader.runtime.background import run_blocking
 from asyncloader.storage import is_remote, join, redact
+from asyncloader.storage.cache import is_cache
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 
@@ -71,7 +72,8 @@ class ImageFolder(ImageDataset):
             classes = sorted(self._listing)
         else:
             with os.scandir(directory) as entries:
-                classes = sorted(entry.name for entry in entries if entry.is_dir())
+                folders = [entry for entry in entries if entry.is_dir()]
+            classes = sorted(folder.name for folder in folders if not is_cache(folder.path))
         if not classes:
             raise FileNotFoundError(
                 f"{redact(directory)} has no class folders; images belong in root/<class>/"

@@ -151,3 +151,27 @@ def test_damage_costs_only_a_read(index, cache, damage, remote):
         dataset = CsvImageDataset(index, base, cache=cache)
         assert epoch(dataset)[0] == expected
         assert epoch(dataset) == (expected, COUNT)
+
+
+def test_a_link_that_moves_to_a_twin_file_is_read_again(tmp_path, cache):
+    for seed in range(2):
+        (tmp_path / f"{seed}.bmp").write_bytes(encoded(picture(8, 8, seed), "BMP"))
+    for seed in range(2):
+        os.utime(tmp_path / f"{seed}.bmp", (0, 0))
+    (tmp_path / "index.csv").write_text("link.bmp,0\n")
+    for seed in range(2):
+        (tmp_path / "link.bmp").unlink(missing_ok=True)
+        (tmp_path / "link.bmp").symlink_to(f"{seed}.bmp")
+        pixels, _ = epoch(CsvImageDataset(tmp_path / "index.csv", cache=cache))
+        assert pixels == picture(8, 8, seed).tobytes()
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_batch_is_kept_whole_beside_a_missing_file(index, cache, decodes, remote):
+    (index.parent / "3.jpg").unlink()
+    with Server(index.parent) as server:
+        for _ in range(2):
+            dataset = CsvImageDataset(index, server.url if remote else None, darken, cache=cache)
+            pixels, _ = epoch(dataset, on_error="skip")
+            assert pixels == epoch(CsvImageDataset(index, None, darken), on_error="skip")[0]
+    assert len(decodes) == COUNT - 1

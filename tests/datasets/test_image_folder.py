@@ -108,3 +108,9 @@ def test_in_a_bucket(tmp_path):
         assert dataset.samples[3] == (f"{store.uri}/set/{NAMES[3]}", 0)
         check(dataset)
         check(CsvImageDataset(f"{store.uri}/set/index.csv", **options))
+
+
+@pytest.mark.parametrize("inside", [".cache", ""])
+def test_a_cache_in_the_root_is_no_class(root, inside):
+    check(ImageFolder(root, allow_empty=True, cache=root / inside))
+    assert ImageFolder(root).classes == ["cat", "cat-like", "dog"]

@@ -1,6 +1,7 @@
 """A folder that keeps remote bytes and decoded pixels, for any number of processes and runs."""
 
+from asyncloader.storage.cache.catalogue import Entry
 from asyncloader.storage.cache.reader import CachedReader, version_of_bytes
-from asyncloader.storage.cache.store import Store
+from asyncloader.storage.cache.store import Store, is_cache
 
-__all__ = ["CachedReader", "Store", "version_of_bytes"]
+__all__ = ["CachedReader", "Entry", "Store", "is_cache", "version_of_bytes"]

@@ -6,11 +6,14 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from asyncloader.storage.cache.segments import delete_segment, padded, segment_names
+
+MOST_AT_ONCE = 128
+"""The entries that one call takes: older versions of SQLite bind 999 values in a statement."""
 
 _FILE = "catalogue.sqlite"
 _ROW_BYTES = 192  # what an entry adds to the catalogue, roughly
@@ -47,33 +50,47 @@ class Catalogue:
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 
-    def find(self, key: bytes) -> Entry | None:
+    def find(self, keys: Sequence[bytes]) -> dict[bytes, Entry]:
         with self._connected() as db:
-            return _find(db, key)
+            return _find(db, keys)
 
     def add_segment(self, name: str) -> None:
         with self._connected() as db:
             db.execute("INSERT INTO segments VALUES (?, 0, 0, ?)", (name, time.time()))
 
-    def add(self, entry: Entry, limit: int, idle_since: float) -> Entry | None:
-        """List an entry, and return it or an equal that was there. None if it does not fit."""
-        cost = _cost(entry)
+    def add(self, entries: Sequence[Entry], limit: int, idle_since: float) -> list[Entry] | None:
+        """List one segment's next entries, and return them or their equals that were there.
+
+        None if they do not fit.
+        """
+        segment, size = entries[0].segment, sum(map(_cost, entries))
         with self._transaction() as db:
-            if old := _find(db, entry.key):
-                if old.checksum == entry.checksum:
-                    return _confirm(db, old, entry.checked)
-                _remove(db, old)
-            if not self._make_room(db, limit - cost, idle_since, entry.segment):
+            listed, new = [], []
+            found = _find(db, [entry.key for entry in entries])
+            for entry in entries:
+                old = found.get(entry.key)
+                if old and old.checksum == entry.checksum:
+                    listed.append(_confirm(db, old, entry.checked))
+                    continue
+                if old:
+                    _remove(db, old)
+                new.append(entry)
+            if not new:
+                return listed
+            if not self._make_room(db, limit - size, idle_since, segment):
                 return None
             grown = db.execute(
                 "UPDATE segments SET size = size + ?, live = live + ?, used = ? WHERE name = ?",
-                (cost, cost, time.time(), entry.segment),
+                (size, sum(map(_cost, new)), time.time(), segment),
             )
             if not grown.rowcount:
-                raise FileNotFoundError(f"segment {entry.segment} was evicted")
-            row = entry._replace(note=json.dumps(entry.note))
-            db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-        return entry
+                raise FileNotFoundError(f"segment {segment} was evicted")
+            # One statement, since `executemany` gives up the GIL and waits for it at every row.
+            db.execute(
+                "INSERT INTO entries VALUES " + ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(new)),
+                [cell for row in new for cell in (*row[:5], json.dumps(row.note), row.checked)],
+            )
+        return listed + new
 
     def bytes_in_use(self, idle_since: float) -> int:
         """The size of the segments that `add` would not evict."""
@@ -172,17 +189,16 @@ def _cost(entry: Entry) -> int:
     return padded(entry.size) + _ROW_BYTES
 
 
-def _find(db: sqlite3.Connection, key: bytes) -> Entry | None:
-    row = db.execute("SELECT * FROM entries WHERE key = ?", (key,)).fetchone()
-    if row is None:
-        return None
-    try:
-        _, segment, start, size, checksum, note, checked = row
-        place = str(segment), int(start), int(size)
-        return Entry(key, *place, checksum, json.loads(note), float(checked))
-    except (TypeError, ValueError):
-        db.execute("DELETE FROM entries WHERE key = ?", (key,))
-        return None
+def _find(db: sqlite3.Connection, keys: Sequence[bytes]) -> dict[bytes, Entry]:
+    query = f"SELECT * FROM entries WHERE key IN ({', '.join('?' * len(keys))})"
+    found = {}
+    for key, segment, start, size, checksum, note, checked in db.execute(query, keys).fetchall():
+        try:
+            place = str(segment), int(start), int(size)
+            found[key] = Entry(key, *place, checksum, json.loads(note), float(checked))
+        except (TypeError, ValueError):
+            db.execute("DELETE FROM entries WHERE key = ?", (key,))
+    return found
 
 
 def _confirm(db: sqlite3.Connection, entry: Entry, checked: float) -> Entry:

@@ -64,7 +64,8 @@ class CachedReader(Reader):
                 status = os.stat(uri)
             except OSError:
                 return None
-            return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            # Files written together share their times, and a link may move between them.
+            return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
         entry = self.store.find(self.name_of(uri))
         return entry.note[1] if entry and self._is_current(entry) else None
 

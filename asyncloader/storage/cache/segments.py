@@ -47,8 +47,8 @@ class Writer:
         with open(self.path, "xb") as file:
             file.write(MAGIC)
 
-    def write(self, data: memoryview) -> None:
-        """Write at `end`, which moves only once the catalogue lists the entry."""
+    def write(self, data: bytes | memoryview) -> None:
+        """Write at `end`, which moves only once the catalogue lists what was written."""
         with open(self.path, "r+b") as file:
             file.seek(self.end)
             file.write(data)

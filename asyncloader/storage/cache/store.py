@@ -4,19 +4,21 @@ import contextlib
 import hashlib
 import json
 import logging
-import operator
+import math
+import numbers
 import os
 import shutil
 import sqlite3
+import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
-from asyncloader.storage.cache.catalogue import Catalogue, Entry
+from asyncloader.storage.cache.catalogue import MOST_AT_ONCE, Catalogue, Entry
 from asyncloader.storage.cache.segments import Mapping, Writer, padded, segment_names
 
 FORMAT = "asyncloader-cache-v1"
@@ -24,6 +26,8 @@ FORMAT = "asyncloader-cache-v1"
 _LARGEST_DEFAULT = 64 << 30
 _LARGEST_SEGMENT = 256 << 20
 _FEWEST_SEGMENTS = 16
+_LARGEST_GROUP = 1 << 20
+_FEWEST_GROUPS = 256
 _MOST_REMEMBERED = 100_000
 _IDLE_SECONDS = 600
 
@@ -32,17 +36,26 @@ _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 _inherited: list[Catalogue] = []
 
 
+class _Blob(NamedTuple):
+    name: str
+    data: bytes | memoryview
+    note: Any
+    checked: float
+
+
 class Store:
     """Thread-safe and picklable. Only `remembered` and `start_epoch` never block."""
 
-    def __init__(self, folder: str | os.PathLike[str], limit: int | None = None) -> None:
-        if limit is not None and operator.index(limit) < 1:
+    def __init__(self, folder: str | os.PathLike[str], limit: float | None = None) -> None:
+        if limit is not None and not (isinstance(limit, numbers.Real) and 1 <= limit < math.inf):
             raise ValueError(f"cache_size must be a positive number of bytes, not {limit!r}")
+        if not isinstance(folder, str | os.PathLike):
+            raise TypeError(f"cache must be the path of a folder, not {folder!r}")
         if "://" in os.fspath(folder):
             raise ValueError("cache must be a local folder, not a URL")
         path = Path(folder).expanduser().absolute() / FORMAT
         path.mkdir(parents=True, exist_ok=True)
-        self.__setstate__((path, limit or _default_limit(path), time.time()))
+        self.__setstate__((path, int(limit or _default_limit(path)), time.time()))
 
     def __getstate__(self) -> tuple[Path, int, float]:
         return self.folder, self.limit, self.run_started
@@ -59,6 +72,9 @@ class Store:
         self._mappings: dict[str, Mapping] = {}
         self._touched: dict[str, float] = {}
         self._idle_writers: list[Writer] = []
+        self._group: dict[str, _Blob] = {}
+        self._group_bytes = 0
+        self._group_lock = threading.Lock()
         _stores.add(self)
 
     def start_epoch(self) -> None:
@@ -70,12 +86,18 @@ class Store:
         return self._entries.get(name)
 
     def find(self, name: str) -> Entry | None:
-        entry = self._entries.get(name)
-        if entry is None:
-            with self._surviving():
-                if entry := self._catalogue.find(_key(name)):
-                    self._remember(name, entry)
-        return entry
+        return self._entries.get(name) or self.find_all([name])[name]
+
+    def find_all(self, names: Sequence[str]) -> dict[str, Entry | None]:
+        found = {name: self._entries.get(name) for name in names}
+        unknown = {_key(name): name for name, entry in found.items() if entry is None}
+        keys = list(unknown)
+        with self._surviving():
+            for start in range(0, len(keys), MOST_AT_ONCE):
+                for key, entry in self._catalogue.find(keys[start : start + MOST_AT_ONCE]).items():
+                    found[unknown[key]] = entry
+                    self._remember(unknown[key], entry)
+        return found
 
     def view(self, name: str, entry: Entry) -> memoryview | None:
         """The entry's bytes, read-only and not copied. A damaged entry is discarded."""
@@ -95,19 +117,28 @@ class Store:
     def put(self, name: str, data: Any, note: Any, checked: float = 0.0) -> None:
         """Keep a contiguous buffer and a JSON value, if there is room."""
         data = memoryview(data).cast("B") if len(data) else memoryview(b"")
-        if self.full or len(data) > self.limit // 2:
+        if len(data) <= self.limit // 2:
+            self._write([_Blob(name, data, note, checked)])
+
+    def put_soon(self, name: str, data: Any, note: Any) -> None:
+        """Like `put`, but a small blob waits for `flush`, or for enough others to share a write."""
+        size, most = memoryview(data).nbytes, min(_LARGEST_GROUP, self.limit // _FEWEST_GROUPS)
+        if size > most // 8:
+            self.put(name, data, note)
             return
-        key = _key(name)
-        with self._surviving(writing=True):
-            entry = Entry(key, "", 0, len(data), _sum(key, note, data), note, checked)
-            try:
-                listed = self._append(self._take_writer(), entry, data)
-            except FileNotFoundError:  # another process evicted the segment
-                listed = self._append(self._new_writer(), entry, data)
-            if listed:
-                self._remember(name, listed)
-            else:
-                self.full = True
+        blob = _Blob(name, bytes(memoryview(data)), note, 0.0)
+        with self._group_lock:
+            self._group[name] = blob
+            self._group_bytes += size
+            if self._group_bytes < most and len(self._group) < MOST_AT_ONCE:
+                return
+            blobs = self._take_group()
+        self._write(blobs)
+
+    def flush(self) -> None:
+        with self._group_lock:
+            blobs = self._take_group()
+        self._write(blobs)
 
     def room(self) -> int:
         with self._surviving():
@@ -128,16 +159,42 @@ class Store:
     def _idle_since(self) -> float:
         return min(self.run_started, time.time() - _IDLE_SECONDS)
 
-    def _append(self, writer: Writer, entry: Entry, data: memoryview) -> Entry | None:
-        entry = entry._replace(segment=writer.name, start=writer.end)
+    def _take_group(self) -> list[_Blob]:
+        blobs, self._group, self._group_bytes = list(self._group.values()), {}, 0
+        return blobs
+
+    def _write(self, blobs: Sequence[_Blob]) -> None:
+        if self.full or not blobs:
+            return
+        names = {_key(blob.name): blob.name for blob in blobs}
+        with self._surviving(writing=True):
+            try:
+                listed = self._append(self._take_writer(), list(names), blobs)
+            except FileNotFoundError:  # another process evicted the segment
+                listed = self._append(self._new_writer(), list(names), blobs)
+            self.full |= listed is None
+            for entry in listed or ():
+                self._remember(names[entry.key], entry)
+
+    def _append(
+        self, writer: Writer, keys: Sequence[bytes], blobs: Sequence[_Blob]
+    ) -> list[Entry] | None:
+        entries, parts, end = [], [], writer.end
+        for key, (_, data, note, checked) in zip(keys, blobs, strict=True):
+            checksum = _sum(key, note, data)
+            entries.append(Entry(key, writer.name, end, len(data), checksum, note, checked))
+            parts += [data, bytes(padded(len(data)) - len(data))]
+            end += padded(len(data))
         try:
-            writer.write(data)
-            listed = self._catalogue.add(entry, self.limit, self._idle_since())
+            writer.write(b"".join(parts) if len(blobs) > 1 else parts[0])
+            listed = self._catalogue.add(entries, self.limit, self._idle_since())
         except (OSError, sqlite3.Error):
             writer.take_back()
             raise
-        if listed is entry:
-            writer.end += padded(entry.size)
+        if any(
+            entry.segment == writer.name and entry.start >= writer.end for entry in listed or ()
+        ):
+            writer.end = end
         else:
             writer.take_back()
         if writer.end < min(_LARGEST_SEGMENT, self.limit // _FEWEST_SEGMENTS) or listed is None:
@@ -191,12 +248,18 @@ class Store:
                 )
 
 
+def is_cache(folder: str) -> bool:
+    """Whether a folder holds a cache and nothing else."""
+    holds_one = os.path.isdir(os.path.join(folder, FORMAT))
+    return os.path.basename(folder) == FORMAT or (holds_one and len(os.listdir(folder)) == 1)
+
+
 def _key(name: str) -> bytes:
     """Names may hold secrets, so only their digests reach the disk."""
     return hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=16).digest()
 
 
-def _sum(key: bytes, note: Any, data: memoryview) -> bytes:
+def _sum(key: bytes, note: Any, data: bytes | memoryview) -> bytes:
     seed = xxhash.xxh3_64_intdigest(key + json.dumps(note).encode())
     return xxhash.xxh3_64_digest(data, seed)
 

@@ -40,6 +40,20 @@ def test_entries_are_shared_and_read_only(tmp_path):
     assert other.view("a", other.find("a")).readonly
 
 
+def test_small_blobs_share_a_write_also_with_some_already_there(tmp_path):
+    store, other = Store(tmp_path), Store(tmp_path)
+    fill(other, "a", 100)
+    buffer = bytearray(1000)
+    for number in range(200):
+        buffer[:] = bytes([number]) * 1000
+        store.put_soon(f"a{number}", buffer, None)
+    assert kept(Store(tmp_path), "a", 200) == 128
+    store.flush()
+    assert kept(Store(tmp_path), "a", 200) == kept(store, "a", 200) == 200
+    found = Store(tmp_path).find_all([f"a{number}" for number in range(300)])
+    assert sum(entry is not None for entry in found.values()) == 200
+
+
 def test_version_1_stays_readable(tmp_path):
     folder, name = tmp_path / "asyncloader-cache-v1", "0" * 24 + ".segment"
     folder.mkdir()
@@ -130,8 +144,12 @@ def test_a_full_disk_is_one_warning(tmp_path):
 
 
 def test_wrong_settings(tmp_path):
-    with pytest.raises(ValueError, match="cache_size"):
-        Store(tmp_path, 0)
+    assert Store(tmp_path, 10e9).limit == 10**10
+    for size in 0, "10GB", float("nan"):
+        with pytest.raises(ValueError, match="cache_size"):
+            Store(tmp_path, size)
+    with pytest.raises(TypeError, match="cache must be the path of a folder, not True"):
+        Store(True)
     with pytest.raises(ValueError, match="local folder"):
         Store("s3://bucket/cache")
 
