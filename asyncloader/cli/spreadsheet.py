@@ -15,10 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asyncloader.datasets.index import IndexFile
-from asyncloader.datasets.index.columns import choose_columns
-from asyncloader.datasets.index.delimited import DelimitedSheet
 from asyncloader.datasets.index.layout import split_rows
-from asyncloader.datasets.index.reading import _open_sheet
+from asyncloader.datasets.index.reading import find_delimiter_and_path
 
 _KEEP, _DROP = 1, 2
 _BOM = "\ufeff"
@@ -28,25 +26,14 @@ _NUMBER = re.compile(r"[-+][\d.,]+([eE][-+]?\d+)?")
 
 class Layout(NamedTuple):
     delimiter: str
-    skip_rows: int
     path_column: int
+    skip_rows: int
 
 
 def find_layout(file: IndexFile, options: dict[str, Any]) -> Layout | None:
     """None for the formats that spreadsheets do not open."""
-    path, labels = options.get("path_column"), options.get("label_column")
-    labels = [labels] if isinstance(labels, str | int) else labels
-    skip_rows = options.get("skip_rows", 0)
-    with _open_sheet(
-        file,
-        header=options.get("header"),
-        skip_rows=skip_rows,
-        delimiter=options.get("delimiter"),
-        known_names=[name for name in (path, *(labels or ())) if isinstance(name, str)],
-    ) as sheet:
-        if not isinstance(sheet, DelimitedSheet):
-            return None
-        return Layout(sheet.delimiter, skip_rows, choose_columns(file, sheet, path, labels)[0])
+    found = find_delimiter_and_path(file, options)
+    return found and Layout(*found, options.get("skip_rows", 0))
 
 
 def write_rows(path: Path, rows: Iterable[list[str]]) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.runtime.awaitables import then
 from asyncloader.runtime.indices import checksum
-from asyncloader.runtime.threads import blocking_pool
 from asyncloader.transforms.pipeline import ImagePipeline
 
 Transform = Callable[[Any], Any]
@@ -48,11 +47,6 @@ class ArrayImageDataset(ReadyDataset[tuple[Any, Any]]):
             ) from None
         except ValueError as error:
             raise RuntimeError(f"{error}; pass download=True to fetch it again") from error
-
-    @classmethod
-    async def open(cls, *args: Any, **kwargs: Any) -> Self:
-        """Build the dataset without blocking the loop. The arguments are the constructor's."""
-        return await blocking_pool.run(lambda: cls(*args, **kwargs))
 
     def download(self) -> None:
         """Fetch the files that are missing or damaged."""

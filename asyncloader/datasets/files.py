@@ -1,16 +1,14 @@
 """Datasets that are a table of URIs and labels."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from types import CoroutineType
-from typing import Any, Self
+from typing import Any
 
 from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.index import Index, read_index
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.runtime.awaitables import then
-from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage import Reader, is_remote
 from asyncloader.storage.cache import CachedReader, Store
 
@@ -21,6 +19,7 @@ Item = tuple[Any, Any]
 """A row's URI, or what was read from it, and its label: None if the dataset has no labels."""
 
 _INDEX_OPTIONS = read_index.__kwdefaults__ or {}
+_READ_OPTIONS = (Reader.__init__.__kwdefaults__ or {}).keys()
 
 
 class FileDataset(ReadyDataset[Any]):
@@ -39,11 +38,6 @@ class FileDataset(ReadyDataset[Any]):
         self.target_transform = target_transform
         self.reader = reader
         self.classes = index.classes
-
-    @classmethod
-    async def open(cls, *args: Any, **options: Any) -> Self:
-        """Build the dataset without blocking the loop. Takes the constructor's arguments."""
-        return await blocking_pool.run(functools.partial(cls, *args, **options))
 
     def __len__(self) -> int:
         return len(self.index)
@@ -103,6 +97,11 @@ class FileRecipe(Recipe):
 
 def open_index(location: Location, base: Location | None, **options: Any) -> tuple[Index, Reader]:
     """Read an index file. `options` are those of `read_index` and of the reader, mixed."""
+    if not isinstance(location, str | os.PathLike):
+        raise TypeError(
+            f"annotations_file must be a path or a URL, not a {type(location).__name__}; "
+            "save the table as CSV or Parquet"
+        )
     layout = {name: options.pop(name) for name in _INDEX_OPTIONS if name in options}
     reader = open_reader(base, location, **options)
     # `immutable` speaks of the files: their index may well grow.
@@ -119,6 +118,8 @@ def open_reader(
     **options: Any,
 ) -> Reader:
     """A reader that by default sends its headers to the first of `places` that is remote."""
+    if unknown := sorted(options.keys() - _READ_OPTIONS):
+        raise TypeError(f"the dataset takes no argument {unknown[0]!r}")
     options.setdefault("origin", next((at for at in places if at and is_remote(at)), None))
     if cache is None:
         if cache_size is not None:

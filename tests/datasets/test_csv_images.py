@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import pickle
 
 import numpy as np
@@ -6,9 +7,9 @@ import pytest
 from blockbuster import blockbuster_ctx
 
 from asyncloader import CsvImageDataset, DataLoader
-from asyncloader.datasets.index import IndexFileError
+from asyncloader.datasets.index import IndexFileError, source
 from tests.support.images import encoded, picture
-from tests.support.server import Server
+from tests.support.server import Server, endless
 
 PICTURES = np.stack([picture(8, 12, seed) for seed in range(3)])
 TOKEN = {"Authorization": "Bearer hush"}
@@ -102,3 +103,29 @@ async def test_an_error_names_the_line_and_the_uri_without_secrets(folder):
     notes = "\n".join(raised.value.__notes__)
     assert f"line 3: {server.url}/1%20%23.png" in notes
     assert "hush" not in notes + str(raised.value)
+
+
+@pytest.mark.parametrize("name", ["large.csv", "packed.csv.gz", "endless.csv"])
+def test_a_remote_index_has_a_size_limit(monkeypatch, name):
+    monkeypatch.setattr(source, "REMOTE_BYTES", 1000)
+    rows = b"a.png,1\n" * 1000
+    with Server({"large.csv": rows, "packed.csv.gz": gzip.compress(rows)}) as server:
+        server.script("endless.csv", endless)
+        with pytest.raises(IndexFileError, match=r"7,999 bytes.*max_bytes="):
+            CsvImageDataset(f"{server.url}/{name}", max_bytes=len(rows) - 1)
+        if name != "endless.csv":
+            assert len(CsvImageDataset(f"{server.url}/{name}", max_bytes=len(rows))) == 1000
+
+
+async def test_more_remote_indexes_open_at_once_than_there_are_threads(folder):
+    with Server(folder) as server:
+        opening = [CsvImageDataset.open(f"{server.url}/index.csv") for _ in range(70)]
+        datasets = await asyncio.wait_for(asyncio.gather(*opening), 60)
+    assert list(map(len, datasets)) == [3] * 70
+
+
+def test_wrong_arguments_are_named(folder):
+    with pytest.raises(TypeError, match="no argument 'sep'"):
+        CsvImageDataset(folder / "index.csv", sep=";")
+    with pytest.raises(TypeError, match="annotations_file must be a path or a URL, not a dict"):
+        CsvImageDataset({"path": ["a.png"]})

@@ -11,13 +11,15 @@ _PATH_NAME = re.compile(
     r"(image|img|video|clip|photo|picture|file|rel|relative|full)?"
     r"(path|filepath|file|filename|url|uri|)|fname|(image|img|video|clip)name"
 )
+_FILE_ID_NAME = re.compile(r"(image|img|video|clip|photo|picture|file)id")
 _LABEL_NAME = re.compile(r"(label|class|category|target)(s|es|id|idx|index|name|label)?|y")
 _ROW_NUMBER_NAME = re.compile(r"id|idx|index|no|nr|row|unnamed\d+|indexlevel\d+")
-_FILE = re.compile(
-    r"^[a-z][a-z0-9]+://|\.(jpe?g|jfif|png|webp|bmp|tiff?|gif|p[pgbn]m|avif|heic"
-    r"|mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|flv)$",
+_EXTENSION = re.compile(
+    r"\.(jpe?g|jfif|png|webp|bmp|tiff?|gif|p[pgbn]m|avif|heic|mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv"
+    r"|flv)$",
     re.IGNORECASE,
 )
+_URL = re.compile(r"[a-z][a-z0-9]+://", re.IGNORECASE)
 
 
 def is_path_name(name: str) -> bool:
@@ -28,8 +30,12 @@ def is_label_name(name: str) -> bool:
     return bool(_LABEL_NAME.fullmatch(_plain(name)))
 
 
+def has_extension(cell: str) -> bool:
+    return bool(_EXTENSION.search(cell))
+
+
 def looks_like_file(cell: str) -> bool:
-    return bool(_FILE.search(cell))
+    return has_extension(cell) or bool(_URL.match(cell))
 
 
 def choose_columns(
@@ -95,8 +101,15 @@ class _Chooser:
             others = [i for i in others if self.names[i] or i > path]
             others = [i for i in others if not _ROW_NUMBER_NAME.fullmatch(_plain(self.names[i]))]
         others = [i for i in others if self.cells[i]] or others
-        if not is_path_name(self.names[path]) and others and path < others[0]:
+        usual = is_path_name(self.names[path]) or _FILE_ID_NAME.fullmatch(_plain(self.names[path]))
+        if not usual and others and path < others[0]:
             others = others[:1]  # with no name to go by, the first two columns
+        if len(others) == 1 and others[0] in self.holding_files:
+            raise self.file.error(
+                None,
+                f"column {self.title(others[0])} holds files; pass label_column=[] to load without "
+                "labels, or label_column= if its cells are class names",
+            )
         return [self._only(others, "label")] if others else []
 
     def _only(self, candidates: Sequence[int], role: str) -> int:

@@ -13,12 +13,15 @@ from asyncloader.datasets.index.strings import as_text, is_empty, matching
 
 # A leading zero makes a name of a number, and so does a length that int64 may not hold.
 _WHOLE = r"(0|[1-9]\d{0,17})"
-_INTEGER = f"^[-+]?{_WHOLE}$"
+_MINUS = "\u2212"  # as spreadsheets write it in some languages
+_INTEGER = f"^[-+{_MINUS}]?{_WHOLE}$"
 _NUMBER = {
-    mark: rf"^[-+]?(({_WHOLE}|[1-9]\d{{0,2}}([{group} '\xa0\x{{202f}}]\d{{3}})+)([{mark}]\d*)?"
+    mark: rf"^[-+{_MINUS}]?"
+    rf"(({_WHOLE}|[1-9]\d{{0,2}}([{group} '\xa0\x{{202f}}]\d{{3}})+)([{mark}]\d*)?"
     rf"|[{mark}]\d+)([eE][-+]?\d+)?$"
     for mark, group in (".,", ",.")
 }
+_WITH_UNIT = r"^[-+]?(\p{Sc}\pZ?[-+]?[\d.,]+|[\d.,]+\pZ?[%\p{Sc}])$"
 _MISSING = r"(?i)^(#?n/?a|nan|null|none|[-+]?inf|-+|\?|#[a-z/0]+[!?])$"
 _NAMES_HINT = "if the labels are names, pass them as classes="
 
@@ -37,7 +40,8 @@ class _Part(NamedTuple):
 
 
 class LabelColumn:
-    def __init__(self, file: IndexFile, line_of: Callable[[int], int]) -> None:
+    def __init__(self, file: IndexFile, line_of: Callable[[int], int], *, quoted: bool) -> None:
+        self._quoted = quoted
         self._file = file
         self._line_of = line_of
         self._parts: list[_Part] = []
@@ -86,7 +90,7 @@ class LabelColumn:
 
     def _check_mark(self, mark: str, usual: str) -> None:
         """A mark that is unusual for the file must not also be readable as one of thousands."""
-        thousands = rf"^[-+]?[1-9]\d{{0,2}}[{',' if mark == '.' else '.'}]\d{{3}}$"
+        thousands = rf"^[-+{_MINUS}]?[1-9]\d{{0,2}}[{',' if mark == '.' else '.'}]\d{{3}}$"
         if mark == usual and self._all_match(f"{_INTEGER}|{thousands}"):
             problem = "may be a fraction or thousands; pass decimal='.' or decimal=','"
             self._refuse(lambda text: matching(text, thousands), problem)
@@ -100,13 +104,16 @@ class LabelColumn:
         if numeric.all():
             problem = f"is not a number with the decimal mark {marks[0]!r}; {_NAMES_HINT}"
             self._refuse(lambda text: ~matching(text, _NUMBER[marks[0]]), problem)
+        if (numeric | matching(names, _WITH_UNIT)).all():
+            problem = f"is a number with a unit; save plain numbers or, {_NAMES_HINT}"
+            self._refuse(lambda text: matching(text, _WITH_UNIT), problem)
         gaps = numeric.any() and (numeric | matching(names, _MISSING)).all()
         if gaps or ((fractions | mistyped).any() and numeric.mean() > 0.5):
             problem = f"stands among numbers; correct it or, {_NAMES_HINT}"
             self._refuse(lambda text: ~matching(text, number), problem)
-        self._refuse(
-            lambda text: matching(text, "\n"), "holds a line break; is a quote not closed?"
-        )
+        if self._quoted:
+            problem = "holds a line break; is a quote not closed?"
+            self._refuse(lambda text: matching(text, "\n"), problem)
         return sorted(names.to_pylist())
 
     def _number_classes(self, classes: Sequence[Any]) -> NDArray[Any]:
@@ -148,7 +155,7 @@ class LabelColumn:
 
 
 def _to_integers(text: pa.Array) -> pa.Array:
-    return pc.ascii_ltrim(text, "+").cast(pa.int64())
+    return pc.ascii_ltrim(pc.replace_substring(text, _MINUS, "-"), "+").cast(pa.int64())
 
 
 def _to_floats(text: pa.Array, mark: str) -> pa.Array:
@@ -157,4 +164,5 @@ def _to_floats(text: pa.Array, mark: str) -> pa.Array:
     try:
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
+        text = pc.replace_substring(text, _MINUS, "-")
         return pc.replace_substring_regex(text, r"[^-+.eE\d]", "").cast(pa.float64())

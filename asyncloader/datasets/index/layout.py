@@ -7,10 +7,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from asyncloader.datasets.index.columns import is_label_name, is_path_name, looks_like_file
+from asyncloader.datasets.index.columns import (
+    has_extension,
+    is_label_name,
+    is_path_name,
+    looks_like_file,
+)
 from asyncloader.datasets.index.source import IndexFile
 
 _DELIMITERS = "\t;,"  # rarest first: a comma may well be part of a cell
+_TITLE_ROWS = 20
+_OTHER_DELIMITER = re.compile(r"(\S+)([ |]) *[^|]+")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 
 
@@ -61,10 +68,24 @@ def find_layout(
     records = splits[delimiter]
     if not records:
         raise file.error(None, "the file has no rows")
+    if len(splits) > 1:
+        _refuse_other_delimiter(file, records)
     position = _find_header(file, records, known) if header is None else 0 if header else None
     if position is None:
         return Layout(delimiter, None, records)
     return Layout(delimiter, records[position], records[position + 1 :])
+
+
+def _refuse_other_delimiter(file: IndexFile, records: Sequence[Record]) -> None:
+    """Rows such as `a.jpg 3` would otherwise pass for paths that have no label."""
+    for record in records[1:] or records:
+        match = len(record.cells) == 1 and _OTHER_DELIMITER.fullmatch(record.cells[0])
+        if not (match and has_extension(match[1])) or has_extension(match[0]):
+            return
+    assert match
+    raise file.error(
+        None, f"its cells seem to be split by {match[2]!r}; pass delimiter={match[2]!r}"
+    )
 
 
 def _records(lines: Sequence[str], delimiter: str, first_line: int) -> list[Record]:
@@ -89,10 +110,11 @@ def _names_file(record: Record) -> bool:
 
 
 def _is_usual_header(record: Record, known: set[str]) -> bool:
-    return not _names_file(record) and any(
-        is_path_name(cell) or is_label_name(cell) or cell.casefold() in known
-        for cell in record.filled
-    )
+    return not _names_file(record) and any(_is_usual_name(cell, known) for cell in record.filled)
+
+
+def _is_usual_name(cell: str, known: set[str]) -> bool:
+    return is_path_name(cell) or is_label_name(cell) or cell.casefold() in known
 
 
 def _find_header(file: IndexFile, records: Sequence[Record], known: set[str]) -> int | None:
@@ -102,8 +124,13 @@ def _find_header(file: IndexFile, records: Sequence[Record], known: set[str]) ->
     first_full = next(i for i, record in enumerate(records) if len(record.filled) >= usual_width)
     above = records[: first_full + 1 if first_file is None else first_file]
     headers = [i for i, record in enumerate(above) if _is_usual_header(record, known)]
-    if headers:
-        return max(headers, key=lambda i: (len(above[i].filled), i))
+    if headers and (first_file is not None or not _recurs(records, headers[-1], known)):
+        position = max(headers, key=lambda i: (len(above[i].filled), i))
+        if len(above[position].filled) == 1 < len(above[-1].filled) and above[position].cells[0]:
+            raise _title_error(file, above[-1])  # a title such as "Labels"
+        return position
+    if (lower := _header_under_files(file, records, known)) is not None:
+        return lower
     if first_file == 0:
         return None
     first, below = records[0], records[1:]
@@ -122,6 +149,31 @@ def _find_header(file: IndexFile, records: Sequence[Record], known: set[str]) ->
         f"cannot tell whether {', '.join(first.filled)[:80]!r} is a header; pass header=True or "
         "header=False (and delimiter=, if that is not a comma, a semicolon or a tab)",
     )
+
+
+def _recurs(records: Sequence[Record], position: int, known: set[str]) -> bool:
+    """Whether a row's usual names are also values below it, as for classes called `y` and `n`."""
+    row = records[position]
+    below = [record.cells for record in records[position + 1 :] if record.cells != row.cells]
+    return all(
+        any(cell in cells[column : column + 1] for cells in below)
+        for column, cell in enumerate(row.cells)
+        if _is_usual_name(cell, known)
+    )
+
+
+def _header_under_files(file: IndexFile, records: Sequence[Record], known: set[str]) -> int | None:
+    """A title may name a file or a URL. With as many cells as a row, it may also be a row."""
+    for position, record in enumerate(records[:_TITLE_ROWS]):
+        if not _names_file(record) and sum(_is_usual_name(c, known) for c in record.filled) > 1:
+            if any(len(title.filled) >= len(record.filled) for title in records[:position]):
+                raise file.error(
+                    record.line,
+                    f"this looks like a header; pass skip_rows={record.line - 1} if the lines "
+                    "above are a title, or header=False if it is a row",
+                )
+            return position
+    return None
 
 
 def _heads(first: Record, below: Sequence[Record]) -> bool | None:

@@ -5,7 +5,7 @@ import gzip
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,21 @@ from asyncloader.storage import Reader, parent
 
 Classes = Sequence[Any] | Mapping[Column, Sequence[Any]]
 
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"BZh91AY": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"\xff\xd8\xff": "a JPEG image",
+    b"\x89PNG": "a PNG image",
+    b"ARROW1": "a Feather file",
+    b"<!DOCTYPE": "a web page",
+    b"<!doctype": "a web page",
+    b"<html": "a web page",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+
 
 def read_index(
     location: str | os.PathLike[str],
@@ -49,19 +64,19 @@ def read_index(
     _check_options(classes, header, skip_rows, delimiter, decimal)
     file = IndexFile(absolute(location), reader or Reader(), encoding)
     base = parent(file.uri) if base is None else absolute(base)
-    several = isinstance(label_column, Sequence) and not isinstance(label_column, str)
-    wanted: Any = label_column if several or label_column is None else [label_column]
-    known_names = [name for name in (path_column, *(wanted or ())) if isinstance(name, str)]
-
-    with _open_sheet(
-        file, header=header, skip_rows=skip_rows, delimiter=delimiter, known_names=known_names
-    ) as sheet:
-        if decimal == "," and not isinstance(sheet, DelimitedSheet):
+    several = isinstance(label_column, Iterable) and not isinstance(label_column, str)
+    wanted = _label_columns(label_column)
+    with _open_sheet(file, path_column, wanted, header, skip_rows, delimiter) as sheet:
+        is_delimited = isinstance(sheet, DelimitedSheet)
+        if decimal == "," and not is_delimited:
             raise file.error(None, "decimal=',' is for CSV files only")
         columns = choose_columns(file, sheet, path_column, wanted)
         lines = _LineNumbers()
         paths = PathColumn(file, base)
-        labels = [LabelColumn(file, lambda row: int(lines.finish()[row])) for _ in columns[1:]]
+        labels = [
+            LabelColumn(file, lambda row: int(lines.finish()[row]), quoted=is_delimited)
+            for _ in columns[1:]
+        ]
         for block in sheet.blocks(columns):
             if len(block.lines):
                 lines.add(block.lines)
@@ -74,7 +89,7 @@ def read_index(
         raise file.error(None, "the table has no rows")
     _refuse_total(file, index)
     mark = "," if isinstance(sheet, DelimitedSheet) and sheet.delimiter == ";" else "."
-    if several and labels:
+    if several and wanted:
         found = [
             label.finish(
                 classes.get(key) if isinstance(classes, Mapping) else classes, decimal, mark
@@ -93,6 +108,22 @@ def read_index(
         index.classes = classes
     pa.default_memory_pool().release_unused()
     return index
+
+
+def find_delimiter_and_path(file: IndexFile, options: Mapping[str, Any]) -> tuple[str, int] | None:
+    """The delimiter and the path's position that `read_index` finds; None unless it is CSV."""
+    path, labels = options.get("path_column"), _label_columns(options.get("label_column"))
+    layout = options.get("header"), options.get("skip_rows", 0), options.get("delimiter")
+    with _open_sheet(file, path, labels, *layout) as sheet:
+        if not isinstance(sheet, DelimitedSheet):
+            return None
+        return sheet.delimiter, choose_columns(file, sheet, path, labels)[0]
+
+
+def _label_columns(given: Column | Iterable[Column] | None) -> list[Column] | None:
+    if isinstance(given, str) or not isinstance(given, Iterable | None):
+        return [given]
+    return None if given is None else list(given)
 
 
 def _refuse_total(file: IndexFile, index: Index) -> None:
@@ -117,7 +148,14 @@ def _check_options(
 
 
 @contextlib.contextmanager
-def _open_sheet(file: IndexFile, **layout: Any) -> Iterator[Sheet]:
+def _open_sheet(
+    file: IndexFile,
+    path: Column | None,
+    labels: Sequence[Column] | None,
+    header: bool | None,
+    skip_rows: int,
+    delimiter: str | None,
+) -> Iterator[Sheet]:
     """Tell the format by the content: URLs and temporary files often have no extension."""
     try:
         with file.open() as data:
@@ -130,10 +168,11 @@ def _open_sheet(file: IndexFile, **layout: Any) -> Iterator[Sheet]:
                 except (OSError, UnicodeError) as error:
                     raise pa.ArrowInvalid(str(error).strip()) from error
                 return
-            if starts_with(data, b"PK\x03\x04"):
-                raise file.error(None, "this is a workbook or a zip archive; save it as CSV")
+            for magic, kind in _OTHER_FORMATS.items():
+                if starts_with(data, magic):
+                    raise file.error(None, f"this is {kind}, not CSV, Parquet or JSON Lines")
             with file.as_text(data) as text:
-                lines = head_lines(text, layout["skip_rows"])
+                lines = head_lines(text, skip_rows)
                 start = "".join("".join(lines)[:4096].split())
                 if "\0" in start:
                     raise UnicodeError("it holds zero bytes")
@@ -142,9 +181,17 @@ def _open_sheet(file: IndexFile, **layout: Any) -> Iterator[Sheet]:
                 if start.startswith('{"'):
                     from asyncloader.datasets.index.typed import JsonLinesSheet
 
-                    yield JsonLinesSheet(file, text, lines, layout["skip_rows"])
+                    yield JsonLinesSheet(file, text, lines, skip_rows)
                 else:
-                    yield DelimitedSheet(file, text, lines, **layout)
+                    yield DelimitedSheet(
+                        file,
+                        text,
+                        lines,
+                        skip_rows=skip_rows,
+                        delimiter=delimiter,
+                        header=header,
+                        known_names=[n for n in (path, *(labels or ())) if isinstance(n, str)],
+                    )
     except (pa.ArrowException, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise file.error(None, f"the file is damaged ({error})") from error
 

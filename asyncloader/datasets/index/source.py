@@ -21,6 +21,9 @@ from asyncloader.storage import Reader, is_remote, redact
 
 BLOCK_CHARACTERS = 1 << 20
 HEAD_ROWS = 200
+REMOTE_BYTES = 4 << 30
+"""The largest remote index, packed or unpacked, unless the reader's `max_bytes` is larger."""
+
 _BOM = "\ufeff"
 
 Lines = NDArray[np.int64]
@@ -71,8 +74,13 @@ class IndexFile:
             if remote:
                 run_blocking(self._download(file))
                 file.seek(0)
+            elif not file.seekable():
+                raise self.error(None, "an index cannot be a pipe; save it as a file")
             if starts_with(file, b"\x1f\x8b"):
                 with gzip.open(file) as unpacked:
+                    if remote:
+                        self._check_size(unpacked.seek(self._most_bytes + 1))
+                        unpacked.rewind()
                     yield cast(IO[bytes], unpacked)
             else:
                 yield file
@@ -89,9 +97,25 @@ class IndexFile:
                 "encoding, such as encoding='cp1252' or encoding='utf-16'",
             ) from None
 
+    @property
+    def _most_bytes(self) -> int:
+        return max(REMOTE_BYTES, self.reader.options.max_bytes)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._most_bytes:
+            raise self.error(
+                None,
+                f"a remote index may have {self._most_bytes:,} bytes, and this one has more; "
+                "raise max_bytes= past that, or save a local copy",
+            )
+
     async def _download(self, file: IO[bytes]) -> None:
-        async with contextlib.aclosing(self.reader.stream(self.uri)) as chunks:
+        size = 0
+        stream = self.reader.stream(self.uri, on_size=self._check_size)
+        async with contextlib.aclosing(stream) as chunks:
             async for chunk in chunks:
+                size += len(chunk)
+                self._check_size(size)
                 await blocking_pool.run(file.write, chunk)
 
 

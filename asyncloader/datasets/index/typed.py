@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet
 
+from asyncloader.datasets.index.columns import looks_like_file
 from asyncloader.datasets.index.source import HEAD_ROWS, Block, IndexFile, text_blocks
 
 _BLOCK_ROWS = 65_535
@@ -50,6 +51,10 @@ class JsonLinesSheet:
         self._line = skip_rows + 1
         self._first_rows = [row for _, row in self._parse(lines)]
         self.names = list(dict.fromkeys(itertools.chain.from_iterable(self._first_rows)))
+        if any(map(looks_like_file, self.names)):
+            raise file.error(
+                None, 'its keys are files; write one {"path": ..., "label": ...} on each line'
+            )
         self.head = [[_cell(row.get(name)) for name in self.names] for row in self._first_rows]
 
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:

@@ -1,7 +1,10 @@
+import bz2
 import csv
 import gzip
 import io
+import os
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +30,7 @@ FORMS = {
     "trailing delimiters": "path,label\na/1.jpg,cat,\nb/é.jpg,dog,,\n",
     "title": "Images\nExported today, by hand\n\n" + CLEAN,
     "title in cells": "Images,\n,\n" + CLEAN,
+    "title that names a file": "Made from all.jpg\nhttps://example.org/data,\n" + CLEAN,
     "excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "backslashes": CLEAN.replace("/", "\\"),
     "no header": CLEAN.partition("\n")[2],
@@ -100,13 +104,22 @@ def test_a_first_row_that_may_be_a_header_is_not_guessed(tmp_path):
     assert read(tmp_path, content, header=False)[0] == ["walk", "run"]
     assert read(tmp_path, content, header=True)[0] == ["run"]
     assert read(tmp_path, content + "crawl,slow\n")[0] == ["walk", "run", "crawl"]
+    assert read(tmp_path, "a,y\nb,n\nc,y\n")[0] == ["a", "b", "c"]
     assert read(tmp_path, "007,1\nNA,2\n")[0] == ["007", "NA"]
+
+
+def test_a_pipe_is_refused():
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "w"), pytest.raises(IndexFileError, match="a pipe"):
+        read_index(f"/dev/fd/{reading}")
 
 
 def test_another_delimiter(tmp_path):
     assert read(tmp_path, "a.jpg 1\nb.jpg 2\n", delimiter=" ") == (["a.jpg", "b.jpg"], [1, 2], None)
-    with pytest.raises(IndexFileError, match="delimiter="):
-        read(tmp_path, "a.jpg 1\nb.jpg 2\n")
+    for content in "a.jpg 1\nb.jpg 2\n", "http://h/a.jpg|1\n", "path label\nhttp://h/a.jpg 1\n":
+        with pytest.raises(IndexFileError, match=r"pass delimiter='[ |]'"):
+            read(tmp_path, content)
+    assert read(tmp_path, "a.jpg copy.jpg\n")[0] == ["a.jpg copy.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -115,6 +128,13 @@ def test_another_delimiter(tmp_path):
         ("", "no rows"),
         ("path,label\n", "no rows"),
         (b"PK\x03\x04", "workbook"),
+        (bz2.compress(CLEAN.encode()), "bzip2"),
+        ("<!DOCTYPE html>\n<p>Log in, please</p>\n", "web page"),
+        ("Source,https://example.org\n" + CLEAN, "line 2: .*skip_rows=1"),
+        ("Labels,\nBild,Tier\na.jpg,cat\n", "skip_rows=1"),
+        ("a.jpg,5%\nb.jpg,10 %\n", "line 1: .*with a unit"),
+        ("a.jpg,5\nb.jpg,$10.50\n", "line 2: .*with a unit"),
+        ('{"a.jpg": 1, "b.jpg": 2}', "keys are files"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged"),
         ("a.jpg,1\nb.jpg,2\nTotal,3\n", "line 3: the row 'Total'"),
     ],
@@ -132,6 +152,7 @@ def test_other_faults(tmp_path, content, problem):
         ("1,a.jpg,2\n", {"path_column": 1, "label_column": -1}, [2]),
         ("1,a.jpg\n", {}, [1]),
         ("A,B,C\na.jpg,1,2\n", {"label_column": ["C", 1]}, [[2, 1]]),
+        ("A,B,C\na.jpg,1,2\n", {"label_column": np.array(["C", "B"])}, [[2, 1]]),
         ("path,label\na.jpg,\n", {"label_column": []}, [None]),
         ("id,path\n1,a.jpg\n", {}, [None]),
         ("a.jpg\n", {}, [None]),
@@ -145,6 +166,8 @@ def test_choosing_columns(tmp_path, content, options, labels):
     ("content", "options", "problem"),
     [
         ("path,width,height\na.jpg,1,2\n", {}, "'width', 'height' holds the labels"),
+        ("image_id,rust,scab\na.jpg,0,1\n", {}, "'rust', 'scab' holds the labels"),
+        ("image,mask\na.jpg,a.png\n", {}, "'mask' holds files"),
         ("path,label,class\na.jpg,1,2\n", {}, "pass label_column="),
         ("file,url,label\na.jpg,b.jpg,2\n", {}, "pass path_column="),
         (CLEAN, {"label_column": "kind"}, "'kind' matches none .* 'path', 'label'"),
