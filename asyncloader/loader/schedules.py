@@ -156,8 +156,8 @@ class PulledSchedule(Schedule):
         source_seed = order_key(order_seed, position.epoch)
         if is_async_sampler(source):
             opener = functools.partial(aiter, source)
-            return TaskFeed(opener, cutter, source_seed, False, True, source)
-        return ThreadFeed(functools.partial(iter, source), cutter, source_seed, live=False)
+            return TaskFeed(source, opener, cutter, source_seed, live=False, on_caller_loop=True)
+        return ThreadFeed(source, functools.partial(iter, source), cutter, source_seed, live=False)
 
     def sample_seed(self, seed: int, epoch: int) -> int:
         rank = max(getattr(sampler, "rank", 0) for sampler in self._nested())
@@ -211,12 +211,12 @@ class StreamSchedule(PulledSchedule):
         cutter = Cutter(plan.source, plan.mixer(seed), batching, position, seed)
         opener = functools.partial(plan.open, source_seed)
         if not (plan.is_async or plan.contexts):
-            return ThreadFeed(opener, cutter, source_seed, self.live)
+            return ThreadFeed(plan.source, opener, cutter, source_seed, self.live)
         if not plan.is_async:
             opener = functools.partial(plan.off_the_loop, source_seed)
         on_caller_loop = (plan.on_caller_loop or bool(plan.contexts)) and not self._own_loop
         return TaskFeed(
-            opener, cutter, source_seed, self.live, on_caller_loop, plan.source, plan.contexts
+            plan.source, opener, cutter, source_seed, self.live, on_caller_loop, plan.contexts
         )
 
     def sample_seed(self, seed: int, epoch: int) -> int:

@@ -284,8 +284,25 @@ async def test_an_iterator_that_resets_itself_is_not_live():
 
     loader = DataLoader(Resetting(), 25)
     await anext(aiter(loader))
-    await until(lambda: "asyncloader-source" not in [t.name for t in threading.enumerate()])
     assert flat(await collect(loader)) == list(range(50))
+
+
+async def test_a_new_iteration_waits_for_a_left_ones_clean_up():
+    class Connected(IterableDataset):
+        async def __aiter__(self):
+            self.connected = True
+            try:
+                for _ in range(200):
+                    await asyncio.sleep(0)
+                    yield self.connected
+            finally:
+                for _ in range(20):
+                    await asyncio.sleep(0)
+                self.connected = False
+
+    loader = DataLoader(Connected(), 10)
+    await anext(aiter(loader))
+    assert flat(await collect(loader)) == [True] * 200
 
 
 async def test_overdue_items_join_up_while_the_consumer_is_behind():

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from types import AsyncGeneratorType
 from typing import Any
 
-from asyncloader.loader.engine.contexts import Hold
+from asyncloader.loader.engine.contexts import Hold, unstoppable_future
 from asyncloader.loader.engine.notes import add_note
 from asyncloader.loader.feeds.cutter import Cutter
 from asyncloader.loader.flow import Feed, Flow
@@ -18,11 +19,15 @@ from asyncloader.runtime.seeds import derive_seed
 from asyncloader.runtime.threads import raisable
 
 _ITEMS_PER_TURN = 512  # of a source that never suspends, before other tasks get the loop
+_pulling: dict["_PulledFeed", "Future[None]"] = {}
 _tasks: set["asyncio.Task[None]"] = set()
 
 
 class _PulledFeed(Feed):
-    def __init__(self, open: Callable[[], Any], cutter: Cutter, seed: int, live: bool) -> None:
+    def __init__(
+        self, source: Any, open: Callable[[], Any], cutter: Cutter, seed: int, live: bool
+    ) -> None:
+        self._source = source
         self._open = open
         self._cutter = cutter
         self.live = live
@@ -30,6 +35,23 @@ class _PulledFeed(Feed):
         self._context = contextvars.copy_context()
         # This gives the source's own code a seeded get_rng().
         self._context.run(current_cursor.set, Cursor(Scope(derive_seed("source", seed), [0])))
+
+    @contextlib.contextmanager
+    def _taking_over(self) -> Iterator[list["Future[None]"]]:
+        """Gives the ends of left iterations over the same source, which must be waited for.
+
+        Their last step or their clean-up could otherwise take from, or close, what this one opens.
+        """
+        left = [end for feed, end in _pulling.copy().items() if feed._is_leaving(self._source)]
+        _pulling[self] = unstoppable_future()
+        try:
+            yield left
+        finally:
+            _pulling.pop(self).set_result(None)
+
+    def _is_leaving(self, source: Any) -> bool:
+        loop = getattr(self, "_loop", None)
+        return self._closed and self._source is source and (loop is None or loop.is_running())
 
     def _fail(self, flow: Flow, error: BaseException) -> None:
         if self.live:  # these items cannot be had again
@@ -47,7 +69,7 @@ class ThreadFeed(_PulledFeed):
     def supply(self, flow: Flow) -> None:
         if self._wanted is None:
             self._cutter.flow, self._wanted = flow, threading.Event()
-            args = self._pull, flow, self._wanted
+            args = self._run, flow, self._wanted
             name = "asyncloader-source"
             threading.Thread(target=self._context.run, args=args, name=name, daemon=True).start()
         elif not self._wanted.is_set():
@@ -58,6 +80,13 @@ class ThreadFeed(_PulledFeed):
         self._closed = True
         if self._wanted:  # through the loop, as a finaliser must not take the event's lock
             call_soon(background_loop(), self._wanted.set)
+
+    def _run(self, flow: Flow, wanted: threading.Event) -> None:
+        with self._taking_over() as left:
+            for end in left:
+                end.result()
+            if not self._closed:
+                self._pull(flow, wanted)
 
     def _pull(self, flow: Flow, wanted: threading.Event) -> None:
         def wait_for_room() -> bool:
@@ -89,17 +118,16 @@ class TaskFeed(_PulledFeed):
 
     def __init__(
         self,
+        source: Any,
         open: Callable[[], Any],
         cutter: Cutter,
         seed: int,
         live: bool,
         on_caller_loop: bool,
-        source: Any,
         contexts: tuple[Any, ...] = (),
     ) -> None:
-        super().__init__(open, cutter, seed, live)
+        super().__init__(source, open, cutter, seed, live)
         self._on_caller_loop = on_caller_loop
-        self._source = source
         self._contexts = contexts
         self._hold: Hold | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -162,18 +190,21 @@ class TaskFeed(_PulledFeed):
             self._task.add_done_callback(lambda _: hold.release())
 
     async def _pull(self, flow: Flow) -> None:
-        try:
-            await self._pull_all(flow)
-        except BaseException as error:
-            assert self._task
-            cancelled = isinstance(error, asyncio.CancelledError) and self._task.cancelling()
-            if not (cancelled and (self.live or self._closed)):
-                self._fail(flow, error)
-            await self._let_go()
-            if isinstance(error, KeyboardInterrupt | GeneratorExit):
-                raise
-        else:
-            flow.finish()
+        with self._taking_over() as left:
+            try:
+                for end in left:
+                    await asyncio.wrap_future(end)
+                await self._pull_all(flow)
+            except BaseException as error:
+                assert self._task
+                cancelled = isinstance(error, asyncio.CancelledError) and self._task.cancelling()
+                if not (cancelled and (self.live or self._closed)):
+                    self._fail(flow, error)
+                await self._let_go()
+                if isinstance(error, KeyboardInterrupt | GeneratorExit):
+                    raise
+            else:
+                flow.finish()
 
     async def _pull_all(self, flow: Flow) -> None:
         if self._contexts:
