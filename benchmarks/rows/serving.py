@@ -1,10 +1,11 @@
-"""Batching requests: in one process, and as a service over HTTP."""
+"""Batching requests: in one process, as a service over HTTP, and with a loader for each."""
 
 import asyncio
 import base64
 import contextlib
 import functools
 import io
+import itertools
 import os
 import resource
 import signal
@@ -16,11 +17,14 @@ import time
 import numpy as np
 
 from benchmarks.harness import OURS, Meter, Row, photos
+from benchmarks.rows.images import TINY, Job, PeerDataset
 
 BATCH = 32
 SAMPLE = np.arange(16, dtype=np.float32)
 # The peers get each of these waits, in seconds, and count with their best.
 PEER_WAITS = (0.0, 0.001, 0.005)
+URLS_PER_REQUEST = 8
+SMALL_IMAGES = Job(TINY.kind, latency=0.0, rows=1024)
 
 
 def trivial(batch):
@@ -175,7 +179,108 @@ def soak_growth():
     return (peaks[-1] - peaks[0]) / (1e6 if sys.platform == "darwin" else 1e3)
 
 
+def pixels_of(data):
+    from PIL import Image
+
+    return np.array(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+@contextlib.asynccontextmanager
+async def loader_of_a_subset(urls):
+    from asyncloader import CsvImageDataset, DataLoader, Subset
+
+    dataset = CsvImageDataset(SMALL_IMAGES.index, SMALL_IMAGES.base())
+
+    async def handle(rows):
+        [(images, _)] = [batch async for batch in DataLoader(Subset(dataset, rows), len(rows))]
+        return images
+
+    yield handle
+
+
+@contextlib.asynccontextmanager
+async def loader_of_a_stream(urls):
+    from asyncloader import DataLoader, IterableDataset, read_bytes
+
+    async def handle(rows):
+        stream = IterableDataset.from_iterable([urls[row] for row in rows]).map(read_bytes)
+        [bodies] = [batch async for batch in DataLoader(stream, len(rows))]
+        return bodies
+
+    yield handle
+
+
+@contextlib.asynccontextmanager
+async def torch_loader(urls):
+    """It blocks the loop, which spares it a trip to a thread."""
+    from torch.utils.data import DataLoader, Subset
+
+    dataset = PeerDataset(SMALL_IMAGES, pixels_of)
+
+    async def handle(rows):
+        [(images, _)] = DataLoader(Subset(dataset, rows), len(rows))
+        return images
+
+    yield handle
+
+
+@contextlib.asynccontextmanager
+async def gathered(urls, decode):
+    """No loader at all: one shared session, and decoding on the loop."""
+    import aiohttp
+
+    async def read(url):
+        async with web.get(url) as reply:
+            return await reply.read()
+
+    async def handle(rows):
+        bodies = await asyncio.gather(*(read(urls[row]) for row in rows))
+        return np.stack(list(map(pixels_of, bodies))) if decode else bodies
+
+    async with aiohttp.ClientSession(raise_for_status=True) as web:
+        yield handle
+
+
+def per_request(open_handler, *arguments):
+    """The median milliseconds that a request for a few URLs takes."""
+    urls = [url for url, _ in PeerDataset(SMALL_IMAGES, None).rows]
+    starts = itertools.cycle(range(0, len(urls), URLS_PER_REQUEST))
+
+    async def run():
+        async def request(_):
+            start = next(starts)
+            assert len(await handle(range(start, start + URLS_PER_REQUEST))) == URLS_PER_REQUEST
+
+        async with open_handler(urls, *arguments) as handle:
+            return (await crowd(request, 1, None))["p50"]
+
+    return asyncio.run(run())
+
+
 ROWS = [
+    Row(
+        "loader-per-request",
+        "A loader made for each request, over 8 small images of a CsvImageDataset on loopback",
+        {
+            OURS: functools.partial(per_request, loader_of_a_subset),
+            "torch": functools.partial(per_request, torch_loader),
+            "aiohttp and Pillow": functools.partial(per_request, gathered, True),
+        },
+        unit="ms",
+        lower_is_better=True,
+        prepare=SMALL_IMAGES.prepare,
+    ),
+    Row(
+        "loader-per-request-stream",
+        "The same 8 URLs, not decoded, through from_iterable(urls).map(read_bytes)",
+        {
+            OURS: functools.partial(per_request, loader_of_a_stream),
+            "aiohttp": functools.partial(per_request, gathered, False),
+        },
+        unit="ms",
+        lower_is_better=True,
+        prepare=SMALL_IMAGES.prepare,
+    ),
     Row(
         "batcher-trivial",
         "256 callers of a function that doubles an array",
