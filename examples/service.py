@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 import numpy as np
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse, PlainTextResponse
+from starlette.requests import ClientDisconnect
 
 from asyncloader import Batcher, Overloaded, decode_image
 from asyncloader import transforms as T
@@ -61,10 +62,13 @@ def prepare(upload):
 
 async def read_upload(request):
     upload = bytearray()
-    async for chunk in request.stream():  # counted here, since Content-Length may be absent
-        upload += chunk
-        if len(upload) > MAX_UPLOAD_BYTES:
-            raise HTTPException(413, f"the limit for an upload is {MAX_UPLOAD_BYTES:,} bytes")
+    try:
+        async for chunk in request.stream():  # counted here, since Content-Length may be absent
+            upload += chunk
+            if len(upload) > MAX_UPLOAD_BYTES:
+                raise HTTPException(413, f"the limit for an upload is {MAX_UPLOAD_BYTES:,} bytes")
+    except ClientDisconnect:
+        raise HTTPException(400, "the upload broke off") from None
     return bytes(upload)
 
 

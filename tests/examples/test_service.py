@@ -66,3 +66,15 @@ async def test_overload_is_a_503_and_accepted_requests_are_answered(max_pending)
         gate.set()
         assert refused == 503
         assert [(await reply)[0] for reply in replies] == [200] * max_pending
+
+
+async def test_an_upload_that_breaks_off_logs_no_error(caplog):
+    async def interrupted():
+        yield photo("red")[:100]
+        await post(web, photo("red"))  # by now the service is waiting for the rest
+        raise ConnectionAbortedError
+
+    async with serving(service.app) as web:
+        with pytest.raises(aiohttp.ClientError):
+            await post(web, interrupted())
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
