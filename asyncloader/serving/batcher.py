@@ -4,8 +4,10 @@ import asyncio
 import contextvars
 import inspect
 import math
+from asyncio import Future
 from collections.abc import Callable
 from itertools import takewhile
+from threading import get_ident
 from time import perf_counter
 from typing import Any, Self
 
@@ -72,6 +74,7 @@ class Batcher:
         self._workers: dict[asyncio.Task[None], Requests | None] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closing = False
+        self._loop_thread: int | None = None  # set while requests are accepted
         self._wait_timer: asyncio.TimerHandle | None = None
         self._timeout_timer: asyncio.TimerHandle | None = None
 
@@ -88,7 +91,7 @@ class Batcher:
 
     async def __aexit__(self, *exc_info: object) -> None:
         """Finish what was accepted. If that is cancelled, the callers get an error instead."""
-        self._closing = True
+        self._closing, self._loop_thread = True, None
         try:
             self._start_worker()
             if self._pending:
@@ -106,20 +109,18 @@ class Batcher:
 
     async def submit(self, sample: Any) -> Any:
         """This sample's own row of `fn`'s output, or its own error."""
-        loop, pending, counters = asyncio.get_running_loop(), self._pending, self._counters
-        if loop is not self._loop or self._closing:
-            raise RuntimeError(
-                "this Batcher is closed: submit inside `async with batcher`, on the same event loop"
-            )
+        if get_ident() != self._loop_thread:  # several times quicker than asking for the loop
+            self._require_open()
+        pending, counters = self._pending, self._counters
         if len(pending) >= self._max_pending:
             counters.overloaded += 1
             raise Overloaded(f"max_pending={self._max_pending} requests are unanswered already")
-        answer = loop.create_future()
+        answer: Answer = Future(loop=self._loop)
         pending[answer] = perf_counter()
         preparing = None
         try:
             if self._transform is not None:
-                preparing = loop.create_task(self._prepare(answer, self._transform, sample))
+                preparing = asyncio.create_task(self._prepare(answer, self._transform, sample))
             elif self._waiting.add(answer, sample):
                 self._start_worker()
             result = await answer
@@ -142,6 +143,13 @@ class Batcher:
     def stats(self) -> BatcherStats:
         """What has happened since the batcher was entered. Print it for a table and a diagnosis."""
         return self._counters.freeze(len(self._pending), self._max_batch_size, self._max_wait)
+
+    def _require_open(self) -> None:
+        if asyncio.get_running_loop() is not self._loop or self._closing:
+            raise RuntimeError(
+                "this Batcher is closed: submit inside `async with batcher`, on the same event loop"
+            )
+        self._loop_thread = get_ident()
 
     async def _prepare(self, answer: Answer, transform: Callable[[Any], Any], value: Any) -> None:
         start = perf_counter()
@@ -166,7 +174,9 @@ class Batcher:
         if self._loop and self._waiting:
             work = self._work(self._workers)
             # Not create_task: an eager task factory would run it before it is recorded here.
-            task = asyncio.Task(work, name="asyncloader-batcher", context=self._context)
+            task = asyncio.Task(
+                work, loop=self._loop, name="asyncloader-batcher", context=self._context
+            )
             self._workers[task] = None
 
     async def _work(self, workers: dict[Any, Requests | None]) -> None:

@@ -279,11 +279,19 @@ def test_it_works_only_while_entered_and_again_on_another_loop(fn):
 
 @pytest.mark.parametrize(
     "option",
-    [{"max_batch_size": 0}, {"max_pending": 0}, {"max_wait": -1}, {"timeout": 0}],
+    [
+        {"max_batch_size": 0},
+        {"max_pending": 0},
+        {"max_wait": -1},
+        {"timeout": 0},
+        {"max_wait": None},
+        {"transform": 3},
+        {"collate_fn": "pad"},
+    ],
     ids=str,
 )
 def test_bad_settings_are_named(option):
-    with pytest.raises(ValueError, match=next(iter(option))):
+    with pytest.raises((ValueError, TypeError), match=next(iter(option))):
         Batcher(abs, **option)
 
 
