@@ -43,6 +43,8 @@ class Transfer:
         self.size = self.status = self.retry_after = 0
         self.fault = 0  # libcurl's error code, explained in `detail`
         self.detail = self.location = ""
+        self.overdue = False  # it used up all of `timeout`
+        self.head_ended = False  # the reply is known not to have broken off among its headers
 
     def write(self, data: bytes) -> int | None:
         self.size += len(data)
@@ -56,6 +58,9 @@ class Transfer:
         if status_line := _STATUS_LINE.match(line):
             self.status = int(status_line[1])
             self.headers.clear()
+            self.head_ended = False
+        elif line.isspace():
+            self.head_ended = True
         else:
             name, _, value = line.decode("latin-1").partition(":")
             self.headers[name.lower()] = value.strip()
@@ -183,6 +188,12 @@ class Client:
         handle: Any = transfer.handle
         transfer.fault, transfer.detail = fault, detail
         transfer.status = handle.getinfo(pycurl.RESPONSE_CODE)
+        if not (fault or transfer.size or transfer.head_ended):
+            # libcurl takes a hang-up among the headers for the end of an empty body.
+            if transfer.headers is None:
+                transfer.head_ended = handle.getinfo(pycurl.CONTENT_LENGTH_DOWNLOAD_T) == 0
+            else:
+                transfer.status, transfer.fault = 0, pycurl.E_PARTIAL_FILE
         if transfer.status != 200:
             transfer.status = transfer.status or _refusal_by_proxy(handle)
             transfer.retry_after = handle.getinfo(pycurl.RETRY_AFTER)

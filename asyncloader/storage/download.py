@@ -138,7 +138,7 @@ class _Download:
         except TimeoutError:
             if not flow.changed.is_set():
                 self.remote.client.stop(flow)
-                flow.fault = pycurl.E_OPERATION_TIMEDOUT
+                flow.fault, flow.overdue = pycurl.E_OPERATION_TIMEDOUT, True
 
     def close(self) -> None:
         self._closed = True

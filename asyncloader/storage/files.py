@@ -1,6 +1,7 @@
 """Reading local files."""
 
 import asyncio
+import io
 import os
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Executor, Future
@@ -11,7 +12,7 @@ from asyncloader.runtime.background import background_loop
 from asyncloader.runtime.sample import current_tally
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.errors import ReadError, too_large
-from asyncloader.storage.uris import redact
+from asyncloader.storage.uris import redact, resembles_uri
 
 T = TypeVar("T")
 
@@ -69,28 +70,35 @@ class Files:
 
 
 async def stream_file(path: str, on_size: Callable[[int], object]) -> AsyncGenerator[bytes, None]:
-    import aiofiles
+    from aiofiles.threadpool.binary import AsyncFileIO
 
-    def opener(path: str, flags: int) -> int:
-        descriptor = _open(path)
-        sizes.append(os.fstat(descriptor).st_size)
-        return descriptor
+    opened = await blocking_pool.run(_StreamedFile, path)
+    on_size(opened.size)
+    file = AsyncFileIO(opened, asyncio.get_running_loop(), _SharedThreads())
+    while chunk := await file.read(_CHUNK):
+        current_tally().bytes_read += len(chunk)
+        yield chunk
 
-    sizes: list[int] = []
-    async with aiofiles.open(path, "rb", 0, opener=opener, executor=_SharedThreads()) as file:
-        on_size(sizes[0])
-        while chunk := await file.read(_CHUNK):
-            current_tally().bytes_read += len(chunk)
-            yield chunk
+
+class _StreamedFile(io.FileIO):
+    """Closed by whoever holds it last: a thread may be opening or reading it when we cancel."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, opener=lambda *_: _open(path))
+        self.size = os.fstat(self.fileno()).st_size
+
+    def __del__(self) -> None:
+        self.close()
 
 
 def _open(path: str) -> int:
     try:
         return os.open(path, _FLAGS)
-    except FileNotFoundError:
-        if "://" not in path:
+    except OSError:  # its message quotes the path, with any password or signature in it
+        if not resembles_uri(path):
             raise
-    raise ReadError(f"{redact(path)} is neither a path nor an http, https, s3, gs or az URI")
+    hint = "" if "://" in path else "; pass a URI as a str, since pathlib turns // into /"
+    raise ReadError(f"{redact(path)} is neither a path nor an http, https, s3, gs or az URI{hint}")
 
 
 class _SharedThreads(Executor):

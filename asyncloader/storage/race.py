@@ -16,7 +16,8 @@ _MOST_SAVED_HEDGES = 100
 _MOST_RIVALS = 4
 _SOONEST_HEDGE = 0.02
 _QUIET_AFTER_THROTTLING = 1.0
-_SOONEST_RESTART = 3.0
+_SOONEST_RESTART = 0.5
+_MOST_EARNED_WAIT = 3.0
 _FEWEST_PEERS, _MOST_PEERS = 16, 256
 _LONGEST_SWEEP_GAP = 0.05
 
@@ -52,8 +53,9 @@ class Race:
         if not (self.rivals and may_pass(transfer)):
             self.decided.set_result(transfer)
 
-    def expire(self) -> None:
+    def give_up(self, *, overdue: bool) -> None:
         first = self.rivals[0]
+        first.overdue = overdue
         self.watch.client.stop(first)
         first.status, first.fault = 0, pycurl.E_OPERATION_TIMEDOUT
         self.decided.set_result(first)
@@ -74,6 +76,7 @@ class Watch:
         self._timeout = timeout
         self._slow_after = math.inf
         self._usual_size = 1.0
+        self._slowest = 0.0  # of the reads that needed no hedge, fading with time
         self._latencies: list[float] = []
         self._bytes = 0
         self._peers_wanted = _FEWEST_PEERS
@@ -86,9 +89,11 @@ class Watch:
         if self._sweep_due is None:
             self._sweep_later(race.started)
 
-    def succeeded(self, seconds: float, size: int) -> None:
+    def succeeded(self, race: Race, seconds: float, size: int) -> None:
         self._hedges_saved += _HEDGES_PER_READ
         self._bytes += size
+        if seconds > self._slowest and race.launched == 1:
+            self._slowest = min(seconds, _MOST_EARNED_WAIT / 2)
         latencies = self._latencies
         latencies.append(seconds)
         if (count := len(latencies)) >= self._peers_wanted:
@@ -97,6 +102,7 @@ class Watch:
             # Where over a tenth are stragglers, the 90th percentile is one of them.
             self._slow_after = max(2 * median, min(1.5 * high, 8 * median), _SOONEST_HEDGE)
             self._usual_size = max(self._bytes / count, 1.0)
+            self._slowest *= 0.95
             self._hedges_saved = min(self._hedges_saved, _MOST_SAVED_HEDGES)
             self._peers_wanted = min(2 * count, _MOST_PEERS)
             self._latencies, self._bytes = [], 0
@@ -126,15 +132,16 @@ class Watch:
             if race.decided.done():
                 continue
             if age >= self._timeout:
-                race.expire()
+                race.give_up(overdue=True)
             elif hedged:
                 self._help(race, age, now)
 
     def _help(self, race: Race, age: float, now: float) -> None:
         # A large file that is arriving at the usual pace is not a straggler.
         age /= max(1.0, max(rival.size for rival in race.rivals) / self._usual_size)
-        if age > race.patience * max(20 * self._slow_after, _SOONEST_RESTART):
-            race.expire()
+        # Where slow answers do come, as from behind a CDN, starting again would only delay them.
+        if age > race.patience * max(20 * self._slow_after, 2 * self._slowest, _SOONEST_RESTART):
+            race.give_up(overdue=False)
         elif (
             age > self._slow_after * race.launched
             and race.launched < _MOST_RIVALS

@@ -65,20 +65,23 @@ class Remote:
         """Ask until the answer is good, or raise. `root` is `root_of(uri)`."""
         site = home = self.site(root)
         tally = current_tally()
-        failures = redirects = recoveries = 0
+        failures = stalls = redirects = recoveries = 0
         while True:
             if site.renew_at <= monotonic():
                 await site.prepare()
             async with self.client.slots:
                 if not redirects:
                     url = ask.url() if ask.url else site.url_for(uri)
-                race = self._start(site, url, ask, tally, failures)
+                race = self._start(site, url, ask, tally, self._patience(failures, stalls))
                 try:
                     reply = await race.decided
                 finally:
                     race.close()
 
             home.has_answered |= reply.status > 0
+            if reply.status < 400 and not (reply.size or reply.fault or reply.head_ended):
+                ask = replace(ask, headers=())  # empty or cut off: only its headers can tell
+                continue
             usable = not reply.fault or (ask.stream and reply.parts)  # a stream keeps what came
             if usable and reply.status in ask.good:
                 site.has_served = True
@@ -100,6 +103,7 @@ class Remote:
                 ask = replace(ask, settings=(*ask.settings, _UNDECODED))
             else:
                 failures += 1
+                stalls += reply.fault == pycurl.E_OPERATION_TIMEDOUT
                 await self.back_off(uri, reply, failures, site.hint, known=home.has_answered)
             site, redirects = home, 0  # where a redirect led may have expired meanwhile
 
@@ -112,7 +116,7 @@ class Remote:
         self, uri: str, reply: Transfer, failures: int, hint: str = "", *, known: bool = True
     ) -> None:
         """Wait until it is time to try again after a failure, or raise it."""
-        if verdicts.is_throttled(reply) or (known and reply.fault == pycurl.E_OPERATION_TIMEDOUT):
+        if verdicts.is_throttled(reply) or (known and reply.overdue):
             self.width.refused(monotonic())
         if (
             not verdicts.may_pass(reply)
@@ -139,12 +143,14 @@ class Remote:
             self._sites[root] = Site(root, self.options)
         return self._sites[root]
 
-    def _start(self, site: Site, url: str, ask: Ask, tally: Tally, failures: int) -> Race:
+    def _patience(self, failures: int, stalls: int) -> float:
+        return 2.0 ** min(stalls, 16) if failures < self.options.retries else math.inf
+
+    def _start(self, site: Site, url: str, ask: Ask, tally: Tally, patience: float) -> Race:
         settings = site.settings_for(url, ask.headers)
         if ask.settings:
             settings += ask.settings
         keep_headers = ask.headers is not None or site.has_redirected or not site.has_served
-        patience = 2.0 ** min(failures, 16) if failures < self.options.retries else math.inf
         race = Race(self._watch, url, settings, tally, patience)
         race.launch(ask.stream() if ask.stream else Transfer(self.options.max_bytes, keep_headers))
         self._watch.add(race, hedged=not ask.stream)
@@ -152,7 +158,7 @@ class Remote:
 
     def _learn_from(self, race: Race, reply: Transfer) -> None:
         now = monotonic()
-        self._watch.succeeded(now - race.started, reply.size)
+        self._watch.succeeded(race, now - race.started, reply.size)
         self.width.succeeded(now, now - race.started, reply.size)
         race.tally.bytes_read += reply.size
 

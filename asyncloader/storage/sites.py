@@ -1,9 +1,11 @@
 """What to send to one web server or bucket."""
 
+import math
 import os
 import re
 import ssl
 from collections.abc import Mapping, Sequence
+from time import monotonic
 from urllib.parse import quote_from_bytes, urlsplit
 
 import pycurl
@@ -23,7 +25,7 @@ _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 class Site:
     """A web server. `root` is its scheme and host."""
 
-    renew_at = float("inf")
+    renew_at = math.inf
     """When `prepare` must next be awaited, on the monotonic clock."""
 
     def __init__(self, root: str, options: ReadOptions) -> None:
@@ -33,6 +35,7 @@ class Site:
         # Replies' headers cost time, and are of use only until the first success or to a redirect.
         self.has_served = self.has_redirected = False
         self.hint = ""
+        self._changed_at = -math.inf
         self.headers: Mapping[str, str] = {}
         if origin_of(root) == origin_of(options.origin):
             self.headers = options.headers
@@ -45,10 +48,12 @@ class Site:
         # libcurl takes "Name:" as an order to drop the header, and "Name;" as an empty one.
         fields = {**self.headers, **headers}.items()
         self._lines = [(f"{k}: {v}" if v.strip() else f"{k};").encode() for k, v in fields]
+        self._configuration = url, headers, extra
+        self._environment = _from_environment(url)
         self.settings: Settings = (
             (pycurl.HTTPHEADER, self._lines),
             (pycurl.MAXFILESIZE_LARGE, self.options.max_bytes),
-            *(_trust() if url.lower().startswith("https") else _plain_proxy()),
+            *self._environment,
             *extra,
         )
 
@@ -76,7 +81,12 @@ class Site:
 
     async def recover(self, reply: Transfer, sent_at: float) -> bool:
         """Try to put right what a refusal complains of; say whether to ask again."""
-        return False
+        url = self._configuration[0]
+        # Someone who is told to set SSL_CERT_FILE does so, and tries again in the same process.
+        if reply.fault and _from_environment(url) != self._environment:
+            self.configure(*self._configuration)
+            self._changed_at = monotonic()
+        return self._changed_at > sent_at
 
 
 def origin_of(root: str) -> tuple[str, str | None, int | None]:
@@ -98,6 +108,10 @@ def _target(url: str) -> str:
     path = url[len(root) :].partition("#")[0]
     proxies = map(os.environ.get, ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"))
     return redact(root) + path if root.lower().startswith("http:") and any(proxies) else path
+
+
+def _from_environment(url: str) -> Settings:
+    return _trust() if url.lower().startswith("https") else _plain_proxy()
 
 
 def _trust() -> Settings:

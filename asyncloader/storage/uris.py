@@ -13,8 +13,10 @@ Location = str | os.PathLike[str]
 _REMOTE = re.compile(r"(?:(https?)|s3|gs|az)://(?(1)[^/?#]*|[^/]*)", re.IGNORECASE)
 _URL_SUFFIX = re.compile(r"[?#].*", re.DOTALL)
 _PLAIN_NAME = re.compile(r"(?:[\w~-][\w.~-]*/)*[\w~-][\w.~-]*", re.ASCII)
+# Up to where a host begins, also after stray text or once pathlib has dropped a slash.
+_SCHEME = re.compile(r"(?:https?|s3|gs|az):/(?!/)|.*?://", re.DOTALL)
 # The first branch catches a password with an unescaped slash, which looks like a bad port.
-_USERINFO = re.compile(r"^(\w+://)(?:[^/?#:\[@]*:(?!\d*(?:[/?#]|$))[^/?#@]*[/?#].*@|[^/?#]*@)")
+_USERINFO = re.compile(r"[^/?#:\[@]*:(?!\d*(?:[/?#]|$))[^/?#@]*[/?#].*@|[^/?#]*@")
 
 
 def is_remote(uri: Location) -> bool:
@@ -25,6 +27,10 @@ def is_bucket(uri: str) -> bool:
     return is_remote(uri) and uri[0] not in "hH"
 
 
+def resembles_uri(path: str) -> bool:
+    return _SCHEME.match(path) is not None
+
+
 def root_of(uri: str) -> str:
     """The scheme and host or bucket, as written; empty for a local path."""
     match = _REMOTE.match(uri)
@@ -33,8 +39,12 @@ def root_of(uri: str) -> str:
 
 def redact(uri: Location) -> str:
     """`uri` without the parts that may be secret: user, password, query and fragment."""
-    uri = _USERINFO.sub(r"\1", os.fspath(uri))
-    return _URL_SUFFIX.sub("?...", uri) if "://" in uri and not is_bucket(uri) else uri
+    uri = os.fspath(uri)
+    if not (scheme := _SCHEME.match(uri)):
+        return uri
+    if userinfo := _USERINFO.match(uri, scheme.end()):
+        uri = scheme[0] + uri[userinfo.end() :]
+    return uri if is_bucket(uri) else _URL_SUFFIX.sub("?...", uri)
 
 
 def join(base: Location, name: str) -> str:

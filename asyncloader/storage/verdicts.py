@@ -50,7 +50,7 @@ def is_unreachable(reply: Transfer) -> bool:
 
 def has_unknown_encoding(reply: Transfer) -> bool:
     """Objects are often stored with a Content-Encoding, such as "UTF-8", that is not one."""
-    return reply.fault == pycurl.E_BAD_CONTENT_ENCODING and "Unrecognized" in reply.detail
+    return reply.fault == pycurl.E_BAD_CONTENT_ENCODING and "Unrecognized content" in reply.detail
 
 
 def may_pass(reply: Transfer) -> bool:
@@ -82,6 +82,8 @@ def error_for(
         return errors.too_large(uri, reply.max_bytes)
     elif reply.fault == pycurl.E_OPERATION_TIMEDOUT:
         kind, cause = errors.ReadTimeoutError, f"not answered within timeout={options.timeout:g} s"
+    elif reply.fault in (pycurl.E_BAD_CONTENT_ENCODING, pycurl.E_WRITE_ERROR):
+        cause = "its body is not the one whole compressed stream that its Content-Encoding promises"
     elif reply.fault in _BAD_TRUST:
         cause = f"{reply.detail}; SSL_CERT_FILE names the certificates to trust"
     else:  # libcurl's details may quote a proxy's password

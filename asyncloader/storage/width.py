@@ -16,6 +16,7 @@ _NARROWEST_THROTTLED = 4
 _SHORTEST_ROUND = 0.1
 _CAUTIOUS_GROWTH = 0.1
 _TOLERATED_REFUSALS = 0.03  # a busy service refuses a few requests at any load
+_MANY_REFUSALS = 0.2  # fewer show a flaky server, which gains nothing from the narrowest widths
 
 
 class Width:
@@ -57,7 +58,10 @@ class Width:
         wanted = self._for_rate(rate, latency) if self._reads else self.value
         if (refused := self._refusals / ended) > _TOLERATED_REFUSALS:
             factor = max(0.5, 1 + _TOLERATED_REFUSALS - refused)
-            wanted = max(min(wanted, self.value * factor), _NARROWEST_THROTTLED)
+            least = (
+                _NARROWEST_THROTTLED if refused > _MANY_REFUSALS else min(self.value, _NARROWEST)
+            )
+            wanted = max(min(wanted, self.value * factor), least)
             self._growth = _CAUTIOUS_GROWTH
         else:
             wanted = min(wanted, math.ceil(self.value * (1 + self._growth)))

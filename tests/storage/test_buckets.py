@@ -191,6 +191,19 @@ async def test_rewritten_keys_are_found_after_a_refusal(s3, tmp_path, monkeypatc
     assert await asyncio.gather(*(reader.read(uri) for _ in range(4))) == [b"a.jpg"] * 4
 
 
+async def test_a_login_after_a_refusal_is_noticed(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr(bucket_module, "_SEARCH_EVERY", 0)
+    (tmp_path / "config").write_text("[profile lab]\n")
+    options = {"profile": "lab", "endpoint": s3.options["endpoint"]}
+    reader, uri = Reader(storage_options=options), "s3://data/photos/a.jpg"
+    with pytest.raises(AccessDeniedError, match="no credentials were found"):
+        await reader.read(uri)
+    write_profile(tmp_path, s3.options["endpoint"])
+    assert await reader.read(uri) == b"a.jpg"
+    with pytest.raises(FileNotFoundError, match=r"\(NoSuchKey\)$"):
+        await reader.read("s3://data/nothing")
+
+
 async def test_expiring_aws_credentials_are_refreshed(server, tmp_path, monkeypatch):
     monkeypatch.setattr(bucket_module, "_RENEW_EVERY", 0)
     (tmp_path / "keys.py").write_text(
@@ -302,12 +315,21 @@ async def test_azure_tokens_are_renewed_and_outlast_a_failed_renewal(server, mon
         ("s3://data/a", {"endpoint_url": "x"}, r"\['endpoint_url'\], but s3:// takes .*'endpoint'"),
         ("s3://data/a", {"access_key_id": "dummy"}, "needs both"),
         ("s3://key:secret@data/a", {}, "bucket's name alone"),
+        ("gs://data/a", {"endpoint": "127.0.0.1"}, "must start with https://"),
+        ("s3://data/a", {"anonymous": "maybe"}, "true or false, not 'maybe'"),
         ("s3:///a", {}, "bucket's name alone"),
     ],
 )
 async def test_bad_settings(server, uri, options, message):
     with pytest.raises(ValueError, match=message):
         await read_bytes(uri, storage_options={"endpoint": server.url, "anonymous": True} | options)
+
+
+@pytest.mark.parametrize(("anonymous", "signed"), [("false", True), ("True", False)])
+async def test_anonymous_may_be_text(server, anonymous, signed):
+    options = {"endpoint": server.url, "anonymous": anonymous, **KEYS}
+    await read_bytes("s3://data/a", storage_options=options)
+    assert ("authorization" in server.requests[0].headers) == signed
 
 
 async def test_a_key_that_would_be_tidied_into_another_is_refused(server):

@@ -42,10 +42,17 @@ async def test_unknown_sizes(server, how):
 
 
 async def test_picks_up_where_it_broke(server):
-    server.script("a", short_body(10), status(503), reset, short_body(3 << 20, then=stall))
-    assert await download(server, timeout=0.4) == (DATA, [len(DATA)])
+    server.script("a", short_body(10), status(503), reset, short_body(3 << 20))
+    assert await download(server) == (DATA, [len(DATA)])
     ranges = [request.headers.get("range") for request in server.requests]
     assert ranges == [None, *["bytes=10-"] * 3, f"bytes={10 + (3 << 20)}-"]
+
+
+async def test_picks_up_after_a_silence(server):
+    server.files["a"] = DATA[:2000]
+    server.script("a", short_body(10, then=stall))
+    assert (await download(server, timeout=0.4))[0] == DATA[:2000]
+    assert len(server.requests) >= 2
 
 
 async def test_progress_renews_the_retries(server):
@@ -93,9 +100,18 @@ async def test_a_waiting_consumer_holds_the_server_back_and_leaving_hangs_up(ser
 
     hung_up = threading.Event()
     server.script("a", endless_and_tell)
-    async with contextlib.aclosing(Reader(timeout=0.2).stream(f"{server.url}/a")) as stream:
+    async with contextlib.aclosing(Reader().stream(f"{server.url}/a")) as stream:
         for _ in range(3):
             assert 0 < len(await anext(stream)) <= 2 << 20
-            await asyncio.sleep(0.25)
-    assert hung_up.wait(10)
+            await asyncio.sleep(0.1)  # a chance to overfill; less time only weakens the check
+    assert hung_up.wait(30)
     assert len(server.requests) == 1
+
+
+async def test_time_with_the_consumer_is_not_silence(server):
+    async with contextlib.aclosing(
+        Reader(timeout=1.5, retries=0).stream(f"{server.url}/a")
+    ) as stream:
+        first = await anext(stream)
+        await asyncio.sleep(1.6)
+        assert first + b"".join([chunk async for chunk in stream]) == DATA

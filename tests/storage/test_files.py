@@ -1,9 +1,12 @@
+import asyncio
+import io
 import itertools
 import os
 import pickle
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +31,57 @@ async def test_errors_name_the_path(tmp_path):
         await read_bytes(tmp_path)
     with pytest.raises(ReadError, match=r"^ftp://host/a is neither a path nor"):
         await read_bytes("ftp://user:secret@host/a")
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        (Path("https://user:secret@host/a?sig=secret"), "pass a URI as a str"),
+        (" https://user:secret@host/a", "neither a path"),
+        ("folder/ftp://user:secret@host/a", "neither a path"),
+        ("htps://host/a?" + "secret" * 100, "neither a path"),
+    ],
+    ids="abcd",
+)
+async def test_a_mangled_url_is_explained_without_its_secrets(path, message):
+    with pytest.raises(ReadError, match=message) as caught:
+        await read_bytes(path)
+    assert "secret" not in str(caught.value)
+    assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize("step", ["__init__", "read"])
+async def test_a_stream_cancelled_at_any_step_closes_its_file(tmp_path, monkeypatch, step):
+    def interrupted(file, *args):
+        loop.call_soon_threadsafe(task.cancel)
+        cancelled.wait()
+        return real(file, *args)
+
+    def close(file):
+        io.FileIO.close(file)
+        closed.set()
+
+    (path := tmp_path / "a").write_bytes(b"a")
+    loop, cancelled, closed = asyncio.get_running_loop(), threading.Event(), threading.Event()
+    real = getattr(files._StreamedFile, step)
+    monkeypatch.setattr(files._StreamedFile, step, interrupted)
+    monkeypatch.setattr(files._StreamedFile, "close", close)
+    task = asyncio.ensure_future(anext(Reader().stream(path)))
+    await asyncio.wait([task])
+    assert task.cancelled()
+    assert not closed.is_set()  # a thread is using it
+    task = None
+    cancelled.set()
+    assert await asyncio.to_thread(closed.wait, 30)
+
+
+async def test_leaving_a_stream_closes_its_file(tmp_path, monkeypatch):
+    (path := tmp_path / "a").write_bytes(bytes(3 << 20))
+    closed = threading.Event()
+    monkeypatch.setattr(files._StreamedFile, "close", lambda f: (io.FileIO.close(f), closed.set()))
+    await anext(stream := Reader().stream(path))
+    await stream.aclose()
+    assert await asyncio.to_thread(closed.wait, 30)
 
 
 async def test_the_size_cap(tmp_path):
@@ -76,6 +130,8 @@ def test_local_reads_import_no_http_client():
     ("options", "message"),
     [
         ({"timeout": 0}, "timeout must be above 0"),
+        ({"timeout": None}, "timeout must be a number .*, not None"),
+        ({"storage_options": {"sas_token": "secret\n"}}, r"\['sas_token'\] holds a line break"),
         ({"retries": -1}, "retries must be"),
         ({"max_bytes": 0}, "max_bytes must be"),
         ({"headers": {"X": "secret\r\nY: 1"}}, r"headers\['X'\] holds a line break"),

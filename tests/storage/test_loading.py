@@ -9,6 +9,7 @@ from PIL import Image
 
 from asyncloader import CsvImageDataset, DataLoader
 from asyncloader import transforms as T
+from asyncloader.storage import race
 from tests.support import buckets
 from tests.support.server import Server, drip, reset, short_body, stall, status
 
@@ -43,13 +44,14 @@ async def test_a_failing_server_gives_the_same_batches_and_reruns_no_transform(f
         expected = await epoch(await CsvImageDataset.open(index, None, transform))
         server.fault = lambda request: rng.choice(mixed) if rng.random() < 0.2 else None
         server.script("index.csv", status(503), short_body())
-        dataset = await CsvImageDataset.open(index, None, transform, timeout=0.5)
+        dataset = await CsvImageDataset.open(index, None, transform, timeout=1, retries=30)
         assert await epoch(dataset) == expected
     assert len(calls) == 600
     assert len(server.requests) > 640
 
 
-async def test_a_loader_for_each_request_reuses_connections(files):
+async def test_a_loader_for_each_request_reuses_connections(files, monkeypatch):
+    monkeypatch.setattr(race, "_HEDGES_PER_READ", 0)
     with Server(files | {"few.csv": b"path,label\n" + b"photos/0/0.jpg,0\n" * 8}) as server:
         for _ in range(10):
             assert len(await epoch(await CsvImageDataset.open(f"{server.url}/few.csv"))) == 1

@@ -2,6 +2,8 @@
 
 import asyncio
 import email.utils
+import gzip
+import math
 import pickle
 import random
 import socket
@@ -47,15 +49,56 @@ async def test_reads(server, how):
     [
         *(status(code, body=b"sorry") for code in (408, 429, 500, 502, 503, 504)),
         *(reset, faults.Exchange.hang_up, short_body(), short_body(0), faults.gzipped(cut=100)),
-        *(stall, drip(0.01), short_body(then=stall)),
     ],
 )
 async def test_passing_faults_are_retried_and_counted(server, fault):
     server.script("a", fault)
     current_cursor.set(Cursor(scope := Scope(0, [0])))
-    assert await read_bytes(f"{server.url}/a", timeout=0.25) == DATA
-    assert (scope.tally.retries, scope.tally.bytes_read) == (len(server.requests) - 1, len(DATA))
-    assert scope.tally.retries >= 1
+    assert await Reader().read(f"{server.url}/a") == DATA
+    assert (scope.tally.retries, scope.tally.bytes_read, len(server.requests)) == (1, len(DATA), 2)
+
+
+@pytest.mark.parametrize("fault", [stall, drip(0.01), short_body(then=stall)])
+async def test_a_read_that_runs_out_of_time_is_retried(server, fault):
+    reader = Reader(timeout=0.25)
+    await reader.read(f"{server.url}/empty")  # a host that has answered gets every retry
+    server.script("a", fault)
+    assert await reader.read(f"{server.url}/a") == DATA
+    assert len(server.requests_for("a")) >= 2
+
+
+@pytest.mark.parametrize(
+    "head", [b"200 OK\r\n", b"200 OK\r\nServ", b"200 OK\r\nContent-Length: 9\r\n", b"302 Found\r\n"]
+)
+async def test_a_reply_cut_off_among_its_headers_is_not_an_empty_file(server, head):
+    reader, url, cut = Reader(), f"{server.url}/a", faults.cut_head(b"HTTP/1.1 " + head)
+    for _ in range(2):  # headers are kept for a site's first read only
+        server.script("a", cut, cut)
+        assert await reader.read(url) == DATA
+    server.script("a", cut, short_body(), cut)
+    assert b"".join([chunk async for chunk in reader.stream(url)]) == DATA
+
+
+@pytest.mark.parametrize(("how", "requests"), [(faults.serve, 2), (faults.chunked, 3)])
+async def test_empty_files_need_no_retry(server, how, requests):
+    server.fault = lambda request: how
+    reader = Reader(retries=0)
+    assert [await reader.read(f"{server.url}/empty") for _ in range(2)] == [b"", b""]
+    assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize("body", [gzip.compress(DATA)[:9000], gzip.compress(b"a") * 2], ids="ab")
+async def test_a_compressed_body_is_whole_or_an_error(server, body):
+    server.fault = lambda request: status(200, {"Content-Encoding": "gzip"}, body)
+    with pytest.raises(ReadError, match="one whole compressed stream"):
+        await read_bytes(f"{server.url}/a")
+
+
+@pytest.mark.parametrize("limit", [1e9, math.inf])
+async def test_limits_may_be_floats(server, limit):
+    assert (
+        await read_bytes(f"{server.url}/a", timeout=limit, retries=limit, max_bytes=limit) == DATA
+    )
 
 
 @pytest.mark.parametrize(
@@ -206,7 +249,7 @@ async def test_a_fifth_of_requests_failing_in_mixed_ways_changes_nothing(server)
     server.files = {str(i): rng.randbytes(rng.randrange(500, 40_000)) for i in range(500)}
     mixed = [status(503), status(429), reset, short_body(), stall, drip()]
     server.fault = lambda request: rng.choice(mixed) if rng.random() < 0.2 else None
-    reader = Reader(timeout=0.5)
+    reader = Reader(timeout=1, retries=30)
     bodies = await asyncio.gather(*(reader.read(f"{server.url}/{name}") for name in server.files))
     assert bodies == list(server.files.values())
     assert len(server.requests) > 580

@@ -128,6 +128,15 @@ async def test_https_trusts_the_named_certificates(authority, tmp_path, monkeypa
         assert await Reader().read(f"{server.url}/a") == b"content"
 
 
+async def test_certificates_named_after_a_failure_are_used(authority, tmp_path, monkeypatch):
+    with secure_server(authority) as server:
+        with pytest.raises(ReadError, match="SSL_CERT_FILE"):
+            await read_bytes(f"{server.url}/a")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        reads = [read_bytes(f"{server.url}/a") for _ in range(4)]
+        assert await asyncio.gather(*reads) == [b"content"] * 4
+
+
 async def test_https_checks_the_name(authority, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     with secure_server(authority, "example.org") as server, pytest.raises(ReadError, match="match"):

@@ -109,6 +109,21 @@ def test_a_few_refusals_do_not_hold_it_back():
     assert world.run(3) > 0.9 * world.best_rate()
 
 
+def test_a_flaky_server_is_not_read_at_the_narrowest():
+    world, widths = World(0.03, share_refused=0.07), []
+    for _ in range(60):
+        world.run(1)
+        widths.append(world.width.value)
+    assert 14 <= sorted(widths)[30] < 64
+
+
+def test_settles_near_what_a_very_small_server_admits():
+    world = World(0.05, most_admitted=5)
+    world.run(5)
+    assert world.run(5) > 0.85 * 5 / 0.05
+    assert world.width.value <= 8
+
+
 def test_bytes_in_flight_are_bounded():
     world = World(0.3, size=32 << 20)
     world.run(1)

@@ -215,6 +215,16 @@ def short_body(size=None, then=Exchange.hang_up):
     return fault
 
 
+def cut_head(text):
+    """Hang up among the headers."""
+
+    async def fault(exchange):
+        await exchange.write(text)
+        await exchange.hang_up()
+
+    return fault
+
+
 def drip(interval=0.05):
     """Send the body a byte at a time."""
 
@@ -270,4 +280,5 @@ async def chunked(exchange):
     """Answer without saying the length first."""
     code, headers, body = exchange.healthy()
     headers |= {"Content-Length": None, "Transfer-Encoding": "chunked"}
-    await exchange.send(code, headers, b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
+    chunk = b"%x\r\n%s\r\n" % (len(body), body) if body else b""
+    await exchange.send(code, headers, chunk + b"0\r\n\r\n")

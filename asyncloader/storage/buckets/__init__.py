@@ -29,4 +29,12 @@ def open_bucket(root: str, options: ReadOptions) -> Bucket:
             f"{scheme}:// must be followed by a bucket's name alone; "
             "accounts and keys go in storage_options"
         )
-    return Bucket(root, options, cloud(name, **options.storage_options))
+    endpoint = options.storage_options.get("endpoint")
+    if endpoint and not endpoint.lower().startswith(("https://", "http://")):
+        raise ValueError("storage_options['endpoint'] must start with https:// or http://")
+    settings = dict(options.storage_options)
+    anonymous = str(settings.get("anonymous") or False).lower()  # a command line gives text
+    if anonymous not in ("true", "false", "1", "0"):
+        raise ValueError(f"storage_options['anonymous'] must be true or false, not {anonymous!r}")
+    settings["anonymous"] = anonymous in ("true", "1")
+    return Bucket(root, options, cloud(name, **settings))

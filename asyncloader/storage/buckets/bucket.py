@@ -86,8 +86,9 @@ class Bucket(Site):
         self.renew_at = -math.inf
         self._access = Access("")
         self._lock = asyncio.Lock()
-        self._searched_at = self._changed_at = -math.inf
+        self._searched_at = -math.inf
         self._failure: Exception | None = None
+        self._usual_hint = self.hint
 
     def url_for(self, uri: str) -> str:
         if not (key := uri[len(self.root) + 1 :]):
@@ -109,12 +110,12 @@ class Bucket(Site):
 
     async def recover(self, reply: Transfer, sent_at: float) -> bool:
         if reply.status not in (301, 307, 400, 401, 403):
-            return False
+            return bool(reply.fault) and await super().recover(reply, sent_at)
         async with self._lock:
             if self.cloud.follow(reply):
                 await self._renew(search=False)
-            elif not self._access.anonymous and self._may_search():
-                await self._renew(search=True)  # some tool may have rewritten the user's keys
+            elif not self.cloud.anonymous and self._may_search():
+                await self._renew(search=True)  # the user may have logged in, or got new keys
         return self._changed_at > sent_at
 
     def _may_search(self) -> bool:
@@ -137,6 +138,8 @@ class Bucket(Site):
             self.hint = f"renewing the credentials raised {type(self._failure).__name__}"
         elif self._access.anonymous and not self.cloud.anonymous:
             self.hint = "no credentials were found, so none were sent (see storage_options)"
+        else:
+            self.hint = self._usual_hint
 
     def _use(self, access: Access) -> None:
         if access != self._access:
