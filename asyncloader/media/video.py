@@ -37,8 +37,7 @@ def decode_video(
             f"data must be a video file's bytes, not {type(data).__name__}; "
             "`await read_bytes(path_or_url)` gives them"
         )
-    if size is not None and (np.shape(size) != (2,) or min(size) < 1):
-        raise ValueError(f"size must be a positive (height, width), not {size!r}")
+    size = None if size is None else _height_and_width(size)
     wanted = range if frames is None else _frame_numbers(frames)
     return decode_clip(data, wanted, lambda full: size or full, max_clip_bytes)
 
@@ -82,6 +81,14 @@ def _in_sequence(video: VideoReader, frames: list[int] | Choose, new_writer: _Ne
     writer = new_writer(frames)
     _check_range(writer.numbers, fill(writer, writer.numbers[-1] + 1))
     return writer.clip()
+
+
+def _height_and_width(size: Size) -> Size:
+    with contextlib.suppress(TypeError, ValueError):
+        height, width = map(operator.index, size)
+        if height > 0 and width > 0:
+            return height, width
+    raise ValueError(f"size must be a positive (height, width), not {size!r}")
 
 
 def _frame_numbers(frames: Iterable[int]) -> list[int]:

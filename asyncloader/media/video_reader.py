@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
+from asyncloader.media.video_length import stated_length
 from asyncloader.media.video_timeline import Run, Timeline
 from asyncloader.runtime.extras import import_extra
 
@@ -31,7 +32,7 @@ class VideoReader:
     Unlike a container's own seeking, that lands on the right packet in every format.
     """
 
-    def __init__(self, container: "InputContainer", file_size: int) -> None:
+    def __init__(self, container: "InputContainer", data: bytes) -> None:
         stream = cast("VideoStream | None", container.streams.best("video"))
         if stream is None:
             raise ValueError(f"the file ({container.format.long_name}) has no video stream")
@@ -43,8 +44,9 @@ class VideoReader:
         self.size = (self._decoder.height, self._decoder.width)
 
         index = stream.index_entries
-        if len(index) and (end := index[-1].pos + index[-1].size) > file_size:
-            raise ValueError(f"the video is truncated: it has {file_size} of {end} bytes or more")
+        end = max(stated_length(data), index[-1].pos + index[-1].size if len(index) else 0)
+        if end > len(data):
+            raise ValueError(f"the video is truncated: it has {len(data)} of {end} bytes or more")
         self._packets: list[Packet[VideoStream]] = []
         # After the last packet, PyAV trips over any stream that began midway through the file.
         with contextlib.suppress(IndexError):
@@ -150,10 +152,11 @@ def open_video(data: bytes) -> Iterator[VideoReader]:
             "r",
             options=_DECODER_OPTIONS,
             container_options=_CONTAINER_OPTIONS,
-            metadata_errors="ignore",
             buffer_size=1 << 18,
+            # PyAV 18, the last for Python 3.11, otherwise refuses a title that is not UTF-8.
+            **{"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {},
         ) as container:
-            yield VideoReader(container, len(data))
+            yield VideoReader(container, data)
     except av.FFmpegError as error:
         raise ValueError(
             f"cannot decode the video ({len(data)} bytes that start with {bytes(data[:12])!r}): "

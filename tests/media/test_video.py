@@ -12,11 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asyncloader.media.video import decode_clip, decode_video
+from asyncloader.media.video_length import stated_length
 from asyncloader.media.video_reader import VideoReader
 from tests.support.videos import encode, moving_picture, remux, sequential_decode
 
 FRAMES = moving_picture(50)
 TICKS_A_FRAME = 512
+CLUSTER = b"\x1f\x43\xb6\x75"
 UNEVEN = np.cumsum(np.random.default_rng(0).integers(1, 9, 50)).tolist()
 
 
@@ -267,6 +269,58 @@ def test_a_bad_file_raises_an_error_that_pickles(make, message, tmp_path):
     with pytest.raises(ValueError, match=message) as caught:
         decode_video(make(tmp_path), [3])
     assert pickle.loads(pickle.dumps(caught.value)).args == caught.value.args
+
+
+STATING_A_LENGTH = {
+    "matroska": lambda: h264("matroska"),
+    "live matroska": lambda: h264("matroska", muxer={"live": "1"}),
+    "browser's webm": lambda: with_open_clusters(
+        encode(FRAMES, "webm", "libvpx", muxer={"live": "1"})
+    ),
+    "avi": lambda: mpeg4("avi"),
+    "fragmented mp4": lambda: h264(muxer={"movflags": "frag_keyframe+empty_moov+skip_trailer"}),
+}
+
+
+def with_open_clusters(data):
+    head, *clusters = data.split(CLUSTER)
+    sizes_dropped = (cluster[9 - cluster[0].bit_length() :] for cluster in clusters)
+    return (CLUSTER + b"\xff").join([head, *sizes_dropped])
+
+
+@pytest.mark.parametrize("kind", STATING_A_LENGTH)
+def test_a_cut_file_raises_even_if_the_chosen_frame_is_there(kind):
+    data = STATING_A_LENGTH[kind]()
+    for padding in (b"", bytes(100)):
+        np.testing.assert_array_equal(decode_video(data + padding), sequential_decode(data))
+    for kept in (len(data) * 3 // 4, data.rindex(b"idx1") - 2 if kind == "avi" else len(data) - 1):
+        with pytest.raises(ValueError, match="truncated"):
+            decode_video(data[:kept], [0])
+
+
+def test_an_avi_that_overstates_its_size_but_has_all_frames_is_read():
+    data = mpeg4("avi")
+    assert len(decode_video(b"RIFF" + struct.pack("<I", len(data)) + data[8:])) == 50
+
+
+def test_an_mp4_that_is_cut_in_a_fragments_header_raises():
+    data = STATING_A_LENGTH["fragmented mp4"]()
+    with pytest.raises(ValueError, match=r"truncated|cannot decode"):
+        decode_video(data[: data.rindex(b"moof") + 6])
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.sampled_from([b"\x1a\x45\xdf\xa3", b"RIFF", b"\0\0\0\x08ftyp"]), st.binary())
+def test_any_bytes_after_a_signature_give_a_value_error(signature, rest):
+    assert stated_length(signature + rest) >= 0
+    with pytest.raises(ValueError, match="video"):
+        decode_video(signature + rest)
+
+
+def test_a_size_is_any_pair_of_integers():
+    assert decode_video(video("b-frames"), [0], size=np.array([8, 9])).shape == (1, 8, 9, 3)
+    with pytest.raises(ValueError, match=r"not \(8.0, 9\)"):
+        decode_video(video("b-frames"), size=(8.0, 9))
 
 
 def test_a_playlist_cannot_name_other_files(tmp_path, monkeypatch):

@@ -1,0 +1,62 @@
+"""How long a video file says that it is. FFmpeg takes a cut in these formats for their end."""
+
+_MATROSKA_START = b"\x1a\x45\xdf\xa3"
+_SEGMENT = b"\x18\x53\x80\x67"
+_UNKNOWN_RIFF_SIZE = 0xFFFFFFFF  # what a writer that cannot seek back leaves
+_FRAGMENT_BOXES = (b"moof", b"mdat")
+
+
+def stated_length(data: bytes) -> int:
+    """The least number of bytes that the container's structure calls for; 0 if it does not say."""
+    if data[:4] == _MATROSKA_START:
+        return _matroska_length(data)
+    if data[:4] == b"RIFF":
+        return _avi_length(data)
+    return _mp4_length(data) if data[4:8] == b"ftyp" else 0
+
+
+def _matroska_length(data: bytes) -> int:
+    """An element is an ID, a size and content. A live recording leaves the outer sizes open."""
+    at = 0
+    while at < len(data) and (id_length := _number_length(data[at])) <= 4:
+        size_at = at + id_length
+        if size_at >= len(data):
+            return size_at + 1
+        if (size_length := _number_length(data[size_at])) > 8:
+            break
+        is_segment, at = data[at:size_at] == _SEGMENT, size_at + size_length
+        unknown = (1 << 7 * size_length) - 1
+        if (size := int.from_bytes(data[size_at:at]) & unknown) != unknown:
+            at += size
+            if is_segment:
+                break
+    return at
+
+
+def _number_length(first_byte: int) -> int:
+    return 9 - first_byte.bit_length()
+
+
+def _avi_length(data: bytes) -> int:
+    """The end of the last list of frames. Some writers overstate the whole file's size."""
+    at = end = 0
+    while (name := data[at : at + 4]).isalnum():
+        size = int.from_bytes(data[at + 4 : at + 8], "little")
+        holds_frames = name == b"LIST" and data[at + 8 : at + 12] == b"movi"
+        if holds_frames and size != _UNKNOWN_RIFF_SIZE:
+            end = at + 8 + size
+        at += 12 if name == b"RIFF" else 8 + size + size % 2
+    return end
+
+
+def _mp4_length(data: bytes) -> int:
+    """Only a fragmented file needs this: any other has an index of all its frames."""
+    at = end = 0
+    fragmented = False
+    while (size := int.from_bytes(data[at : at + 4])) >= 8:
+        kind = data[at + 4 : at + 8]
+        fragmented |= kind == b"moof"
+        at += size
+        if fragmented and kind in _FRAGMENT_BOXES:
+            end = at
+    return end
