@@ -3,10 +3,11 @@
 import struct
 from collections.abc import Callable
 
+import numpy as np
 from PIL import Image
 from simplejpeg import decode_jpeg as _libjpeg
 
-from asyncloader.media.jpeg_header import PLAIN_HEADER, read_header, with_tidy_header
+from asyncloader.media.jpeg_header import PLAIN_HEADER, end_of_scans, read_header, with_tidy_header
 from asyncloader.media.orientation import UPRIGHT, turned
 from asyncloader.media.pillow import decode_with_pillow, to_pixels
 from asyncloader.media.pixels import Decoded, Pixels, check_size
@@ -20,6 +21,8 @@ MostReduction = Callable[[int, int], float]
 
 _COLORSPACES = {"RGB": "RGB", "RGBX": "RGBX", "RGBA": "RGBA", "L": "GRAY"}
 _unpack_size = struct.Struct(">HH").unpack
+# Not zeros, which libjpeg makes up by itself; and with each restart marker that it may wait for.
+_FILLER = b"U" * 64 + b"".join(b"\xff%c" % marker + b"U" * 64 for marker in range(0xD0, 0xD8))
 _SMALLEST_REDUCED = 96  # on a shorter side, the error of partly covered edge pixels would show
 
 
@@ -58,7 +61,7 @@ def decode_jpeg(
     except ValueError:
         odd = _decode_odd(with_tidy_header(data), options)
         if odd is None:
-            return turned(decode_with_pillow(data, mode, False, max_pixels), orientation)
+            return turned(_decode_rare(data, mode, max_pixels), orientation)
         pixels = odd
     if components == 4:  # simplejpeg's own conversion is a grey level too bright
         inks = Image.frombuffer("CMYK", pixels.shape[1::-1], pixels, "raw", "CMYK;I", 0, 1)
@@ -82,15 +85,29 @@ def _reduction(height: int, width: int, orientation: int, most_reduction: MostRe
 def _decode_odd(data: bytes, options: tuple[object, ...]) -> Pixels | None:
     """Decode a file that libjpeg complained of, unless pixels are missing from it.
 
-    None stands for a valid file whose subsampling is not among the few that simplejpeg knows.
+    None leaves it to `_decode_rare`: its subsampling is not among the few that simplejpeg knows,
+    or a warning of padding in its middle would hide one of a truncation.
     """
     pixels: Pixels | None = None
     try:
         pixels = _libjpeg(data, *options)
     except ValueError as error:
         complaint = str(error)
-        if "extraneous bytes" in complaint and b"\xff\xd9" in data:  # padding after a scan
+        if "extraneous bytes before marker 0xd9" in complaint and b"\xff\xd9" in data:
             pixels = _libjpeg(data, *options, strict=False)
-        elif "subsampling" not in complaint:
+        elif "subsampling" not in complaint and "extraneous bytes" not in complaint:
             raise ValueError(f"truncated or damaged JPEG: {complaint}") from None
     return pixels
+
+
+def _decode_rare(data: bytes, mode: str, max_pixels: int | None) -> Decoded:
+    """Decode with Pillow, which silently fills a scan that ends early with grey.
+
+    More bytes at the end of the scan change the picture only if the decoder was short of some.
+    """
+    end = end_of_scans(data)
+    image = decode_with_pillow(data, mode, False, max_pixels)
+    extended = decode_with_pillow(data[:end] + _FILLER + data[end:], mode, False, max_pixels)
+    if not np.array_equal(image.pixels, extended.pixels):
+        raise ValueError("truncated JPEG: its last scan ends early")
+    return image

@@ -1,16 +1,19 @@
-"""The segments at the start of a JPEG file."""
+"""The segments of a JPEG file that describe its pixels."""
 
 import re
 from collections.abc import Iterator
 
 from asyncloader.media.orientation import EXIF_PREFIX, UPRIGHT, read_orientation
 
-_JFIF, _EXIF, _ADOBE, _SCAN = 0xE0, 0xE1, 0xEE, 0xDA
+_JFIF, _EXIF, _ADOBE, _SCAN, _END = 0xE0, 0xE1, 0xEE, 0xDA, 0xD9
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1})
+_PROGRESSIVE_FRAMES = frozenset({0xC2, 0xCA})
 _METADATA = frozenset(range(0xE1, 0xF0)) - {_ADOBE}
 _WITH_LENGTH = frozenset(range(0xC0, 0xFF)) - frozenset(range(0xD0, 0xDA))
 _SEGMENT = re.compile(b"\xff[%s]" % bytes(sorted(_WITH_LENGTH)))
+_SEGMENT_OR_END = re.compile(b"\xff[%s]" % bytes(sorted(_WITH_LENGTH | {_END})))
+_ALL_COEFFICIENTS = (1 << 64) - 1
 _MOST_SEGMENTS = 10_000
 _MOST_SCANS = 1_000  # encoders write about ten; a dozen bytes can cost a pass over the image
 
@@ -18,7 +21,9 @@ PLAIN_HEADER = re.compile(
     rb"""\xff\xd8
     (?: \xff\xe0\x00\x10 .{14} )?+                      # JFIF
     (?: \xff\xdb\x00 (?: \x43 .{65} | \x84 .{130} ) )++  # quantisation tables
-    \xff\xc0 .{3} (.{4}) [\x01\x03]                     # a baseline frame: size; grey or colour
+    \xff\xc0 .{3} (.{4}) ([\x01\x03])                   # a baseline frame: size; grey or colour
+    (?: [^\xff]*+ \xff (?!\xda) ){0,16}+ [^\xff]*+       # Huffman tables
+    \xff\xda .{2} \2                                    # one scan of all components
     """,
     re.DOTALL | re.VERBOSE,
 )
@@ -30,18 +35,40 @@ def read_header(data: bytes) -> tuple[int, int, int, int]:
 
     libjpeg knows no EXIF, and asking it for the size would hand the GIL over once more.
     """
-    size, orientation = b"", None
+    frame, orientation = b"", None
     for marker, start, end in _segments(data):
         if marker in _FRAMES:
-            size = data[start + 5 : start + 10]
-            if marker not in _SEQUENTIAL_FRAMES and data.count(b"\xff\xda", end) > _MOST_SCANS:
-                raise ValueError(f"damaged JPEG: it has more than {_MOST_SCANS:,} scans")
-            break
-        if marker == _EXIF and not orientation and data.startswith(EXIF_PREFIX, start + 4):
+            frame = frame or data[start:end]
+        elif marker == _EXIF and not orientation and data.startswith(EXIF_PREFIX, start + 4):
             orientation = read_orientation(data[start + 4 : end])
-    if len(size) < 5:
+    if len(frame) < 10:
         raise ValueError("truncated or damaged JPEG: its header gives no size")
-    return size[0] << 8 | size[1], size[2] << 8 | size[3], size[4], orientation or UPRIGHT
+    if frame[1] not in _SEQUENTIAL_FRAMES or data[start + 4 : start + 5] != frame[9:10]:
+        _check_scans(data, frame, start)
+    return frame[5] << 8 | frame[6], frame[7] << 8 | frame[8], frame[9], orientation or UPRIGHT
+
+
+def _check_scans(data: bytes, frame: bytes, first_scan: int) -> None:
+    """libjpeg takes a file that ends between two scans for a whole one, blurred or colourless."""
+    lacking = dict.fromkeys(frame[10::3], _ALL_COEFFICIENTS)
+    scans = (data[at + 4 : end] for kind, at, end in _body(data, first_scan) if kind == _SCAN)
+    for count, scan in enumerate(scans, 1):
+        if count > _MOST_SCANS:
+            raise ValueError(f"damaged JPEG: it has more than {_MOST_SCANS:,} scans")
+        first, last, precision = (
+            scan[-3:].ljust(3) if frame[1] in _PROGRESSIVE_FRAMES else (0, 63, 0)
+        )
+        if precision & 0xF == 0:  # down to the last bit
+            for component in lacking.keys() & scan[1:9:2][: (len(scan) - 4) // 2]:
+                lacking[component] &= ~((2 << last) - (1 << first))
+    if any(lacking.values()):
+        raise ValueError("truncated JPEG: it ends before its last scan")
+
+
+def end_of_scans(data: bytes) -> int:
+    """Where the end marker is, or else the file's length."""
+    *_, (marker, start, _) = _body(data, 2)
+    return start if marker == _END else len(data)
 
 
 def with_tidy_header(data: bytes) -> bytes:
@@ -80,3 +107,16 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
     except IndexError:
         raise ValueError("truncated JPEG: it ends inside its header") from None
     raise ValueError(f"damaged JPEG: its header has more than {_MOST_SEGMENTS:,} segments")
+
+
+def _body(data: bytes, start: int) -> Iterator[tuple[int, int, int]]:
+    """Marker, start and end of each segment from `start` on, and last of the end marker."""
+    for _ in range(_MOST_SEGMENTS):
+        if not (found := _SEGMENT_OR_END.search(data, start)):
+            return
+        marker, length_at = found[0][1], found.end()
+        start = length_at + int.from_bytes(data[length_at : length_at + 2])
+        yield marker, found.start(), start
+        if marker == _END:
+            return
+    raise ValueError(f"damaged JPEG: it has more than {_MOST_SEGMENTS:,} segments")

@@ -10,6 +10,7 @@ from PIL import (
     BmpImagePlugin,
     GifImagePlugin,
     Image,
+    ImageFile,
     JpegImagePlugin,
     PngImagePlugin,
     PpmImagePlugin,
@@ -25,6 +26,7 @@ from asyncloader.media.orientation import (
     turned,
 )
 from asyncloader.media.pixels import Decoded, Pixels, check_size
+from asyncloader.media.png import png_size, with_stored_pixels
 
 # Not `Image.open`: it has a pixel limit of its own, and tries decoders that run other programs.
 _READERS = (
@@ -38,6 +40,15 @@ _READERS = (
 )
 
 
+class _StrictFile(io.BytesIO):
+    """For when some library has told Pillow, process-wide, to fill up truncated images."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not (chunk := super().read(size)) and size:
+            raise OSError("the file ends early")
+        return chunk
+
+
 def decode_with_pillow(data: bytes, mode: str, apply_exif: bool, max_pixels: int | None) -> Decoded:
     reader = next((reader for start, reader in _READERS if data.startswith(start)), None)
     if reader is None:
@@ -47,8 +58,11 @@ def decode_with_pillow(data: bytes, mode: str, apply_exif: bool, max_pixels: int
         )
     if reader is WebPImagePlugin.WebPImageFile:  # opening one already allocates its canvas
         check_size(*_webp_size(data), max_pixels)
+    elif reader is PngImagePlugin.PngImageFile:
+        check_size(*png_size(data), max_pixels)
+        data = with_stored_pixels(data)
     with _reporting_damage(reader.format):
-        image = reader(io.BytesIO(data))
+        image = reader(_StrictFile(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
     check_size(image.height, image.width, max_pixels)
     with _reporting_damage(reader.format):
         orientation = _load(image, apply_exif)
@@ -62,6 +76,8 @@ def _reporting_damage(name: str | None) -> Iterator[None]:
         yield
     except MemoryError:
         raise
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"{error} Pillow's own limit is PIL.Image.MAX_IMAGE_PIXELS.") from None
     except Exception as error:  # Pillow's parsers raise nearly any type
         raise ValueError(f"truncated or damaged {name}: {error}") from error
 

@@ -1,4 +1,6 @@
+import contextlib
 import io
+import re
 import struct
 import tracemalloc
 import zlib
@@ -7,9 +9,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from asyncloader.media.image import decode_image
+from asyncloader.media.jpeg import decode_plain_jpeg
+from asyncloader.transforms.pipeline import ImagePipeline
 from tests.support.images import encoded, mean_error, opened, picture
 
 PIXELS = picture(40, 56)
@@ -56,6 +60,13 @@ def test_cmyk_with_black_ink():
     assert mean_error(decode_image(data), opened(data)) == 0
 
 
+def rarely_subsampled(**options):
+    """With one set of tables for all channels, any layout of as many blocks parses."""
+    data = encoded(picture(32, 32), keep_rgb=True, **options)  # 48 blocks
+    frame = struct.pack(">HHB", 48, 32, 3) + b"R\x11\0G\x12\0B\x11\0"  # 12 units of 4
+    return after(data, b"\xff\xc0", 5, frame)
+
+
 def test_a_jpeg_with_rare_subsampling():
     # Only the layout matters here: 3 x 1 luma blocks in one flat unit parse as 2 x 2 less one.
     flat = encoded(np.full((8, 24, 3), 128, np.uint8), subsampling="4:2:0")
@@ -63,6 +74,46 @@ def test_a_jpeg_with_rare_subsampling():
     bits = ("00" + "1010") * 3 + ("00" + "00") * 2 + "111111"
     data = after(flat[:scan], b"\xff\xc0", 11, b"\x31") + int(bits, 2).to_bytes(4) + END
     assert np.array_equal(decode_image(data), np.full((8, 24, 3), 128))
+
+
+def test_a_cut_jpeg_with_rare_subsampling_raises_even_with_its_end_marker():
+    whole = rarely_subsampled()
+    # In the 4-block units, 3 of them take the place of 4 of the encoder's.
+    restarting = after(rarely_subsampled(restart_marker_blocks=4), b"\xff\xdd", 4, b"\0\3")
+    for data in (whole, restarting):
+        assert np.array_equal(decode_image(data + b"a trailer" + END), opened(data))
+    for data in (whole[:-100], whole[:-8], restarting[: restarting.index(b"\xff\xd1")]):
+        with pytest.raises(ValueError, match="last scan ends early"):
+            decode_image(data + END)
+
+
+@pytest.mark.parametrize("stored", ["RGB", "L", "CMYK"])
+def test_a_progressive_jpeg_that_is_cut_between_scans_raises(stored):
+    data = encoded(Image.fromarray(PIXELS).convert(stored), progressive=True)
+    assert np.array_equal(decode_image(data + data), opened(data))
+    for scan in list(re.finditer(b"\xff\xda", data))[1:]:
+        with pytest.raises(ValueError, match="before its last scan"):
+            decode_image(data[: scan.start()] + END + data)
+
+
+def test_a_jpeg_with_a_scan_for_each_channel_needs_them_all():
+    grey = encoded(PIXELS[..., 0])
+    frame, scan = grey.index(b"\xff\xc0"), grey.index(b"\xff\xda")
+    colour = b"\xff\xc0\0\x11" + grey[frame + 4 : frame + 9] + b"\3\1\x11\0\2\x11\0\3\x11\0"
+    header = grey[:frame] + colour + grey[frame + 13 : scan]
+    scans = [after(grey[scan:-2], b"\xff\xda", 5, bytes([number])) for number in (1, 2, 3)]
+    whole = header + b"".join(scans) + END
+    for decode in (decode_image, ImagePipeline(None, fused=False).from_bytes):
+        assert np.array_equal(decode(whole), opened(whole))
+        with pytest.raises(ValueError, match="before its last scan"):
+            decode(header + scans[0] + scans[1] + END)
+
+
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize("pixels", [PIXELS, PIXELS[..., 0], picture(255, 255)])
+def test_files_without_metadata_take_the_shortcut(pixels, options):
+    data = encoded(pixels, **options)
+    assert np.array_equal(decode_plain_jpeg(data, "RGB", None), opened(data))
 
 
 def test_alpha_is_dropped_or_kept():
@@ -150,6 +201,35 @@ def test_truncated_files_raise(format, kept):
         decode_image(data[: int(len(data) * kept)])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("lenient", [False, True])
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_cut_changes_the_pixels_silently(format, lenient, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
+    data = encoded(PIXELS[:12, :12], format)
+    whole = decode_image(data)
+    for length in range(len(data)):
+        with contextlib.suppress(ValueError):
+            assert np.array_equal(decode_image(data[:length]), whole), length
+
+
+def test_padding_after_a_scan_hides_no_later_damage():
+    data = encoded(PIXELS, progressive=True)
+    table = data.index(b"\xff\xc4", data.index(b"\xff\xda"))
+    padded = data[:table] + bytes(40) + data[table:]
+    assert np.array_equal(decode_image(padded), opened(data))
+    for damaged in (after(padded, bytes(40) + b"\xff\xc4", 44, b"\x7f"), padded[:-40] + END):
+        with pytest.raises(ValueError, match="truncated"):
+            decode_image(damaged)
+
+
+def test_pillows_own_limit_is_named(monkeypatch):
+    data = encoded(PIXELS, "TIFF")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(ValueError, match="MAX_IMAGE_PIXELS"):
+        decode_image(data, max_pixels=None)
+
+
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
 def test_a_truncated_jpeg_raises_even_with_its_end_marker(options):
     data = encoded(PIXELS, **options)
@@ -216,6 +296,7 @@ def test_any_buffer_will_do(kind):
 
 
 FILES = [encoded(PIXELS[:16, :16], format, orientation=6) for format in FORMATS]
+FILES += [encoded(PIXELS[:16, :16], progressive=True), rarely_subsampled()]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
