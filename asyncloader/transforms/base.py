@@ -18,8 +18,11 @@ class Transform(ABC):
     _draws = False
     """Whether it uses random numbers."""
 
+    _moves_channels = False
+    """Whether it puts them first, which tells that they are last until then."""
+
     def __call__(self, image: Any) -> Any:
-        canvas = to_canvas(image)
+        canvas = canvas_for([self], image)
         self._apply(canvas)
         return from_canvas(canvas, image)
 
@@ -29,6 +32,10 @@ class Transform(ABC):
     def __repr__(self) -> str:
         arguments = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
         return f"{type(self).__name__}({', '.join(arguments)})"
+
+
+def canvas_for(steps: Sequence[Transform], image: Any) -> Canvas:
+    return to_canvas(image, floats_planar=not any(step._moves_channels for step in steps))
 
 
 def whole_numbers(name: str, value: Size, counts: Sequence[int], least: int) -> tuple[int, ...]:

@@ -9,9 +9,9 @@ from PIL import Image
 
 from asyncloader.runtime.awaitables import Unawaited
 from asyncloader.runtime.threads import cpu_pool
-from asyncloader.transforms.base import Transform
+from asyncloader.transforms.base import Transform, canvas_for
 from asyncloader.transforms.canvas import Canvas
-from asyncloader.transforms.kinds import from_canvas, to_canvas
+from asyncloader.transforms.kinds import from_canvas
 from asyncloader.transforms.torchvision_inputs import input_converter
 
 Step = Callable[[Any], Any]
@@ -23,16 +23,21 @@ class Compose:
     def __init__(self, transforms: Sequence[Step]) -> None:
         self.transforms = list(transforms)
         for step in self.transforms:
-            if not callable(step):
-                raise TypeError(f"Compose takes callables, not {step!r}")
-            if isinstance(step, type) and issubclass(step, Transform):
-                raise TypeError(f"Compose takes instances: write {step.__name__}(...)")
+            check_step(step)
 
     def __call__(self, image: Any) -> Any:
         return Chain(self.transforms).run(image)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.transforms!r})"
+
+
+def check_step(step: Any) -> None:
+    if not callable(step):
+        advice = "; put a list of them in a Compose" if isinstance(step, list | tuple) else ""
+        raise TypeError(f"transforms are callables, not {step!r}{advice}")
+    if isinstance(step, type) and issubclass(step, Transform):
+        raise TypeError(f"transforms are instances: write {step.__name__}(...)")
 
 
 class Chain:
@@ -66,7 +71,7 @@ class Chain:
         for position in range(start, len(self.stages)):
             stage = self.stages[position]
             if isinstance(stage, list):
-                canvas = value if isinstance(value, Canvas) else to_canvas(value)
+                canvas = value if isinstance(value, Canvas) else canvas_for(stage, value)
                 for step in stage:
                     step._apply(canvas)
                 value = canvas.result() if canvas is value else from_canvas(canvas, value)

@@ -49,9 +49,10 @@ class RandomCrop(Transform):
                 f"padding_mode must be constant, edge, reflect or symmetric, not {padding_mode!r}"
             )
         self.size = height_and_width(size)
-        self.padding = (whole_numbers("padding", padding or 0, (1, 2, 4), least=0) * 4)[:4]
+        sides = whole_numbers("padding", 0 if padding is None else padding, (1, 2, 4), least=0)
+        self.padding = (sides * 4)[:4]
         self.pad_if_needed = pad_if_needed
-        self.fill = fill
+        self.fill = tuple(np.ravel(fill).tolist()) if np.ndim(fill) else fill
         self.padding_mode = padding_mode
 
     def _apply(self, canvas: Canvas) -> None:
@@ -88,6 +89,8 @@ def _pad(
         padded = np.zeros(
             (*frames, top + rows + bottom, left + columns + right, channels), pixels.dtype
         )
+        if isinstance(fill, tuple) and len(fill) not in (1, canvas.channels):
+            raise ValueError(f"fill={fill} does not fit an image of {canvas.channels} channel(s)")
         if fill:
             padded[..., : canvas.channels] = fill
         padded[..., top : top + rows, left : left + columns, :] = pixels

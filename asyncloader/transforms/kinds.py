@@ -24,7 +24,7 @@ class PaletteCanvas(Canvas):
         super().resample(box, size, InterpolationMode.NEAREST)
 
 
-def to_canvas(image: Any) -> Canvas:
+def to_canvas(image: Any, floats_planar: bool) -> Canvas:
     if isinstance(image, Image.Image):
         if image.mode in _CONVERTED_MODES:
             image = image.convert(_CONVERTED_MODES[image.mode])
@@ -39,7 +39,7 @@ def to_canvas(image: Any) -> Canvas:
         raise ValueError(f"expected an image or a clip, not an array of shape {array.shape}")
     if array.ndim == 2:
         return Canvas(array[..., None], 1)
-    if _is_tensor(image) or is_planar(array):
+    if _is_tensor(image) or is_planar(array, floats_planar):
         return Canvas(channels_last(array), array.shape[-3], planar=True)
     return Canvas(array, array.shape[-1])
 
@@ -59,10 +59,10 @@ def from_canvas(canvas: Canvas, like: Any) -> Any:
     return sys.modules["torch"].from_numpy(result) if _is_tensor(like) else result
 
 
-def is_planar(array: NDArray[Any]) -> bool:
+def is_planar(array: NDArray[Any], floats_planar: bool = True) -> bool:
     """Floats have their channels first and integers last, unless the shape says otherwise."""
     first, last = array.shape[-3] <= _MOST_CHANNELS, array.shape[-1] <= _MOST_CHANNELS
-    return array.dtype.kind == "f" if first == last else first
+    return (floats_planar and array.dtype.kind == "f") if first == last else first
 
 
 def to_pillow(pixels: NDArray[Any]) -> Image.Image:

@@ -7,7 +7,7 @@ from asyncloader.media.image import MAX_PIXELS, check_mode, decode
 from asyncloader.media.jpeg import decode_plain_jpeg
 from asyncloader.media.pixels import Decoded, Pixels, copied, owned
 from asyncloader.transforms.canvas import Canvas
-from asyncloader.transforms.compose import Chain, Step
+from asyncloader.transforms.compose import Chain, Step, check_step
 from asyncloader.transforms.resize import Rescaling
 
 __all__ = ["Decoded", "ImagePipeline"]
@@ -32,6 +32,8 @@ class ImagePipeline:
         max_pixels: int | None = MAX_PIXELS,
     ) -> None:
         check_mode(mode)
+        if transform is not None:
+            check_step(transform)
         self._chain = Chain([] if transform is None else [transform])
         stages = self._chain.stages
         self._leading = stages[0] if stages and isinstance(stages[0], list) else []

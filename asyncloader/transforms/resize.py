@@ -54,8 +54,9 @@ class Resize(Rescaling):
         max_size: int | None = None,
         antialias: bool | None = True,
     ) -> None:
-        only_longer = size is None and max_size
-        self.size = () if only_longer else whole_numbers("size", size or 0, (1, 2), least=1)
+        self.size: tuple[int, ...] = ()
+        if size is not None or not max_size:
+            self.size = whole_numbers("size", 0 if size is None else size, (1, 2), least=1)
         if max_size is not None and (len(self.size) == 2 or max_size <= max(self.size, default=0)):
             raise ValueError(f"max_size={max_size} needs one smaller number as size, not {size!r}")
         self.interpolation = InterpolationMode(interpolation)

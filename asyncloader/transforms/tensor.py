@@ -13,6 +13,8 @@ from asyncloader.transforms.levels import UNCHANGED, UNIT_RANGE, Levels
 class ToTensor(Transform):
     """uint8 `(H, W, C)` to a float32 array `(C, H, W)` in [0, 1]. Other types are not scaled."""
 
+    _moves_channels = True
+
     def _apply(self, canvas: Canvas) -> None:
         canvas.set_levels(canvas.levels or (UNIT_RANGE if canvas.dtype == np.uint8 else UNCHANGED))
 

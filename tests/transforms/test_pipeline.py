@@ -217,3 +217,11 @@ async def test_an_async_transform_gives_a_coroutine():
     assert await ImagePipeline(shape, fused=True).from_bytes(FILES[0]) == (150, 170, 3)
     chain = T.Compose([T.Resize((4, 5)), shape, list])
     assert await ImagePipeline(chain, fused=True).from_bytes(FILES[0]) == [4, 5, 3]
+
+
+@pytest.mark.parametrize(
+    ("transform", "advice"), [(FLOATS, "in a Compose"), (T.ToTensor, r"write ToTensor\(")]
+)
+def test_what_is_no_transform_is_refused_at_once(transform, advice):
+    with pytest.raises(TypeError, match=advice):
+        ImagePipeline(transform, fused=False)

@@ -177,3 +177,66 @@ def test_a_clip_reaches_torchvision_as_a_tensor(v2):
     clip = np.stack([IMAGE, IMAGE[::-1]])
     result = ImagePipeline(v2.RandomHorizontalFlip(1), fused=True).from_array(clip)
     assert np.array_equal(result.permute(0, 2, 3, 1), clip[:, :, ::-1])
+
+
+def test_users_code_that_calls_torchvision_gets_a_pillow_image(v1, v2):
+    # Given an array, v2's transforms would silently do nothing.
+    view = v2.Compose([v2.Resize((16, 16)), v2.PILToTensor()])
+
+    class Holder:
+        def __init__(self):
+            self.view = view
+
+        def apply(self, image):
+            return self.view(image)
+
+    def indirect(image):
+        return view(image)
+
+    for step in (
+        lambda image: next(view(image) for _ in range(2)),
+        lambda image: indirect(image.convert("RGB")),
+        lambda image: v2.functional.pil_to_tensor(v2.Resize((16, 16))(image)),
+        lambda image, view=view: view(image),
+        functools.partial(lambda image, view: view(image), view=view),
+        Holder().apply,
+        v1.Lambda(indirect),
+    ):
+        assert np.array_equal(loaded(step), view(opened(JPEG)))
+
+
+def test_a_users_module_of_steps_that_need_tensors_gets_one(v2, torch):
+    class Prepare(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.resize, self.floats = v2.Resize(8), v2.ToDtype(torch.float32, scale=True)
+
+        def forward(self, image):
+            return self.floats(self.resize(image))
+
+    assert torch.equal(loaded(Prepare()), Prepare()(v2.PILToTensor()(opened(JPEG))))
+
+
+def test_a_users_own_step_may_make_the_tensor(v1, torch):
+    def own(image):
+        return torch.from_numpy(np.array(image)).permute(2, 0, 1).float()
+
+    for step in (own, v1.Lambda(own), v1.Lambda(lambda image: v1.functional.to_tensor(image))):
+        chain = v1.Compose([v1.Resize((8, 9)), step, v1.Normalize(0.5, 0.5)])
+        assert torch.equal(loaded(chain), chain(opened(JPEG)))
+
+
+def test_users_code_that_converts_an_array_gets_one(v1, torch):
+    flip = v1.RandomHorizontalFlip(1)
+    for step in (
+        lambda image: flip(Image.fromarray(image)),
+        lambda image: flip(torch.from_numpy(image).permute(2, 0, 1)).permute(1, 2, 0),
+        v1.Compose([Image.fromarray, flip]),
+        lambda image: image[:, ::-1],
+    ):
+        assert np.array_equal(loaded(step), flip(opened(JPEG)))
+
+
+def test_to_tensor_for_pillow_images_refuses_a_clip(v1):
+    with pytest.raises(TypeError, match="cannot take a clip"):
+        ImagePipeline(v1.ToTensor(), fused=True).from_array(IMAGE[None])

@@ -172,3 +172,23 @@ def test_transforms_pickle():
 def test_mistakes_are_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("shape", [(20, 30, 13), (3, 30, 3), (2, 20, 30, 13)])
+def test_to_tensor_moves_the_channels_of_floats_too(shape):
+    bands = np.random.default_rng(0).random(shape, np.float32)
+    expected = np.moveaxis(bands, -1, -3)
+    assert np.array_equal(T.ToTensor()(bands), expected)
+    flipped = T.Compose([T.RandomHorizontalFlip(1), T.ToTensor()])(bands)
+    assert np.array_equal(flipped, expected[..., ::-1])
+
+
+def test_arguments_may_be_arrays():
+    assert T.Resize(np.array([8, 9]))(IMAGE).shape == (8, 9, 3)
+    padded = T.RandomCrop((62, 84), padding=np.array([2, 1]), fill=np.array([1, 2, 3]))(IMAGE)
+    assert padded[0, 0].tolist() == [1, 2, 3]
+
+
+def test_a_fill_must_fit_the_channels():
+    with pytest.raises(ValueError, match=r"fill=\(1, 2, 3\) does not fit an image of 1 channel"):
+        T.RandomCrop(8, padding=2, fill=[1, 2, 3])(IMAGE[..., 0])
