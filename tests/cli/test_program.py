@@ -37,7 +37,7 @@ def start(*words, stderr=subprocess.PIPE, **variables):
         ("check \x1b[2J.csv", "\\x1b[2J.csv"),
         ("check empty", "holds no images"),
         ("check empty --skip-rows 1", "--skip-rows is for an index file"),
-        ("check a.png", "--encoding"),
+        ("check a.png", "a PNG image"),
         ("check latin.csv", "--encoding 'cp1252'"),
         ("check latin.csv --encoding klingon", "klingon"),
         ("check latin.csv --img-dir nowhere", "--img-dir nowhere is not a folder"),
