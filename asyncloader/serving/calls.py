@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from asyncloader.collate import default_collate, split_batch
 from asyncloader.collate.nesting import size_of
 from asyncloader.runtime.threads import blocking_pool, lane_for, raisable
@@ -13,6 +15,7 @@ from asyncloader.serving.stats import Counters
 from asyncloader.serving.waiting import Answer, Requests
 
 _LIGHT_BYTES = 256 << 10  # copying less is quicker than a trip to a thread
+_TINY_BYTES = 500  # checking such arrays again would take longer than stacking them
 _QUICK_CALL = 200e-6
 _is_done = asyncio.Future.done
 
@@ -96,7 +99,9 @@ class BatchCalls:
         step = "collate"
         try:
             start = perf_counter()
-            if self._collates_async or self._is_light(samples):
+            if collate is default_collate and _is_tiny_array(samples[0]):
+                batch = np.array(samples, samples[0].dtype)  # the waiting room found them alike
+            elif self._collates_async or self._is_light(samples):
                 batch = collate(samples)
             else:
                 batch = await self._collate_lane.run(collate, samples)
@@ -149,6 +154,10 @@ class BatchCalls:
         if size_of(output) <= _LIGHT_BYTES:
             return _split(output, count)
         return await blocking_pool.run(_split, output, count)
+
+
+def _is_tiny_array(sample: Any) -> bool:
+    return type(sample) is np.ndarray and sample.nbytes <= _TINY_BYTES and sample.dtype.kind != "O"
 
 
 def _split(output: Any, count: int) -> list[Any]:

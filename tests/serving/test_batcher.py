@@ -272,6 +272,9 @@ def test_it_works_only_while_entered_and_again_on_another_loop(fn):
         async with batcher:
             with pytest.raises(RuntimeError, match="open already"):
                 await batcher.__aenter__()
+            await batcher.submit(1)
+            with pytest.raises(RuntimeError, match="same event loop"):
+                await asyncio.to_thread(asyncio.run, batcher.submit(1))
             return await outcomes(batcher, range(100))
 
     assert asyncio.run(use()) == uvloop.run(use()) == list(range(0, 200, 2))

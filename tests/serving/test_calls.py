@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncloader.collate import pad_collate
+from asyncloader.collate import default_collate, pad_collate
 from asyncloader.serving import Batcher
 from tests.support.serving import Model, outcomes
 
@@ -65,6 +65,18 @@ async def test_rows_that_are_objects_are_copied_although_fn_reuses_them(containe
 
     results = await answers(fn, [np.full(3, i) for i in range(6)], max_batch_size=2)
     assert [result[0] for result in results] == [-i for i in range(6)]
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 3)])
+@pytest.mark.parametrize("dtype", ["u1", ">f4", "U2", "M8[s]", "O", "i2,f8"])
+async def test_fn_gets_what_default_collate_makes(shape, dtype):
+    samples = [np.full(shape, i).astype(dtype).T for i in range(3)]
+    expected = default_collate(samples)
+
+    def same(batch):
+        return [batch.dtype == expected.dtype and np.array_equal(batch, expected)] * 3
+
+    assert await answers(same, samples) == [True] * 3
 
 
 async def test_masks_and_absent_fields_survive():
