@@ -39,7 +39,7 @@ def decode_video(
         )
     size = None if size is None else _height_and_width(size)
     wanted = range if frames is None else _frame_numbers(frames)
-    return decode_clip(data, wanted, lambda full: size or full, max_clip_bytes)
+    return decode_clip(bytes(data), wanted, lambda full: size or full, max_clip_bytes)
 
 
 def decode_clip(data: bytes, frames: list[int] | Choose, scale: Scale, max_clip_bytes: int) -> Clip:

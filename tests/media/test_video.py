@@ -359,3 +359,8 @@ def test_without_pyav_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(ModuleNotFoundError, match="'video' extra"):
         decode_video(data)
+
+
+@pytest.mark.parametrize("kind", [bytearray, memoryview])
+def test_any_buffer_will_do(kind):
+    assert len(decode_video(kind(mpeg4("avi")))) == 50

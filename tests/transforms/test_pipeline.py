@@ -1,5 +1,6 @@
 import functools
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from PIL import Image
 from asyncloader import transforms as T
 from asyncloader.media.image import decode_image
 from asyncloader.runtime.deferred import Deferred
+from asyncloader.transforms.kinds import to_pillow
 from asyncloader.transforms.pipeline import Decoded, ImagePipeline
+from asyncloader.transforms.resample import resampling
 from tests.support.draws import as_sample
 from tests.support.images import encoded, mean_error, picture
 
@@ -225,3 +228,21 @@ async def test_an_async_transform_gives_a_coroutine():
 def test_what_is_no_transform_is_refused_at_once(transform, advice):
     with pytest.raises(TypeError, match=advice):
         ImagePipeline(transform, fused=False)
+
+
+def test_threads_resize_tiny_images_and_edges_as_pillow_does():
+    def compare(seed):
+        rng = np.random.default_rng(seed)
+        rows, columns, *size = rng.choice([1, 2, 3, 7, 16, 33], 4).tolist()
+        channels, room = [(1, 1), (3, 3), (3, 4)][seed % 3]
+        memory = rng.integers(0, 256, rows * columns * room + 1, np.uint8)
+        pixels = memory[1:].reshape(rows, columns, room)  # unaligned, and with nothing after it
+        height, width = int(rng.integers(rows)) + 1, int(rng.integers(columns)) + 1
+        top, left = (rows - height) * (seed & 1), (columns - width) * (seed >> 1 & 1)
+        box = (top, left, height, width)
+        resized = resampling(pixels, channels, box, tuple(size), T.InterpolationMode.BILINEAR)()
+        part = to_pillow(pixels[top : top + height, left : left + width, :channels])
+        return mean_error(resized[..., :channels], part.resize(size[::-1], Image.BILINEAR))
+
+    with ThreadPoolExecutor(8) as threads:
+        assert max(threads.map(compare, range(600))) <= 1
