@@ -83,6 +83,18 @@ class Recipe:
         return self.lane or (blocking_pool if self.may_block else cpu_pool)
 
 
+class Delegating(Recipe):
+    """Does as another recipe does, except for what a subclass defines. `bulk` is left to that."""
+
+    def __init__(self, inner: Recipe) -> None:
+        self._inner = inner
+        for name in _DELEGATED - vars(type(self)).keys():
+            setattr(self, name, getattr(inner, name))  # not forwarded, so that a call costs no more
+
+
+_DELEGATED = {name for name in vars(Recipe) if name[0] != "_"} - {"bulk", "load", "pool"}
+
+
 def as_list(indices: Sequence[Any]) -> list[Any]:
     """Indices as plain Python values, which is what users' datasets expect."""
     return indices.tolist() if hasattr(indices, "tolist") else list(indices)

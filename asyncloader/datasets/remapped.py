@@ -5,19 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from asyncloader.datasets.recipe import Recipe, as_list
+from asyncloader.datasets.recipe import Delegating, Recipe, as_list
 from asyncloader.runtime.indices import checksum, index_array
 
 
-class Remapped(Recipe):
+class Remapped(Delegating):
     """Loads `indices[i]` of another recipe for `i`. Only locating differs, so it is as fast."""
 
     def __init__(self, inner: Recipe, indices: Any) -> None:
-        self._inner = inner
+        super().__init__(inner)
         self._indices = indices
-        flags = "on_caller_loop", "decodes", "lane", "may_block", "contexts", "collates"
-        for name in (*flags, "must_read", "read", "decode", "is_light", "width"):
-            setattr(self, name, getattr(inner, name))
         self.bulk = inner.bulk and Remapped(inner.bulk, indices)
 
     def locate(self, indices: Sequence[Any]) -> Sequence[Any]:

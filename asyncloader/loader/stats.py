@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields
 
 from asyncloader.loader.tickets import Result
-from asyncloader.runtime.cpus import usable_cpus
 from asyncloader.runtime.sample import Tally
 from asyncloader.runtime.timing import Percentiles, Timings, table
 
@@ -157,16 +156,16 @@ class Recorder:
                 "collate",
                 "Collating is the bottleneck: move its work to the transform, or set num_workers.",
             )
+        cacheable = self._tally.bytes_read and not self._tally.cache_hits + self._tally.cache_misses
         if decoding + self._collating / self._threads > 0.6 * capacity or not self._read_calls:
-            if setting.users_sync_code and self._threads == 1:
+            if setting.users_sync_code:
                 advice = "set concurrency if the dataset is thread-safe, or else num_workers"
             else:
-                advice = (
-                    f"set cache= to decode only once, num_workers if transforms hold the GIL, or "
-                    f"use more than {usable_cpus()} CPUs"
-                )
+                advice = "set cache= to decode only once, " if cacheable else ""
+                advice += "set num_workers if transforms hold the GIL, or add CPUs"
             return "decode", f"Decoding and transforming are the bottleneck: {advice}."
-        advice = (
-            "raise concurrency" if setting.concurrency or setting.users_async_code else "set cache="
-        )
+        if setting.concurrency or setting.users_async_code or not self._tally.bytes_read:
+            advice = "raise concurrency"
+        else:
+            advice = "set cache=" if cacheable else "they end as the cache fills, up to cache_size"
         return "read", f"Slow reads from the network or the disk are the bottleneck: {advice}."

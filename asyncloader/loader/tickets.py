@@ -77,7 +77,7 @@ class Costs:
     decodes: list[float] = field(default_factory=list)
     collate: float = 0.0
     threads: int = 1
-    """How many could decode at once, over all workers."""
+    """How many could decode at once, in one engine."""
 
 
 @dataclass(slots=True)

@@ -28,6 +28,10 @@ _this_thread = threading.local()
 exiting = threading.Event()
 """Set when the interpreter starts to shut down: long jobs should return."""
 
+Wrap = Callable[["ThreadPool", Callable[..., Any]], Callable[..., Any]]
+wrap_calls = contextvars.ContextVar[Wrap | None]("asyncloader.wrap_calls", default=None)
+"""Where set, `pool.run(function)` calls what this returns for the pool and the function."""
+
 
 class ThreadPool:
     """Runs jobs in order of arrival on up to `limit` threads, which start on demand and stay."""
@@ -59,6 +63,8 @@ class ThreadPool:
 
         Cancelling returns at once: a call under way finishes unobserved.
         """
+        if wrap := wrap_calls.get():
+            function = wrap(self, function)
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         future: asyncio.Future[T] = loop.create_future()
 

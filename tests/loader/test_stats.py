@@ -4,8 +4,10 @@ import time
 
 import pytest
 
-from asyncloader import DataLoader, IterableDataset
+from asyncloader import CsvImageDataset, DataLoader, IterableDataset
+from tests.support import sample_folder
 from tests.support.loading import Gated, Numbers, collect, until
+from tests.support.server import Server
 
 # A diagnosis is about where time goes, so here the sleeps are the workload.
 SLOW = 0.01
@@ -89,3 +91,14 @@ async def test_an_overdue_batch_logs_what_it_waits_for(monkeypatch, caplog):
 async def test_progress_shows_a_bar(capsys):
     await collect(DataLoader(Numbers(10), 4, progress=True))
     assert "3/3" in capsys.readouterr().err
+
+
+async def test_a_cache_is_advised_only_where_there_is_none(tmp_path):
+    sample_folder.fill(tmp_path)
+    with Server(tmp_path, latency=10 * SLOW) as server:
+        for cache in None, tmp_path / "cache":
+            dataset = CsvImageDataset(tmp_path / "train.csv", f"{server.url}/images", cache=cache)
+            loader = DataLoader(dataset, None)
+            assert len([sample async for sample in loader]) == 22
+            assert loader.stats().bytes_per_second > 0
+            assert ("set cache=" in loader.stats().diagnosis) == (cache is None)

@@ -146,7 +146,7 @@ class Catalogue:
     def _connect(self) -> sqlite3.Connection:
         self._folder.mkdir(parents=True, exist_ok=True)
         db = sqlite3.connect(
-            self._folder / _FILE, _PATIENCE, isolation_level=None, check_same_thread=False
+            self._folder / _FILE, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
         )
         try:
             _set_up(db)
