@@ -5,13 +5,18 @@ with seaweedfs(folder) as store:                  # or azurite, gcs_emulator
     await read_bytes(f"{store.uri}/photos/a.jpg", storage_options=store.options)
 """
 
+import atexit
 import base64
 import contextlib
+import functools
+import itertools
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 import urllib.request
 from collections.abc import Callable
@@ -40,8 +45,35 @@ class Store:
 
 @contextlib.contextmanager
 def seaweedfs(folder):
-    """S3 that checks signatures. Anyone may read its second bucket, "public"."""
+    """S3 that checks signatures. Anyone may read its second bucket, "public".
+
+    It is slow to start, so one server lasts for the process, and is emptied after each use.
+    `folder` gets a link to its log.
+    """
+    store, client, log = _shared_seaweedfs()
+    (folder / log.name).symlink_to(log)
+    try:
+        yield store
+    finally:
+        for bucket in (BUCKET, "public"):
+            while found := client.list_objects_v2(Bucket=bucket).get("Contents"):
+                keys = [{"Key": entry["Key"]} for entry in found]
+                assert "Errors" not in client.delete_objects(
+                    Bucket=bucket, Delete={"Objects": keys}
+                )
+
+
+@functools.cache
+def _shared_seaweedfs():
+    atexit.register((stack := contextlib.ExitStack()).close)
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="seaweedfs-")))
+    return *stack.enter_context(_new_seaweedfs(folder)), folder / "weed.log"
+
+
+@contextlib.contextmanager
+def _new_seaweedfs(folder):
     import botocore.config
+    import botocore.exceptions
     import botocore.session
 
     keys = {"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}
@@ -55,31 +87,50 @@ def seaweedfs(folder):
     arguments = [
         *("server", "-s3", "-s3.config=s3.json", f"-dir={folder}", "-master.telemetry=false"),
         *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"),
-        *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-master.peers=none"),
+        *(
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=32",
+            "-volume.minFreeSpace=100MiB",
+            "-master.peers=none",
+        ),
         *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
         *(f"-{part}={port}" for part, port in zip(parts, ports, strict=True)),
     ]
     endpoint = f"http://127.0.0.1:{ports[0]}"
-    with _running("weed", arguments, ports[0], folder):
-        client = botocore.session.Session().create_client(
-            "s3",
-            "us-east-1",
-            endpoint_url=endpoint,
-            aws_access_key_id=ACCESS_KEY,
-            aws_secret_access_key=SECRET_KEY,
-            config=botocore.config.Config(retries={"max_attempts": 8}, defaults_mode="legacy"),
-        )
-        with contextlib.closing(client):
+    client = botocore.session.Session().create_client(
+        "s3",
+        "us-east-1",
+        endpoint_url=endpoint,
+        aws_access_key_id=ACCESS_KEY,
+        aws_secret_access_key=SECRET_KEY,
+        config=botocore.config.Config(retries={"max_attempts": 8}, defaults_mode="legacy"),
+    )
+
+    def put_one(bucket, key, data):
+        client.put_object(Bucket=bucket, Key=key, Body=data)
+
+    def stores_objects():
+        """The S3 port opens some 15 s before the second bucket can be given a volume."""
+        with contextlib.suppress(botocore.exceptions.ClientError):
             for bucket in (BUCKET, "public"):
-                client.create_bucket(Bucket=bucket)
-            yield Store(
-                f"s3://{BUCKET}",
-                {
-                    "endpoint": endpoint,
-                    "access_key_id": ACCESS_KEY,
-                    "secret_access_key": SECRET_KEY,
-                },
-                lambda bucket, key, data: client.put_object(Bucket=bucket, Key=key, Body=data),
+                with contextlib.suppress(botocore.exceptions.ClientError):  # made by an earlier try
+                    client.create_bucket(Bucket=bucket)
+                put_one(bucket, "ready", bytes(1 << 16))
+                client.get_object(Bucket=bucket, Key="ready")["Body"].read()
+                client.delete_object(Bucket=bucket, Key="ready")
+            return True
+
+    options = {"endpoint": endpoint, "access_key_id": ACCESS_KEY, "secret_access_key": SECRET_KEY}
+    try:
+        with (
+            _running("weed", arguments, ports[0], folder, stores_objects),
+            contextlib.closing(client),
+        ):
+            yield Store(f"s3://{BUCKET}", options, put_one), client
+    finally:
+        for part, port in zip(parts, ports, strict=True):  # no option moves these sockets
+            Path(f"/tmp/seaweedfs-{part.partition('.')[0]}-grpc-{port}.sock").unlink(
+                missing_ok=True
             )
 
 
@@ -126,13 +177,18 @@ def gcs_emulator(folder):
 
 
 def _free_ports(count):
-    with contextlib.ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [probe.getsockname()[1] for probe in probes]
+    """Ports below the range that the system hands out, or any socket could take one meanwhile."""
+    candidates = random.SystemRandom().sample(range(10_000, 32_000), 1000)
+    return list(itertools.islice(filter(_is_free, candidates), count))
+
+
+def _is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
 
 
 @contextlib.contextmanager
-def _running(name, arguments, port, folder, **variables):
+def _running(name, arguments, port, folder, ready=lambda: True, **variables):
     program = shutil.which(name) or shutil.which(name, path=_TOOLS)
     assert program, f"{name} is not on PATH: run .ci/install-servers"
     log = folder / f"{name}.log"
@@ -146,7 +202,7 @@ def _running(name, arguments, port, folder, **variables):
         )
     try:
         deadline = time.monotonic() + 60
-        while not _listening(port):
+        while not (_listening(port) and ready()):
             assert server.poll() is None, log.read_text()[-2000:]
             assert time.monotonic() < deadline, log.read_text()[-2000:]
             time.sleep(0.05)
