@@ -213,9 +213,7 @@ class DataLoader(Generic[T_co]):
 
     def stats(self) -> LoaderStats:
         """What the latest epoch's time went into, and what would make it faster."""
-        if (epoch := self._epochs.latest) is None:
-            return LoaderStats()
-        return epoch.recorder.snapshot(len(self.failures), epoch.reads_in_flight())
+        return self._epochs.latest.stats() if self._epochs.latest else LoaderStats()
 
 
 def _rebuild(kind: type[DataLoader[Any]], arguments: dict[str, Any]) -> DataLoader[Any]:

@@ -16,9 +16,10 @@ from asyncloader.loader.position import Position
 from asyncloader.loader.runners.base import Runner
 from asyncloader.loader.runners.local import LocalRunner
 from asyncloader.loader.schedules import Schedule, StreamSchedule
-from asyncloader.loader.stats import Recorder, Setting
+from asyncloader.loader.stats import LoaderStats, Recorder, Setting
 from asyncloader.loader.tickets import Job, Result, Ticket
 from asyncloader.loader.window import Window
+from asyncloader.runtime.sample import Tally
 
 PENDING: Any = object()
 END: Any = object()
@@ -117,6 +118,10 @@ class Epoch:
     def is_starved(self) -> bool:
         """Whether there is nothing to load, because the sampler or stream has not given more."""
         return self._loading.is_empty()
+
+    def stats(self) -> LoaderStats:
+        source = self._loading.feed.tally or Tally()
+        return self.recorder.snapshot(len(self.log.failures), self.reads_in_flight(), source)
 
     def reads_in_flight(self) -> int:
         run = self._loading.run

@@ -11,6 +11,7 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.loader.runners.base import Emit, Run, Runner
 from asyncloader.loader.tickets import Job, Result, Ticket
 from asyncloader.loader.window import Window
+from asyncloader.runtime.sample import Tally
 
 Mark = dict[str, Any]
 """What a feed needs in order to carry on after some ticket. It is JSON-safe."""
@@ -21,6 +22,9 @@ class Feed(ABC):
 
     live = False
     """Its items cannot be drawn a second time."""
+
+    tally: Tally | None = None
+    """What storage did to get the items."""
 
     @abstractmethod
     def supply(self, flow: "Flow") -> None:

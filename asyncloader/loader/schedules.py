@@ -11,7 +11,8 @@ from asyncloader.datasets.mixer import Mixer
 from asyncloader.datasets.stream_plan import StreamPlan
 from asyncloader.loader.feeds.cutter import Batching, Cutter, has_state
 from asyncloader.loader.feeds.indexed import IndexedFeed
-from asyncloader.loader.feeds.pulled import TaskFeed, ThreadFeed
+from asyncloader.loader.feeds.plain import plain_feed
+from asyncloader.loader.feeds.task import TaskFeed
 from asyncloader.loader.flow import Feed
 from asyncloader.loader.position import Position
 from asyncloader.runtime.seeds import derive_seed
@@ -157,7 +158,7 @@ class PulledSchedule(Schedule):
         if is_async_sampler(source):
             opener = functools.partial(aiter, source)
             return TaskFeed(source, opener, cutter, source_seed, live=False, on_caller_loop=True)
-        return ThreadFeed(source, functools.partial(iter, source), cutter, source_seed, live=False)
+        return plain_feed(source, functools.partial(iter, source), cutter, source_seed, live=False)
 
     def sample_seed(self, seed: int, epoch: int) -> int:
         rank = max(getattr(sampler, "rank", 0) for sampler in self._nested())
@@ -211,7 +212,7 @@ class StreamSchedule(PulledSchedule):
         cutter = Cutter(plan.source, plan.mixer(seed), batching, position, seed)
         opener = functools.partial(plan.open, source_seed)
         if not (plan.is_async or plan.contexts):
-            return ThreadFeed(plan.source, opener, cutter, source_seed, self.live)
+            return plain_feed(plan.source, opener, cutter, source_seed, self.live)
         if not plan.is_async:
             opener = functools.partial(plan.off_the_loop, source_seed)
         on_caller_loop = (plan.on_caller_loop or bool(plan.contexts)) and not self._own_loop

@@ -1,6 +1,6 @@
 """What the loader has been doing, and what holds it back."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from asyncloader.loader.tickets import Result
 from asyncloader.runtime.sample import Tally
@@ -101,15 +101,15 @@ class Recorder:
             self._collating += costs.collate
             self._threads = max(self._threads, costs.threads)
         if (tally := result.tally) and (tally.bytes_read or tally.cache_hits or tally.retries):
-            for name in _TALLIED:
-                setattr(self._tally, name, getattr(self._tally, name) + getattr(tally, name))
+            _add(self._tally, tally)
 
-    def snapshot(self, failures: int, reads_in_flight: int) -> LoaderStats:
+    def snapshot(self, failures: int, reads_in_flight: int, source: Tally) -> LoaderStats:
         reads_in_flight = reads_in_flight or self.reads_in_flight
         seconds = self.waited + self.away
         if not self.batches or not seconds:
             return LoaderStats(reads_in_flight=reads_in_flight, failures=failures)
-        tally = self._tally
+        tally = replace(source, bytes_read=0)  # a stream's bytes count when they are delivered
+        _add(tally, self._tally)
         return LoaderStats(
             self.samples,
             self.batches,
@@ -126,10 +126,10 @@ class Recorder:
             tally.cache_misses,
             failures,
             self.waited / seconds,
-            *self._diagnose(seconds),
+            *self._diagnose(seconds, tally),
         )
 
-    def _diagnose(self, seconds: float) -> tuple[str, str]:
+    def _diagnose(self, seconds: float, tally: Tally) -> tuple[str, str]:
         setting = self._setting
         capacity = seconds * setting.engines
         busy = self._busy.percentiles().mean
@@ -145,7 +145,7 @@ class Recorder:
                 "A step that blocks the loop stops the dataset's reads meanwhile: await the step "
                 'through asyncio.to_thread, or set runner="thread" if the dataset allows it.'
             )
-        if self.starved > 0.5 * self.waited:
+        if self.starved > 0.5 * self.waited and not tally.bytes_read:
             return "source", (
                 "The sampler or stream yields too slowly: move its slow work into .map(), which "
                 "runs concurrently."
@@ -156,16 +156,23 @@ class Recorder:
                 "collate",
                 "Collating is the bottleneck: move its work to the transform, or set num_workers.",
             )
-        cacheable = self._tally.bytes_read and not self._tally.cache_hits + self._tally.cache_misses
-        if decoding + self._collating / self._threads > 0.6 * capacity or not self._read_calls:
+        cacheable = tally.bytes_read and not tally.cache_hits + tally.cache_misses
+        if decoding + self._collating / self._threads > 0.6 * capacity or not (
+            self._read_calls or self.starved > 0.5 * self.waited
+        ):
             if setting.users_sync_code:
                 advice = "set concurrency if the dataset is thread-safe, or else num_workers"
             else:
                 advice = "set cache= to decode only once, " if cacheable else ""
                 advice += "set num_workers if transforms hold the GIL, or add CPUs"
             return "decode", f"Decoding and transforming are the bottleneck: {advice}."
-        if setting.concurrency or setting.users_async_code or not self._tally.bytes_read:
+        if setting.concurrency or setting.users_async_code or not tally.bytes_read:
             advice = "raise concurrency"
         else:
             advice = "set cache=" if cacheable else "they end as the cache fills, up to cache_size"
         return "read", f"Slow reads from the network or the disk are the bottleneck: {advice}."
+
+
+def _add(total: Tally, more: Tally) -> None:
+    for name in _TALLIED:
+        setattr(total, name, getattr(total, name) + getattr(more, name))

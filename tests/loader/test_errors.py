@@ -165,3 +165,13 @@ async def test_a_wholly_skipped_batch_raises_where_ranks_move_in_step():
     sampler = DistributedSampler(dataset, 2, 0, shuffle=False)
     with pytest.raises(KeyError, match="out of step"):
         await collect(DataLoader(dataset, 2, sampler=sampler, on_error="skip"))
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+async def test_a_forgotten_await_gets_a_hint():
+    class Ported(TensorDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0]
+
+    with pytest.raises(TypeError, match="are awaited"):
+        await collect(DataLoader(Ported(np.arange(1))))

@@ -49,12 +49,7 @@ async def test_one_loader_after_another_reuses_the_connections(handle, server):
     assert server.connections <= 3 * PER_REQUEST  # a hedged read opens one more
 
 
-_THREAD_EACH = pytest.mark.xfail(strict=True, reason="a loader starts a thread to pull a list")
-
-
-@pytest.mark.parametrize(
-    "handle", ["subset", pytest.param("stream", marks=_THREAD_EACH)], indirect=True
-)
+@pytest.mark.parametrize("handle", ["subset", "stream"], indirect=True)
 async def test_200_loaders_at_once_share_a_bounded_set_of_threads(handle, server, monkeypatch):
     await handle(0)
     started, start = [], threading.Thread.start

@@ -23,8 +23,8 @@ def encode(
     with av.open(file, "w", format=container, container_options=muxer) as output:
         pix_fmt = options.pop("pix_fmt", "yuv420p")
         stream = output.add_stream(codec, 30, {name: str(v) for name, v in options.items()})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pix_fmt
         stream.codec_context.thread_count = 1
         if prepare:
             prepare(stream)

@@ -15,7 +15,7 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.loader.engine.assembly import MISSING, Assembly, Work
 from asyncloader.loader.engine.contexts import Hold
 from asyncloader.loader.engine.decoders import Decoders
-from asyncloader.loader.engine.notes import Namer, add_note, drop_frames
+from asyncloader.loader.engine.notes import Namer, add_note, drop_frames, hint_at_missing_await
 from asyncloader.loader.engine.placement import (
     OUR_COLLATES,
     collates_in_place,
@@ -218,6 +218,7 @@ class Engine:
             self._abort(assembly, error, f"while collating {self._namer.name(assembly, kept)}")
         elif assembly.recipe is self._recipe:
             add_note(error, f"while loading {self._namer.name(assembly, [slot])}")
+            hint_at_missing_await(error)
             if not tolerated:
                 assembly.failures = [(slot, Failure(self._namer.key(assembly, slot), error))]
                 return self._abort(assembly, error)

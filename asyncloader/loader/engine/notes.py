@@ -54,6 +54,11 @@ def add_note(error: BaseException, note: str) -> BaseException:
     return error
 
 
+def hint_at_missing_await(error: BaseException) -> None:
+    if type(error) in (TypeError, AttributeError) and "coroutine" in str(error):
+        add_note(error, "asyncloader's datasets are awaited: use `await dataset[i]` in `async def`")
+
+
 def drop_frames(error: BaseException) -> None:
     """Trade an error's traceback for a note: its frames would keep whole batches alive."""
     if steps := list(traceback.walk_tb(error.__traceback__)):

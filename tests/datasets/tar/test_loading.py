@@ -100,6 +100,7 @@ async def test_a_cache_spares_the_network_and_changes_no_batch(tmp_path, num_wor
         server.requests.clear()
         assert await epoch(cached) == second
         assert not server.requests
+        assert cached.stats().cache_hits == 4
 
         server.files["3.tar"] = SHARDS["0.tar"]
         later_run = labels_of(await epoch(new_loader(cache=tmp_path)))
