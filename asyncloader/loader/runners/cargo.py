@@ -1,15 +1,14 @@
 """What a worker is sent before it can load."""
 
-import os
 import pickle
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.stream_plan import StreamPlan
 from asyncloader.loader.runners.packing import Packed, pack_dataset
+from asyncloader.loader.runners.surroundings import Surroundings
 from asyncloader.loader.tickets import Job
 
 
@@ -46,14 +45,6 @@ class Cargo:
                 f"the workers ({type(error).__name__}: {error}). Open files, connections and locks "
                 f"on first use or in worker_init_fn{advice}"
             ) from error
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What imports and relative paths depend on."""
-
-    folder: str = field(default_factory=os.getcwd)
-    path: list[str] = field(default_factory=lambda: [os.path.abspath(p) for p in sys.path])
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def choose_runner(
         return RemoteRunner(actors, count, worker_init_fn, persistent_workers)
     _check_name(runner)
     require(runner is None, f"runner={runner!r} loads in this process, so it excludes num_workers")
-    require(os.name == "posix", "num_workers needs Linux or macOS; leave it at 0, or use Ray")
+    require(os.name == "posix", "num_workers does not work on Windows; leave it at 0, or use Ray")
 
     from asyncloader.loader.runners.processes import Processes
 

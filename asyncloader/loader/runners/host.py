@@ -1,13 +1,10 @@
 """The worker's side of a run, in a process or a Ray actor: engines, driven by requests."""
 
 import asyncio
-import contextlib
 import dataclasses
 import functools
 import gc
 import inspect
-import os
-import sys
 import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
@@ -16,7 +13,7 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.loader.engine import Engine
 from asyncloader.loader.engine.notes import add_note
 from asyncloader.loader.engine.placement import OUR_COLLATES
-from asyncloader.loader.runners.cargo import Cargo, Opening, Surroundings
+from asyncloader.loader.runners.cargo import Cargo, Opening
 from asyncloader.loader.runners.crew import GRACE
 from asyncloader.loader.runners.errors import portable
 from asyncloader.loader.runners.local import LocalRunner
@@ -29,6 +26,8 @@ from asyncloader.runtime.cpus import usable_cpus
 from asyncloader.runtime.threads import cpu_pool, raisable
 
 Send = Callable[[Packed], None]
+
+_INFO_FIELDS = {field.name for field in dataclasses.fields(WorkerInfo)}
 
 
 class Reply(NamedTuple):
@@ -94,7 +93,7 @@ class Host:
     ) -> tuple[Job, Recipe]:
         prepare_process()
         await self._drop_old_datasets()
-        _move_into(opening.surroundings)
+        opening.surroundings.adopt()
         share = usable_cpus() // opening.workers if self._shares_machine else 1
         cpu_pool.limit = 1 if opening.may_draw else max(1, share)
         seed_globals(opening.seed, "start")
@@ -111,7 +110,7 @@ class Host:
                 if inspect.isawaitable(outcome):
                     await outcome
             except Exception as error:
-                raise add_note(error, f"in worker_init_fn({opening.worker})")  # noqa: B904
+                raise add_note(error, _in_init(opening.worker, error))  # noqa: B904
         job, recipe = cargo.job, cargo.recipe()
         if not opening.may_draw:
             return job, recipe
@@ -185,7 +184,11 @@ class Host:
             send(pack_reply((None, portable(error, self._id))))
 
 
-def _move_into(surroundings: Surroundings) -> None:
-    with contextlib.suppress(OSError):  # another machine may not have it
-        os.chdir(surroundings.folder)
-    sys.path += [entry for entry in surroundings.path if entry not in sys.path]
+def _in_init(worker: int, error: Exception) -> str:
+    """A note, with advice for the two ways in which a function written for torch fails here."""
+    note = f"in worker_init_fn({worker})"
+    if isinstance(error, ValueError) and "main thread" in str(error):
+        return f"{note}; make it `async def` to have it run on a worker process's main thread"
+    if isinstance(error, AttributeError) and error.obj is None and error.name in _INFO_FIELDS:
+        return f"{note}; torch's get_worker_info() is None here, so use asyncloader's"
+    return note

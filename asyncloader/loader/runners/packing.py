@@ -1,6 +1,7 @@
 """Values on their way to another process: pickled, with their large arrays kept apart."""
 
 import contextlib
+import functools
 import inspect
 import io
 import marshal
@@ -32,6 +33,8 @@ _NEVER_DRAW = {
     "pathlib",
     "pyarrow",
 }
+
+_CachedFunction = type(functools.cache(len))
 
 # Sending a class from a script or notebook back by value would overwrite the original's methods,
 # so a worker names it by its address in the parent.
@@ -129,6 +132,10 @@ class _ToWorker(_Pickler):
             _lent[id(value)] = self._classes[id(value)] = value
         elif type(value) is types.CodeType:  # cloudpickle drops the file name that tracebacks need
             return marshal.loads, (marshal.dumps(value),)
+        elif type(value) is _CachedFunction and not _is_importable(value):  # it pickles by name
+            return _cached_function, (value.__wrapped__, value.cache_parameters())
+        elif type(value) is functools.cached_property:  # it holds a lock before Python 3.12
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
         return super().reducer_override(value)
 
 
@@ -150,11 +157,16 @@ class _DatasetToWorker(_ToWorker):
         return super().reducer_override(value)
 
 
-def _is_importable(kind: type) -> bool:
-    name = getattr(kind, "__module__", None)
+def _is_importable(value: Any) -> bool:
+    name = getattr(value, "__module__", None)
     module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
     by_value = name in cloudpickle.list_registry_pickle_by_value()
-    return not by_value and getattr(module, "__dict__", {}).get(kind.__qualname__) is kind
+    found = getattr(module, "__dict__", {}).get(getattr(value, "__qualname__", None))
+    return not by_value and found is value
+
+
+def _cached_function(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _carry_if_unfindable(name: str) -> None:

@@ -31,7 +31,7 @@ class Actors:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         if not ray.is_initialized():
-            ray.init()
+            _connect()
         self._actor = ray.remote(**{**_USUAL_OPTIONS, **options, **_FIXED_OPTIONS})(_LoaderActor)
 
     def usual_count(self) -> int:
@@ -95,6 +95,17 @@ class _LoaderActor:
     async def aclose(self) -> None:
         if self._host:
             await self._host.aclose()
+
+
+def _connect() -> None:
+    """Join a cluster, but start none: it would listen on the network and report its usage."""
+    try:
+        ray.init(address="auto")
+    except ConnectionError as error:
+        raise ConnectionError(
+            'runner="ray" found no running Ray cluster. Set RAY_ADDRESS, run `ray start --head` or '
+            "call ray.init() first; on one machine, num_workers=N needs no Ray"
+        ) from error
 
 
 def _if_connected(function: Callable[..., Any], *args: Any) -> Any:

@@ -11,7 +11,7 @@ from asyncloader.loader.engine.assembly import Assembly
 from asyncloader.loader.engine.contexts import unstoppable_future
 from asyncloader.loader.engine.notes import Namer, add_note
 from asyncloader.loader.runners.base import Emit
-from asyncloader.loader.runners.cargo import Cargo, Opening, Surroundings
+from asyncloader.loader.runners.cargo import Cargo, Opening
 from asyncloader.loader.runners.crew import (
     GRACE,
     Crew,
@@ -23,6 +23,7 @@ from asyncloader.loader.runners.crew import (
 )
 from asyncloader.loader.runners.host import Reply
 from asyncloader.loader.runners.packing import pack_request
+from asyncloader.loader.runners.surroundings import Surroundings
 from asyncloader.loader.tickets import Result, Ticket
 from asyncloader.runtime.background import background_loop, call_soon
 from asyncloader.runtime.seeds import derive_seed

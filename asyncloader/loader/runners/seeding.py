@@ -12,19 +12,17 @@ import struct
 import sys
 import threading
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from types import CoroutineType
 from typing import Any
 
 import numpy as np
 
-from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.recipe import Delegating, Recipe
 from asyncloader.runtime.awaitables import Unawaited, stepwise
 from asyncloader.runtime.sample import current_cursor, sample_seed
-from asyncloader.runtime.threads import ThreadPool, blocking_pool
+from asyncloader.runtime.threads import ThreadPool, blocking_pool, wrap_calls
 
 _turn = threading.RLock()
-_awaiting: ContextVar["_Draws | None"] = ContextVar("asyncloader.draws", default=None)
 _torch_generator: Any = None
 _torch_seed = 0
 
@@ -56,14 +54,13 @@ def seeded(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return call
 
 
-class Seeded(Recipe):
+class Seeded(Delegating):
     """Another recipe, with seeded global generators wherever it may run a user's code."""
 
+    may_block = False  # calls take turns, so more threads would only wait
+
     def __init__(self, inner: Recipe) -> None:
-        self._inner = inner
-        flags = "on_caller_loop", "decodes", "lane", "contexts", "collates"
-        for name in (*flags, "locate", "must_read", "is_light", "width", "describe"):
-            setattr(self, name, getattr(inner, name))
+        super().__init__(inner)
         self.decode = seeded(inner.decode)  # type: ignore[method-assign, assignment]
         self.bulk = inner.bulk and Seeded(inner.bulk)
 
@@ -81,11 +78,17 @@ class _Draws:
         self._finished = False
 
     async def follow(self, awaitable: Awaitable[Any], draws_itself: bool = True) -> Any:
-        _awaiting.set(self)
+        wrap_calls.set(self._wrap)
         return await (stepwise(self._to_the_end(awaitable), self) if draws_itself else awaitable)
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        _awaiting.set(None)  # this thread has the turn, so what it hands on must not wait for one
+    def _wrap(self, pool: ThreadPool, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Async code hands a sample's sync steps, such as its transforms, to the shared threads."""
+        is_step = isinstance(getattr(function, "__self__", None), Recipe)
+        only_waits = pool is blocking_pool and not is_step
+        return function if only_waits else functools.partial(self._call, function)
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        wrap_calls.set(None)  # this thread has the turn, so what it hands on must not wait for one
         with self:
             return function(*args)
 
@@ -128,17 +131,6 @@ def prepare_process() -> None:
         _adopt_torch()
     else:
         sys.meta_path.insert(0, _TorchWatcher())
-    run = ThreadPool.run
-
-    # Async code hands a sample's sync steps, such as its transforms, to the shared threads.
-    async def run_seeded(pool: ThreadPool, function: Callable[..., Any], *args: Any) -> Any:
-        draws = _awaiting.get()
-        waits = pool is blocking_pool and not isinstance(getattr(function, "__self__", 0), Recipe)
-        if draws is None or waits:
-            return await run(pool, function, *args)
-        return await run(pool, draws.call, function, *args)
-
-    ThreadPool.run = run_seeded  # type: ignore[method-assign, assignment]
 
 
 def _adopt_torch() -> None:

@@ -1,6 +1,7 @@
 """Worker processes: how they start, what they share, and how they end."""
 
 import asyncio
+import contextlib
 import importlib.util
 import multiprocessing
 import os
@@ -125,6 +126,73 @@ def test_a_script_needs_no_guard(script, tmp_path, context):
     assert program.communicate() == ("started\nTrue\n108\n8\n", "")
 
 
+def test_a_scripts_caches_arguments_and_warning_filters_reach_the_workers(script, tmp_path):
+    (tmp_path / "flags.py").write_text("import sys\nSTART = int(sys.argv[1])")
+    program = script(
+        """
+        import functools, warnings
+        import flags
+        from asyncloader import DataLoader
+
+        warnings.filterwarnings("ignore", "dull")
+
+        @functools.cache
+        def factorial(n): return n * factorial(n - 1) if n else 1
+
+        class Rows:
+            @functools.cached_property
+            def start(self): return flags.START
+            @functools.lru_cache(2)
+            def row(self, index): return self.start + factorial(index)
+            def __len__(self): return 4
+            def __getitem__(self, index):
+                warnings.warn("dull")
+                warnings.warn("notable")
+                return self.row(index)
+
+        print(*DataLoader(Rows(), None, num_workers=1))
+        """,
+        "100",
+    )
+    output, errors = program.communicate()
+    assert (output, "dull" in errors, "notable" in errors) == ("101 101 102 106\n", False, True)
+
+
+@pytest.mark.parametrize("through", ["-c", "-"])
+def test_a_program_needs_no_file(through):
+    program = (
+        "from asyncloader import DataLoader\n"
+        "print(*DataLoader(range(4), 2, collate_fn=lambda batch: sum(batch), num_workers=1))"
+    )
+    command = [sys.executable, through, program]
+    ended = subprocess.run(command, input=program, capture_output=True, text=True)
+    assert (ended.stdout, ended.stderr) == ("1 5\n", "")
+
+
+async def test_worker_init_fn_is_told_how_to_reach_the_main_thread():
+    def ignore(_):
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+
+    async def ignore_on_the_loop(worker):
+        ignore(worker)
+
+    async with DataLoader(Numbers(), num_workers=1, worker_init_fn=ignore) as loader:
+        with pytest.raises(ValueError, match="make it `async def`"):
+            await epoch(loader)
+    async with DataLoader(Numbers(), num_workers=1, worker_init_fn=ignore_on_the_loop) as loader:
+        assert len(await epoch(loader)) == 24
+
+
+@pytest.mark.full
+async def test_worker_init_fn_is_told_which_get_worker_info_to_use():
+    from torch.utils import data
+
+    options = {"num_workers": 1, "multiprocessing_context": "fork"}
+    loader = DataLoader(Numbers(), worker_init_fn=lambda _: data.get_worker_info().id, **options)
+    with pytest.raises(AttributeError, match="so use asyncloader's"):
+        await epoch(loader)
+
+
 _BUSY_PROGRAM = """
     import asyncio, os, re, sys
     from asyncloader import DataLoader
@@ -234,16 +302,23 @@ async def test_large_arrays_are_shared_until_written(tmp_path):
 
 
 async def test_kept_batches_hold_no_descriptor_or_shared_memory():
-    def shared_bytes():
-        links = [link for link in Path("/proc/self/fd").iterdir() if link.exists()]
-        return sum(link.stat().st_size for link in links if "memfd" in os.readlink(link))
+    def shared_files():
+        sizes = {}
+        for link in Path("/proc/self/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):  # an earlier loader's may close meanwhile
+                if "memfd" in os.readlink(link):
+                    status = link.stat()
+                    sizes[status.st_ino] = status.st_size
+        return sizes
 
+    earlier = shared_files()
     dataset = Applied(lambda index: np.full(10_000, index, np.int32), 5000)
     async with DataLoader(dataset, num_workers=2, prefetch_factor=4) as loader:
         descriptors = len(os.listdir("/proc/self/fd"))
         kept = [batch async for batch in loader]
         assert len(os.listdir("/proc/self/fd")) < descriptors + 20
-        assert shared_bytes() < 30 * kept[0].nbytes
+        shared = sum(size for inode, size in shared_files().items() if inode not in earlier)
+        assert 0 < shared < 30 * kept[0].nbytes
     assert all((batch == index).all() for index, batch in enumerate(kept))
 
 

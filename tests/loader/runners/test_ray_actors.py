@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -64,6 +65,16 @@ async def test_a_lost_nodes_work_moves_to_another(cluster, tmp_path):
         assert column(head + await epoch(batches)) == list(range(24))
     remove_node(cluster, second)
     assert len(dataset.marks("entered")) > 1
+
+
+def test_without_a_cluster_none_is_started(monkeypatch):
+    import ray
+
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "init", init := mock.Mock(side_effect=ConnectionError))
+    with pytest.raises(ConnectionError, match=r"no running Ray cluster\. Set RAY_ADDRESS"):
+        DataLoader(Numbers(), runner="ray")
+    init.assert_called_once_with(address="auto")
 
 
 def test_a_script_joins_the_cluster_and_may_leave_at_any_point():

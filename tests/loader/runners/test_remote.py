@@ -179,8 +179,9 @@ async def test_leaving_cancels_reads_and_exits_the_dataset(workers, tmp_path, ca
     async for _ in loader:
         await until(lambda: len(dataset.marks("started")) >= 4)
         break
+    # A worker that was slow to start may get its tickets and its stop at any time.
     await until(lambda: dataset.marks("exited") == dataset.marks("entered"))
-    assert dataset.marks("cancelled") == dataset.marks("started")
+    await until(lambda: dataset.marks("cancelled") == dataset.marks("started"))
     assert len(dataset.marks("started")) <= 8
     assert capfd.readouterr() == ("", "")
 
