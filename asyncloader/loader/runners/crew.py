@@ -22,6 +22,10 @@ class WorkerLost(Exception):
     """A worker died. The message says how."""
 
 
+class WorkerStuck(Exception):
+    """A worker cannot open a run, as a call from one that has ended has yet to return."""
+
+
 class Shipment(NamedTuple):
     """Cargo, in a place from which workers can fetch it."""
 

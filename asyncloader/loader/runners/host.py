@@ -14,11 +14,17 @@ from asyncloader.loader.engine import Engine
 from asyncloader.loader.engine.notes import add_note
 from asyncloader.loader.engine.placement import OUR_COLLATES
 from asyncloader.loader.runners.cargo import Cargo, Opening
-from asyncloader.loader.runners.crew import GRACE
+from asyncloader.loader.runners.crew import GRACE, WorkerStuck
 from asyncloader.loader.runners.errors import portable
 from asyncloader.loader.runners.local import LocalRunner
 from asyncloader.loader.runners.packing import Packed, pack_reply, unpack_request
-from asyncloader.loader.runners.seeding import Seeded, prepare_process, seed_globals, seeded
+from asyncloader.loader.runners.seeding import (
+    Seeded,
+    prepare_process,
+    seed_globals,
+    seeded,
+    turn_is_taken,
+)
 from asyncloader.loader.tickets import Failure, Job, Result, Ticket
 from asyncloader.loader.worker_info import WorkerInfo, set_worker_info
 from asyncloader.runtime.background import call_soon
@@ -93,6 +99,8 @@ class Host:
     ) -> tuple[Job, Recipe]:
         prepare_process()
         await self._drop_old_datasets()
+        if not self._engines and turn_is_taken():
+            raise WorkerStuck
         opening.surroundings.adopt()
         share = usable_cpus() // opening.workers if self._shares_machine else 1
         cpu_pool.limit = 1 if opening.may_draw else max(1, share)

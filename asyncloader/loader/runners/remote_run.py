@@ -18,6 +18,7 @@ from asyncloader.loader.runners.crew import (
     Shipment,
     Worker,
     WorkerLost,
+    WorkerStuck,
     spawn,
     wind_up_soon,
 )
@@ -203,7 +204,11 @@ class RemoteRun:
         seed = derive_seed("worker", self._seed, seat.number)
         place = self._number, seat.number, len(self._seats), seed
         opening = Opening(*place, self._persistent, shipment.may_draw, self._surroundings)
-        await self._ask(seat, worker, "open", opening, shipment)
+        try:
+            await self._ask(seat, worker, "open", opening, shipment)
+        except WorkerStuck:
+            await worker.aclose()
+            return await self._open(seat)
         if self._stopped:
             await self._leave(seat, worker)
         return None if self._stopped else worker

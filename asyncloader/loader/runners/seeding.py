@@ -38,6 +38,13 @@ def seed_globals(seed: int, step: str) -> None:
         _torch_generator.manual_seed(_torch_seed)
 
 
+def turn_is_taken() -> bool:
+    """Whether another thread is in a user's code."""
+    if free := _turn.acquire(blocking=False):
+        _turn.release()
+    return not free
+
+
 def seeded(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """`function`, drawing the numbers of the sample or batch that it is called for."""
 

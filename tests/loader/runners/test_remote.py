@@ -173,6 +173,22 @@ async def test_a_timeout_names_the_sample_and_loses_no_batch(workers, tmp_path):
         assert column(seen + await epoch(batches)) == list(range(8))
 
 
+async def test_a_call_that_never_returns_does_not_hold_up_the_next_iteration(workers, tmp_path):
+    def load(index):
+        if index == 1 and not (tmp_path / "stuck").exists():
+            (tmp_path / "stuck").touch()
+            threading.Event().wait()
+        return (index,)
+
+    async with DataLoader(Applied(load, 4), **workers(1)) as loader:
+        async with contextlib.aclosing(aiter(loader)) as batches:
+            waiting = asyncio.create_task(epoch(batches))
+            await until((tmp_path / "stuck").exists)
+            waiting.cancel()
+            await asyncio.wait([waiting])
+        assert column(await epoch(loader)) == [0, 1, 2, 3]
+
+
 async def test_leaving_cancels_reads_and_exits_the_dataset(workers, tmp_path, capfd):
     dataset = Stuck(tmp_path, first=2, length=10_000)
     loader = DataLoader(dataset, 2, concurrency=4, **workers())
