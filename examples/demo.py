@@ -37,6 +37,9 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 class Server(http.server.ThreadingHTTPServer):
     request_queue_size = 1024
 
+    def handle_error(self, *_):
+        """The loader hangs up on a slow request once its hedge has been answered."""
+
 
 @contextlib.contextmanager
 def served(folder):

@@ -7,6 +7,9 @@ from fractions import Fraction
 import av
 import numpy as np
 
+# A frame's own `reformat` would leave threads behind, which hang the tests that fork.
+from av.video.reformatter import VideoReformatter
+
 
 def moving_picture(count, height=48, width=64, seed=0):
     """Frames that all differ, but move smoothly enough for encoders to use B-frames."""
@@ -29,8 +32,10 @@ def encode(
         if prepare:
             prepare(stream)
         for pixels, time in zip(frames, times or range(len(frames)), strict=True):
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
-                format=pix_fmt, dst_color_range=stream.codec_context.color_range
+            frame = VideoReformatter().reformat(
+                av.VideoFrame.from_ndarray(pixels, "rgb24"),
+                format=pix_fmt,
+                dst_color_range=stream.codec_context.color_range,
             )
             frame.pts, frame.time_base = time, Fraction(1, 30)
             output.mux(stream.encode(frame))
@@ -52,4 +57,5 @@ def remux(data, container, edit):
 @functools.cache
 def sequential_decode(data):
     with av.open(io.BytesIO(data)) as container:
-        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+        to_rgb = functools.partial(VideoReformatter().reformat, format="rgb24")
+        return np.stack([to_rgb(frame).to_ndarray() for frame in container.decode(video=0)])

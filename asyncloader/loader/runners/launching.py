@@ -6,6 +6,7 @@ import contextvars
 import gc
 import os
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from asyncloader.loader.runners.cargo import Cargo
 from asyncloader.loader.runners.packing import borrow_all_classes
 from asyncloader.loader.runners.worker_process import leave, serve
 
+_FORK_SECONDS = 20.0
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[5:]; numbers = [*map(int, sys.argv[1:5])]; del sys.argv[1:]"
@@ -64,9 +66,13 @@ class _Fork:
             with contextlib.suppress(Exception):
                 stream.flush()
         self._status: int | None = None
+        ours, theirs = socket.socketpair()
         self.pid = os.fork()
         if not self.pid:
             try:
+                theirs.send(b".")
+                theirs.close()
+                ours.close()
                 gc.freeze()  # collecting would copy the parent's pages, and close its resources
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -76,6 +82,21 @@ class _Fork:
                 contextvars.Context().run(serve, parent, messages, files, outbox, cargo)
             finally:
                 leave(1)
+        with ours, theirs:
+            self._await_start(ours)
+
+    def _await_start(self, line: socket.socket) -> None:
+        # The child first frees what the other threads held, which can wait for threads it lacks.
+        line.settimeout(_FORK_SECONDS)
+        try:
+            line.recv(1)
+        except TimeoutError:
+            self.kill()
+            self.wait()
+            raise RuntimeError(
+                "the fork hung, as it does after some libraries (such as PyAV) have run threads "
+                'of their own; leave multiprocessing_context="fork" out'
+            ) from None
 
     def poll(self) -> int | None:
         return self._reap(os.WNOHANG)

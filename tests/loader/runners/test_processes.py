@@ -377,3 +377,20 @@ async def test_each_copy_is_set_up_although_iterations_start_together():
     async with DataLoader(Applied(None), 4, num_workers=1, worker_init_fn=set_up) as loader:
         both = await asyncio.gather(epoch(aiter(loader)), epoch(aiter(loader)))
     assert column(both[0]) == column(both[1]) == list(range(24))
+
+
+async def test_a_fork_that_hangs_is_an_error(monkeypatch):
+    parent, local = os.getpid(), threading.local()
+
+    class WaitsForLostThreads:
+        def __del__(self):
+            if os.getpid() != parent:
+                signal.pause()
+
+    local.held = WaitsForLostThreads()
+    monkeypatch.setattr("asyncloader.loader.runners.launching._FORK_SECONDS", 0.2)
+    try:
+        with pytest.raises(RuntimeError, match="the fork hung"):
+            await collect(DataLoader(range(4), num_workers=1, multiprocessing_context="fork"))
+    finally:
+        del local.held
