@@ -391,6 +391,6 @@ async def test_a_fork_that_hangs_is_an_error(monkeypatch):
     monkeypatch.setattr("asyncloader.loader.runners.launching._FORK_SECONDS", 0.2)
     try:
         with pytest.raises(RuntimeError, match="the fork hung"):
-            await collect(DataLoader(range(4), num_workers=1, multiprocessing_context="fork"))
+            await anext(aiter(DataLoader(range(4), num_workers=1, multiprocessing_context="fork")))
     finally:
         del local.held
