@@ -3,6 +3,7 @@
 _MATROSKA_START = b"\x1a\x45\xdf\xa3"
 _SEGMENT = b"\x18\x53\x80\x67"
 _UNKNOWN_RIFF_SIZE = 0xFFFFFFFF  # what a writer that cannot seek back leaves
+_BOX_HEADER = 8
 _FRAGMENT_BOXES = (b"moof", b"mdat")
 
 
@@ -53,10 +54,11 @@ def _mp4_length(data: bytes) -> int:
     """Only a fragmented file needs this: any other has an index of all its frames."""
     at = end = 0
     fragmented = False
-    while (size := int.from_bytes(data[at : at + 4])) >= 8:
+    while at + _BOX_HEADER <= len(data) and (size := int.from_bytes(data[at : at + 4])) >= 8:
         kind = data[at + 4 : at + 8]
         fragmented |= kind == b"moof"
         at += size
         if fragmented and kind in _FRAGMENT_BOXES:
-            end = at
-    return end
+            end = at + (_BOX_HEADER if kind == b"moof" else 0)  # its frames must follow
+    ends_in_a_header = fragmented and 0 < len(data) - at < _BOX_HEADER
+    return at + _BOX_HEADER if ends_in_a_header else end

@@ -43,10 +43,8 @@ class VideoReader:
         self._decoder.options = dict(_DECODER_OPTIONS)
         self.size = (self._decoder.height, self._decoder.width)
 
-        index = stream.index_entries
-        end = max(stated_length(data), index[-1].pos + index[-1].size if len(index) else 0)
-        if end > len(data):
-            raise ValueError(f"the video is truncated: it has {len(data)} of {end} bytes or more")
+        if len(index := stream.index_entries):
+            _require_length(data, index[-1].pos + index[-1].size)
         self._packets: list[Packet[VideoStream]] = []
         # After the last packet, PyAV trips over any stream that began midway through the file.
         with contextlib.suppress(IndexError):
@@ -146,6 +144,7 @@ def open_video(data: bytes) -> Iterator[VideoReader]:
     av = import_extra("av", extra="video", needed_for="decoding video")
     if not data:
         raise ValueError("cannot decode the video: the file is empty")
+    _require_length(data, stated_length(data))
     try:
         with av.open(
             io.BytesIO(data),
@@ -162,3 +161,8 @@ def open_video(data: bytes) -> Iterator[VideoReader]:
             f"cannot decode the video ({len(data)} bytes that start with {bytes(data[:12])!r}): "
             f"{error.strerror}"
         ) from error
+
+
+def _require_length(data: bytes, end: int) -> None:
+    if end > len(data):
+        raise ValueError(f"the video is truncated: it has {len(data)} of {end} bytes or more")

@@ -282,6 +282,11 @@ STATING_A_LENGTH = {
 }
 
 
+def packet_spans(data):
+    with av.open(io.BytesIO(data)) as container:
+        return [range(p.pos, p.pos + p.size) for p in container.demux(video=0) if p.size]
+
+
 def with_open_clusters(data):
     head, *clusters = data.split(CLUSTER)
     sizes_dropped = (cluster[9 - cluster[0].bit_length() :] for cluster in clusters)
@@ -293,7 +298,12 @@ def test_a_cut_file_raises_even_if_the_chosen_frame_is_there(kind):
     data = STATING_A_LENGTH[kind]()
     for padding in (b"", bytes(100)):
         np.testing.assert_array_equal(decode_video(data + padding), sequential_decode(data))
-    for kept in (len(data) * 3 // 4, data.rindex(b"idx1") - 2 if kind == "avi" else len(data) - 1):
+    # Without an index, a cut exactly between two packets or fragments leaves a sound file.
+    packet = max(packet_spans(data)[1:], key=len)
+    cuts = [packet[len(packet) // 2], data.rindex(b"idx1") - 2 if kind == "avi" else len(data) - 1]
+    if kind == "fragmented mp4":
+        cuts += range(data.rindex(b"moof") - 3, data.rindex(b"mdat") + 4)
+    for kept in cuts:
         with pytest.raises(ValueError, match="truncated"):
             decode_video(data[:kept], [0])
 

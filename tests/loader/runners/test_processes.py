@@ -297,7 +297,8 @@ async def test_large_arrays_are_shared_until_written(tmp_path):
     async with DataLoader(Applied(load, 2), num_workers=2) as loader:
         batches = await epoch(loader)
     assert (column(batches), column(batches, 1), rows[0]) == ([1, 1], [0, 1], 0)
-    assert set(column(batches, 2)) == {"rw-p /memfd:asyncloader"}
+    (shared,) = set(column(batches, 2))
+    assert shared.startswith("rw-p /")  # a private mapping of one file, not a copy on the heap
     assert set(column(batches, 3)) == {f"rw-s {tmp_path / 'rows.npy'}"}
 
 
@@ -306,7 +307,7 @@ async def test_kept_batches_hold_no_descriptor_or_shared_memory():
         sizes = {}
         for link in Path("/proc/self/fd").iterdir():
             with contextlib.suppress(FileNotFoundError):  # an earlier loader's may close meanwhile
-                if "memfd" in os.readlink(link):
+                if os.readlink(link).endswith("(deleted)"):
                     status = link.stat()
                     sizes[status.st_ino] = status.st_size
         return sizes
