@@ -1,6 +1,7 @@
 """One epoch's indices, any stretch of which can be had without going through the rest."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -99,8 +100,10 @@ class OrderReader:
         return self._block[start - self._start : stop - self._start]
 
     def __iter__(self) -> Iterator[Any]:
-        for start in range(0, len(self.positions), self._BLOCK):
-            yield from self.read(start, start + self._BLOCK).tolist()
+        if self.order is in_sequence:
+            return iter(self.positions)
+        starts = range(0, len(self.positions), self._BLOCK)
+        return chain.from_iterable(self.read(at, at + self._BLOCK).tolist() for at in starts)
 
 
 class Batches:

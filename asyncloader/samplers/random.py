@@ -5,6 +5,7 @@ from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asyncloader.runtime.indices import checksum, index_array, whole_number
 from asyncloader.runtime.seeds import derive_seed
@@ -120,7 +121,7 @@ class WeightedRandomSampler(IndexSampler):
     def _table_size(self) -> int:
         return len(self.weights)
 
-    def _checked_weights(self) -> np.ndarray[Any, np.dtype[np.float64]]:
+    def _checked_weights(self) -> NDArray[np.float64]:
         weights = np.asarray(self.weights, np.float64)
         if weights.ndim != 1:
             raise ValueError(f"weights must have one axis, not the shape {weights.shape}")
@@ -138,9 +139,7 @@ class WeightedRandomSampler(IndexSampler):
         weights = self._checked_weights()
         if self.replacement:
             bounds = np.cumsum(weights / weights.max())
-            return lambda positions: bounds.searchsorted(
-                random_fractions(positions, key) * bounds[-1]
-            )
+            return lambda positions: _search(bounds, random_fractions(positions, key) * bounds[-1])
         # Exponential clocks ring in the order of successive draws without replacement.
         usable = np.flatnonzero(weights)
         times = np.log(-np.log(random_fractions(usable, key))) - np.log(weights[usable])
@@ -150,3 +149,10 @@ class WeightedRandomSampler(IndexSampler):
     def _fingerprint(self) -> str:
         weights = checksum(np.asarray(self.weights, np.float64))
         return f"WeightedRandomSampler({weights}, {len(self)}, replacement={self.replacement})"
+
+
+def _search(bounds: NDArray[np.float64], values: NDArray[np.float64]) -> Indices:
+    """`bounds.searchsorted(values)`, going in order to stay in the CPU's cache."""
+    order, found = values.argsort(), np.empty(len(values), np.int64)
+    found[order] = bounds.searchsorted(values[order])
+    return found
