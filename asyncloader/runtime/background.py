@@ -11,12 +11,14 @@ import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import Context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
+_tasks: set["asyncio.Task[Any]"] = set()
 _inherited: list[asyncio.AbstractEventLoop | None] = []
 
 
@@ -83,6 +85,16 @@ def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], 
             loop.call_soon(callback, *args)
         else:
             loop.call_soon_threadsafe(callback, *args)
+
+
+def start_task(
+    coroutine: Coroutine[Any, Any, T], name: str, context: Context | None = None
+) -> "asyncio.Task[T]":
+    """Start a named task on the running loop, and keep it: a loop holds its tasks only weakly."""
+    task = asyncio.create_task(coroutine, name=f"asyncloader.{name}", context=context)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task
 
 
 def unless_done(future: "asyncio.Future[Any]", settle: Callable[[Any], None], value: Any) -> None:

@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from asyncloader.runtime.background import call_soon
+from asyncloader.runtime.background import call_soon, start_task
 from asyncloader.runtime.threads import raisable
 
 _entries: dict[tuple[asyncio.AbstractEventLoop, int], "_Entry"] = {}
-_tasks: set["asyncio.Task[None]"] = set()
 
 
 class Hold:
@@ -35,7 +34,7 @@ class Hold:
             await asyncio.wrap_future(self.exited)
 
     def _start(self) -> None:
-        self._task = _spawn(self._hold())
+        self._task = start_task(self._hold(), "context")
         self._task.add_done_callback(self._ended)
 
     def _cancel(self) -> None:
@@ -70,7 +69,7 @@ class _Entry:
         self.unused = asyncio.Event()
         self.error: BaseException | None = None
         self.inside = False
-        self.task = _spawn(self._run(dataset))
+        self.task = start_task(self._run(dataset), "context")
         self.task.add_done_callback(lambda _: self.entered.set())
 
     async def _run(self, dataset: Any) -> None:
@@ -109,13 +108,6 @@ async def _shared_entry(dataset: Any) -> AsyncIterator[None]:
             await asyncio.wait([entry.task])
             if entry.inside and entry.error:
                 raise entry.error
-
-
-def _spawn(coroutine: Any) -> "asyncio.Task[None]":
-    task = asyncio.create_task(coroutine, name="asyncloader.context")
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
-    return task
 
 
 def unstoppable_future() -> "Future[None]":

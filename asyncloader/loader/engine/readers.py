@@ -13,14 +13,12 @@ from anyio.abc import TaskGroup
 
 from asyncloader.loader.engine.assembly import Assembly, Work
 from asyncloader.runtime.awaitables import Unawaited, stepwise
-from asyncloader.runtime.background import call_soon, on_loop
+from asyncloader.runtime.background import call_soon, on_loop, start_task
 from asyncloader.runtime.sample import WHOLE_BATCH, Cursor, current_cursor
 
 _TURN = 0.001  # the longest that reads which never suspend keep the loop from its other tasks
 _READS_PER_CHECK = 30  # between two looks at the clock; a period of 31 fits no usual pattern
 _CLEAN_UP = 0.8  # for a cancelled read to let go of what it holds
-
-_hosts: set["asyncio.Task[None]"] = set()  # a loop holds its tasks only weakly
 
 
 class Readers:
@@ -112,10 +110,7 @@ class Readers:
         if self._stopped:
             return self._cancel()
         if self.host is None:
-            self.host = self._loop.create_task(
-                self._run(), name="asyncloader.engine", context=self._context
-            )
-            _hosts.add(self.host)
+            self.host = start_task(self._run(), "engine", self._context)
             self.host.add_done_callback(self._host_ended)
         self._width = self._current_width()
         wanted = min(len(self._queue) + len(self._coroutines), self._width - self.active)
@@ -143,7 +138,6 @@ class Readers:
                     self._on_cancelled()
 
     def _host_ended(self, host: "asyncio.Task[None]") -> None:
-        _hosts.discard(host)
         if not host.cancelled():
             host.exception()  # only Ctrl-C gets here, and it has already left through the loop
         if not self._stopped:

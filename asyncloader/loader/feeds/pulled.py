@@ -48,8 +48,7 @@ class PulledFeed(Feed):
             _pulling.pop(self).set_result(None)
 
     def _is_leaving(self, source: Any) -> bool:
-        loop = getattr(self, "_loop", None)
-        return self._closed and self._source is source and (loop is None or loop.is_running())
+        return self._closed and self._source is source
 
     def _fail(self, flow: Flow, error: BaseException) -> None:
         if self.live:  # these items cannot be had again

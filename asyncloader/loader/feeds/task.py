@@ -10,10 +10,9 @@ from asyncloader.loader.engine.contexts import Hold
 from asyncloader.loader.feeds.cutter import Cutter
 from asyncloader.loader.feeds.pulled import PulledFeed
 from asyncloader.loader.flow import Flow
-from asyncloader.runtime.background import background_loop, call_soon, on_loop
+from asyncloader.runtime.background import background_loop, call_soon, on_loop, start_task
 
 _ITEMS_PER_TURN = 512  # of a source that never suspends, before other tasks get the loop
-_tasks: set["asyncio.Task[None]"] = set()
 
 
 class TaskFeed(PulledFeed):
@@ -67,6 +66,10 @@ class TaskFeed(PulledFeed):
         if self._hold and self._closed:
             await self._hold.aclose()
 
+    def _is_leaving(self, source: Any) -> bool:
+        # On a loop that has stopped, its end would never come.
+        return super()._is_leaving(source) and (self._loop is None or self._loop.is_running())
+
     def _waits_on_queue(self) -> bool:
         awaited = getattr(self._iterator, "ag_await", None)
         can_reopen = self._iterator is not self._source and self._cutter.flow.run is None
@@ -77,11 +80,7 @@ class TaskFeed(PulledFeed):
             return
         if self._task is None or self._task.done():
             self._interrupted = False
-            self._task = asyncio.get_running_loop().create_task(
-                self._pull(flow), name="asyncloader.source", context=self._context
-            )
-            _tasks.add(self._task)
-            self._task.add_done_callback(_tasks.discard)
+            self._task = start_task(self._pull(flow), "source", self._context)
             self._task.add_done_callback(lambda _: self._wake(flow) if self._interrupted else None)
         elif self._wanted and not self._wanted.done():
             self._wanted.set_result(None)

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, Protocol
 
 from asyncloader.loader.runners.cargo import Cargo
 from asyncloader.loader.runners.packing import Packed
-from asyncloader.runtime.background import background_loop, call_soon
+from asyncloader.runtime.background import background_loop, call_soon, start_task
 
 GRACE = 1.0
 """Seconds for which a worker that is told to stop is waited for."""
 
-_tasks: set["asyncio.Task[Any]"] = set()  # a loop holds its tasks only weakly
 _exiting = threading.Event()
 
 
@@ -91,7 +90,4 @@ def wind_up_soon(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
 
 
 def spawn(coroutine: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
-    task = asyncio.create_task(coroutine, name="asyncloader.workers")
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
-    return task
+    return start_task(coroutine, "workers")
