@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 import threading
+import warnings
 
 import pytest
+import uvloop
 
 from asyncloader import ConcatDataset, DataLoader, IterableDataset, Subset
 from tests.support.loading import (
@@ -321,3 +323,41 @@ async def test_a_stream_that_is_a_context_manager_stays_entered_for_its_maps():
     stream = Streaming(5)
     assert await collect(DataLoader(stream.map(stream.fetch), 5)) == [[0, 1, 2, 3, 4]]
     assert stream.events == ["enter", "exit"]
+
+
+async def doubled(value):
+    await asyncio.sleep(0)
+    return value * 2
+
+
+async def counting():
+    for number in range(99):
+        await asyncio.sleep(0)
+        yield number
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: DataLoader(Gated(), 4),
+        lambda: DataLoader(Session(99), 4),
+        lambda: DataLoader(Numbers(99), 2, collate_fn=doubled),
+        lambda: DataLoader(IterableDataset.from_iterable(counting()).map(doubled), 2),
+        lambda: DataLoader(IterableDataset.from_iterable(counting()).map(doubled).filter(bool), 2),
+    ],
+    ids=["reads", "context", "collate", "stream", "filter"],
+)
+def test_the_loop_may_end_at_any_turn_without_a_warning(run, make):
+    async def main(turns):
+        task = asyncio.create_task(collect(make()))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        return task
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for turns in range(1, 40):
+            run(main(turns))
+        gc.collect()
+    assert [str(warning.message) for warning in caught] == []

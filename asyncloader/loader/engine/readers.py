@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from time import perf_counter
 from typing import Any
 
@@ -50,6 +50,7 @@ class Readers:
         self._coroutines: deque[Work] = deque()
         self._parked: list[asyncio.Future[None]] = []
         self._workers: dict[asyncio.Task[Any], anyio.CancelScope] = {}
+        self._spawned: list[Unawaited] = []
         self._ending: asyncio.Future[None] | None = None
         self._group: TaskGroup | None = None
         self._recruiting = self._stopped = False
@@ -122,7 +123,7 @@ class Readers:
         for _ in range(wanted):
             self.active += 1
             if not self._parked:
-                self._group.start_soon(self._work, name="asyncloader.read")
+                self._group.start_soon(self._new_worker, name="asyncloader.read")
             elif not (wake := self._parked.pop()).done():
                 wake.set_result(None)
         return self._recruit_soon() if wanted <= 1 else None
@@ -138,10 +139,16 @@ class Readers:
                     self._on_cancelled()
 
     def _host_ended(self, host: "asyncio.Task[None]") -> None:
+        self._spawned.clear()
         if not host.cancelled():
             host.exception()  # only Ctrl-C gets here, and it has already left through the loop
         if not self._stopped:
             self._on_cancelled()
+
+    def _new_worker(self) -> Coroutine[Any, Any, None]:
+        # anyio leaves the coroutine unawaited if its task is cancelled before the first step.
+        self._spawned.append(Unawaited(worker := self._work()))
+        return worker
 
     async def _work(self) -> None:
         cursor, task = Cursor(), asyncio.current_task()
