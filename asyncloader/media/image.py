@@ -1,8 +1,10 @@
 """Image files to pixels."""
 
 from asyncloader.media.jpeg import JPEG_START, MostReduction, decode_jpeg
-from asyncloader.media.pillow import decode_with_pillow
-from asyncloader.media.pixels import Decoded, Pixels, owned
+from asyncloader.media.pillow import converted, decode_with_pillow
+from asyncloader.media.pixels import Decoded, Pixels, check_size, owned
+from asyncloader.media.png import PNG_START, decode_plain_png, png_size
+from asyncloader.media.webp import WEBP_START, decode_plain_webp, webp_size
 
 MAX_PIXELS = 80_000_000
 
@@ -46,4 +48,13 @@ def decode(
             ) from None
     if data.startswith(JPEG_START):
         return decode_jpeg(data, mode, apply_exif, max_pixels, most_reduction)
-    return decode_with_pillow(data, mode, apply_exif, max_pixels)
+    plain = None
+    if data.startswith(PNG_START):
+        check_size(*png_size(data), max_pixels)
+        plain = decode_plain_png(data)
+    elif data.startswith(WEBP_START):
+        check_size(*webp_size(data), max_pixels)  # Pillow would allocate its canvas on opening it
+        plain = decode_plain_webp(data, mode)
+    if plain is None:
+        return decode_with_pillow(data, mode, apply_exif, max_pixels)
+    return Decoded(converted(plain, mode), plain.shape[:2])

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import struct
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,7 +25,6 @@ from asyncloader.media.orientation import (
     turned,
 )
 from asyncloader.media.pixels import Decoded, Pixels, check_size
-from asyncloader.media.png import png_size, with_stored_pixels
 
 # Not `Image.open`: it has a pixel limit of its own, and tries decoders that run other programs.
 _READERS = (
@@ -56,11 +54,6 @@ def decode_with_pillow(data: bytes, mode: str, apply_exif: bool, max_pixels: int
             "not a JPEG, PNG, WebP, BMP, TIFF, GIF or PPM image: "
             + (f"it starts with {data[:16]!r}" if data else "it is empty")
         )
-    if reader is WebPImagePlugin.WebPImageFile:  # opening one already allocates its canvas
-        check_size(*_webp_size(data), max_pixels)
-    elif reader is PngImagePlugin.PngImageFile:
-        check_size(*png_size(data), max_pixels)
-        data = with_stored_pixels(data)
     with _reporting_damage(reader.format):
         image = reader(_StrictFile(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
     check_size(image.height, image.width, max_pixels)
@@ -82,17 +75,6 @@ def _reporting_damage(name: str | None) -> Iterator[None]:
         raise ValueError(f"truncated or damaged {name}: {error}") from error
 
 
-def _webp_size(data: bytes) -> tuple[int, int]:
-    kind, header = data[12:16], data[20:30].ljust(10, b"\0")
-    if kind == b"VP8X":
-        return int.from_bytes(header[7:], "little") + 1, int.from_bytes(header[4:7], "little") + 1
-    if kind == b"VP8L":
-        bits = int.from_bytes(header[1:5], "little")
-        return (bits >> 14 & 0x3FFF) + 1, (bits & 0x3FFF) + 1
-    width, height = struct.unpack("<6xHH", header) if kind == b"VP8 " else (0, 0)
-    return height & 0x3FFF, width & 0x3FFF
-
-
 def _load(image: Image.Image, apply_exif: bool) -> int:
     """Decode the first frame, and return the turn that is still to be made."""
     if isinstance(image, TiffImagePlugin.TiffImageFile):  # Pillow turns these by itself
@@ -102,6 +84,14 @@ def _load(image: Image.Image, apply_exif: bool) -> int:
     image.load()
     exif = image.info.get("exif")
     return read_orientation(exif) if apply_exif and isinstance(exif, bytes) else UPRIGHT
+
+
+def converted(pixels: Pixels, mode: str) -> Pixels:
+    """Grey, RGB or RGBA pixels in another mode, where RGBX may have three channels or four."""
+    channels = pixels.shape[-1]
+    if channels == len(mode) or (mode == "RGBX" and channels == 3):
+        return pixels
+    return to_pixels(Image.fromarray(pixels[..., 0] if channels == 1 else pixels), mode)
 
 
 def to_pixels(image: Image.Image, mode: str) -> Pixels:

@@ -13,7 +13,7 @@ class Decoded(NamedTuple):
     """A whole image, upright."""
 
     pixels: Pixels
-    """uint8 `(H, W, C)`. RGB that is bound for a resize has a fourth, unused channel."""
+    """uint8 `(H, W, C)`. RGB that is bound for a resize may have a fourth, unused channel."""
 
     full_size: tuple[int, int]
     """The height and width that `pixels` has unless it was decoded at a smaller scale."""
