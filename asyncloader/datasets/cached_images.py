@@ -1,7 +1,8 @@
 """The recipe for images when there is a cache: decoded pixels, else kept bytes, else the source."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,20 @@ from asyncloader.runtime.background import run_blocking
 from asyncloader.runtime.sample import current_tally
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage import is_remote
-from asyncloader.storage.cache import CachedReader, Entry, version_of_bytes
+from asyncloader.storage.cache import Blob, CachedReader, Entry, version_of_bytes
+from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.pipeline import Decoded, ImagePipeline
+
+SMALLEST_FILE = 4096
+"""A file with fewer bytes is decoded about as quickly as its pixels are looked up."""
+
+_LARGEST_HELD_BACK = 128 << 10  # larger pixels are written at once, while the CPU's cache has them
+_MOST_HELD_BACK = 64
 
 
 class _Encoded(NamedTuple):
+    """A file whose pixels may be worth keeping. Any other goes as plain bytes."""
+
     uri: str
     data: bytes
     version: Any
@@ -26,8 +36,14 @@ class _Batch:
 
     def __init__(self, uris: list[str]) -> None:
         self.uris = uris
-        self.entries: dict[str, Entry | None] | None = None
-        self.finished = itertools.count(1)
+        self.entries: dict[str, Entry | None] = {}
+        self.held_back: list[Blob] = []
+        self.unfinished = itertools.count(len(uris) - 1, -1)
+
+    def take_held_back(self) -> Iterator[Blob]:
+        with contextlib.suppress(IndexError):  # other threads may be taking them too
+            while True:
+                yield self.held_back.pop()
 
 
 class CachedImageRecipe(FileRecipe):
@@ -41,6 +57,7 @@ class CachedImageRecipe(FileRecipe):
         self._store = self.reader.store
         self._prefix = f"pixels {pipeline.decode_key} "
         self._remote_count = self._remote_bytes = 0
+        self._last_was_small = False
 
     def locate(self, indices: Sequence[Any]) -> Sequence[Item]:
         items = super().locate(indices)
@@ -57,29 +74,27 @@ class CachedImageRecipe(FileRecipe):
                 return await blocking_pool.run(self._load, uri, batch), item[1]
             data = await self.reader.fetch(uri)
         except Exception:
-            await blocking_pool.run(self._finish_one, batch)
+            if not next(batch.unfinished):
+                await blocking_pool.run(self._store.put, batch.take_held_back())
             raise
-        return item if data is None else (_Encoded(uri, data, None), item[1])
+        return item if data is None else (self._sorted_by_size(uri, data), item[1])
 
     def decode(self, raw: Item) -> Any:
         image, (label, batch) = raw
         try:
             if type(image) is str:
                 image = self._load(image, batch)
-            elif type(image) is _Encoded and image.version is None and is_remote(image.uri):
-                image = image._replace(version=version_of_bytes(image.data))
-                image = self._find_pixels(image.uri, image.version, batch) or image
-            if type(image) is _Encoded and not self._store.full:
-                image = self._decode_and_keep(image)
+            if type(image) is _Encoded:
+                image = self._decode_and_keep(image, batch)
         finally:
-            self._finish_one(batch)
-        if type(image) is _Encoded:
-            return self.labelled(self.from_bytes(image.data), label)
-        return self.labelled(self._pipeline.from_decoded(image), label)
-
-    def _finish_one(self, batch: _Batch) -> None:
-        if next(batch.finished) >= len(batch.uris):
-            self._store.flush()
+            if not next(batch.unfinished) or len(batch.held_back) >= _MOST_HELD_BACK:
+                self._store.put(batch.take_held_back())
+        if type(image) is bytes:
+            return self.labelled(self.from_bytes(image), label)
+        sample = self._pipeline.from_decoded(image)
+        if type(sample) is Canvas and image.pixels.flags.writeable:
+            sample.deferred(may_hold_source=False)  # frees newly decoded pixels for the next image
+        return self.labelled(sample, label)
 
     def _name(self, uri: str) -> str:
         return self._prefix + (uri if self.index.local else self.reader.name_of(uri))
@@ -89,24 +104,44 @@ class CachedImageRecipe(FileRecipe):
             return self.reader.holds(uri)
         return self._store.remembered(self._name(uri)) is not None
 
-    def _load(self, uri: str, batch: _Batch) -> Decoded | _Encoded:
+    def _load(self, uri: str, batch: _Batch) -> Decoded | _Encoded | bytes:
+        if not self.index.local and is_remote(uri):
+            return self._load_remote(uri, batch)
+        # Among small files, even looking for pixels is a loss.
+        if self._last_was_small and len(data := self.reader.read_local(uri)) < SMALLEST_FILE:
+            current_tally().cache_misses += 1
+            return data
+        self._last_was_small = False
         version = self.reader.version(uri)  # before reading, so that a later change is noticed
-        if version is not None and (decoded := self._find_pixels(uri, version, batch)):
+        if decoded := self._find_pixels(uri, version, batch):
             current_tally().cache_hits += 1
             return decoded
-        if not is_remote(uri):
-            current_tally().cache_misses += 1
-            return _Encoded(uri, self.reader.read_local(uri), version)
+        current_tally().cache_misses += 1
+        return self._sorted_by_size(uri, self.reader.read_local(uri), version)
+
+    def _load_remote(self, uri: str, batch: _Batch) -> Decoded | _Encoded | bytes:
+        version = None if self._last_was_small else self.reader.version(uri)
+        if decoded := self._find_pixels(uri, version, batch):
+            current_tally().cache_hits += 1
+            return decoded
         data = self.reader.read_kept(uri)
         if data is None:  # damaged or evicted just now
             data = run_blocking(self.reader.read(uri))
-        return _Encoded(uri, data, version_of_bytes(data))
+        return self._sorted_by_size(uri, data)
+
+    def _sorted_by_size(self, uri: str, data: bytes, version: Any = None) -> _Encoded | bytes:
+        self._last_was_small = small = len(data) < SMALLEST_FILE
+        return data if small else _Encoded(uri, data, version)
 
     def _find_pixels(self, uri: str, version: Any, batch: _Batch) -> Decoded | None:
+        if version is None:
+            return None
         name = self._name(uri)
         if (entry := self._store.remembered(name)) is None:
-            batch.entries = batch.entries or self._store.find_all(list(map(self._name, batch.uris)))
-            entry = batch.entries.get(name)
+            if not batch.entries:
+                names = list(map(self._name, batch.uris))
+                batch.entries = dict(zip(names, self._store.find_all(names), strict=True))
+            entry = batch.entries[name]
         if entry is None or (data := self._store.view(name, entry)) is None:
             return None
         kept_version, shape, (height, width) = entry.note
@@ -115,17 +150,25 @@ class CachedImageRecipe(FileRecipe):
             return None
         return Decoded(np.ndarray(shape, np.uint8, data), (height, width))
 
-    def _decode_and_keep(self, image: _Encoded) -> Decoded:
-        decoded = self._pipeline.decode(image.data)
-        if image.version is not None and self._pixels_pay(image, decoded):
-            note = [image.version, list(decoded.pixels.shape), list(map(int, decoded.full_size))]
-            self._store.put_soon(self._name(image.uri), decoded.pixels, note)
+    def _decode_and_keep(self, image: _Encoded, batch: _Batch) -> Decoded | bytes:
+        uri, data, version = image
+        if remote := is_remote(uri):
+            version = version_of_bytes(data)  # the same bytes may have come again
+            if decoded := self._find_pixels(uri, version, batch):
+                return decoded
+        if self._store.full or version is None:
+            return data
+        pixels, full_size = decoded = self._pipeline.decode(data)
+        if not remote or self._leaves_room_for_bytes(len(data) + pixels.nbytes):
+            name, note = self._name(uri), [version, list(pixels.shape), list(map(int, full_size))]
+            if pixels.nbytes > _LARGEST_HELD_BACK:
+                self._store.put([Blob(name, pixels.reshape(-1).data, note)])
+            else:
+                batch.held_back.append(Blob(name, pixels.tobytes(), note))
         return decoded
 
-    def _pixels_pay(self, image: _Encoded, decoded: Decoded) -> bool:
+    def _leaves_room_for_bytes(self, size: int) -> bool:
         """Pixels take ten times the room of a JPEG. They must not crowd out remote bytes."""
-        if not is_remote(image.uri):
-            return True
         self._remote_count += 1
-        self._remote_bytes += len(image.data) + decoded.pixels.nbytes
+        self._remote_bytes += size
         return self._remote_bytes / self._remote_count * len(self.index) <= self._store.limit * 0.9

@@ -51,10 +51,18 @@ def row(name, what, job, peers, first_epoch=False):
 PHOTOS = images.Job(rows=FILES)
 TINY = images.Job("32-pixels", 256, rows=FILES * 10)
 REMOTE = images.Job(latency=0.03, rows=FILES)
+REMOTE_TINY = images.Job("32-pixels", 256, 0.03, rows=FILES * 10)
 ROWS = [
     row("cache", "Photos from the cache: crop to 224, flip, normalise", PHOTOS, images.LOCAL),
     row("cache-filling", "The first epoch, which fills it", PHOTOS, images.LOCAL, first_epoch=True),
     row("cache-remote", "Photos 30 ms away, from the cache", REMOTE, images.remote_peers(32, [4])),
     row("cache-tiny", "32-pixel JPEGs from the cache", TINY, images.LOCAL),
     row("cache-tiny-filling", "Their first epoch", TINY, images.LOCAL, first_epoch=True),
+    row(
+        "cache-tiny-remote-filling",
+        "The first epoch of 32-pixel JPEGs 30 ms away",
+        REMOTE_TINY,
+        images.remote_peers(64, [6]),
+        first_epoch=True,
+    ),
 ]

@@ -6,12 +6,13 @@ import pytest
 
 from asyncloader import CsvImageDataset, DataLoader
 from asyncloader import transforms as T
+from asyncloader.datasets.cached_images import SMALLEST_FILE
 from asyncloader.transforms.pipeline import ImagePipeline
 from tests.support.images import encoded, picture
 from tests.support.server import Server
 
 COUNT = 40
-FILES = [encoded(picture(96, 128, seed)) for seed in range(COUNT)]
+FILES = [encoded(picture(96, 128, seed)).ljust(SMALLEST_FILE, b"\0") for seed in range(COUNT)]
 PIXEL_BYTES = 96 * 128 * 4
 AUGMENT = T.Compose([T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.ToTensor()])
 
@@ -63,6 +64,28 @@ def test_batches_are_the_same_with_and_without(index, cache):
         assert epoch(dataset)[0] == expected
         assert epoch(dataset) == (expected, COUNT)
         assert epoch(CsvImageDataset(index, cache=cache, **options)) == (expected, COUNT)
+
+
+def test_large_pixels_are_kept_too(index, cache):
+    for number in range(COUNT):
+        (index.parent / f"{number}.jpg").write_bytes(encoded(picture(200, 240, number)))
+    expected, _ = epoch(CsvImageDataset(index, None, AUGMENT))
+    dataset = CsvImageDataset(index, None, AUGMENT, cache=cache)
+    assert [epoch(dataset), epoch(dataset)] == [(expected, 0), (expected, COUNT)]
+
+
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("small", [COUNT // 2, COUNT])
+def test_the_pixels_of_small_files_are_not_kept(index, cache, decodes, small, remote):
+    for number in range(small):
+        (index.parent / f"{number}.jpg").write_bytes(encoded(picture(16, 16, number)))
+    expected, _ = epoch(CsvImageDataset(index, None, AUGMENT))
+    with Server(index.parent) as server:
+        dataset = CsvImageDataset(index, server.url if remote else None, AUGMENT, cache=cache)
+        assert epoch(dataset) == (expected, 0)
+        assert epoch(dataset) == (expected, COUNT if remote else COUNT - small)
+    assert len(decodes) == COUNT - small
+    assert any(cache.glob("*/*.segment")) == (remote or small < COUNT)
 
 
 def test_worker_processes_share_it(index, cache):
@@ -155,7 +178,7 @@ def test_damage_costs_only_a_read(index, cache, damage, remote):
 
 def test_a_link_that_moves_to_a_twin_file_is_read_again(tmp_path, cache):
     for seed in range(2):
-        (tmp_path / f"{seed}.bmp").write_bytes(encoded(picture(8, 8, seed), "BMP"))
+        (tmp_path / f"{seed}.bmp").write_bytes(encoded(picture(48, 48, seed), "BMP"))
     for seed in range(2):
         os.utime(tmp_path / f"{seed}.bmp", (0, 0))
     (tmp_path / "index.csv").write_text("link.bmp,0\n")
@@ -163,7 +186,7 @@ def test_a_link_that_moves_to_a_twin_file_is_read_again(tmp_path, cache):
         (tmp_path / "link.bmp").unlink(missing_ok=True)
         (tmp_path / "link.bmp").symlink_to(f"{seed}.bmp")
         pixels, _ = epoch(CsvImageDataset(tmp_path / "index.csv", cache=cache))
-        assert pixels == picture(8, 8, seed).tobytes()
+        assert pixels == picture(48, 48, seed).tobytes()
 
 
 @pytest.mark.parametrize("remote", [False, True])

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from asyncloader.storage.cache.segments import delete_segment, padded, segment_names
 
 MOST_AT_ONCE = 128
-"""The entries that one call takes: older versions of SQLite bind 999 values in a statement."""
+"""The entries that `add` takes: older versions of SQLite bind 999 values in a statement."""
 
 _FILE = "catalogue.sqlite"
 _ROW_BYTES = 192  # what an entry adds to the catalogue, roughly
@@ -51,8 +51,11 @@ class Catalogue:
         self._connection: sqlite3.Connection | None = None
 
     def find(self, keys: Sequence[bytes]) -> dict[bytes, Entry]:
-        with self._connected() as db:
-            return _find(db, keys)
+        found = {}
+        for start in range(0, len(keys), MOST_AT_ONCE):
+            with self._connected() as db:
+                found.update(_find(db, keys[start : start + MOST_AT_ONCE]))
+        return found
 
     def add_segment(self, name: str) -> None:
         with self._connected() as db:
@@ -70,7 +73,8 @@ class Catalogue:
             for entry in entries:
                 old = found.get(entry.key)
                 if old and old.checksum == entry.checksum:
-                    listed.append(_confirm(db, old, entry.checked))
+                    _confirm(db, [old], entry.checked)
+                    listed.append(old._replace(checked=entry.checked))
                     continue
                 if old:
                     _remove(db, old)
@@ -98,9 +102,10 @@ class Catalogue:
         with self._connected() as db:
             return int(db.execute(query, (idle_since,)).fetchone()[0])
 
-    def confirm(self, entry: Entry, checked: float) -> None:
-        with self._connected() as db:
-            _confirm(db, entry, checked)
+    def confirm(self, entries: Sequence[Entry], checked: float) -> None:
+        for start in range(0, len(entries), MOST_AT_ONCE):
+            with self._connected() as db:
+                _confirm(db, entries[start : start + MOST_AT_ONCE], checked)
 
     def remove(self, entry: Entry) -> None:
         with self._transaction() as db:
@@ -201,12 +206,12 @@ def _find(db: sqlite3.Connection, keys: Sequence[bytes]) -> dict[bytes, Entry]:
     return found
 
 
-def _confirm(db: sqlite3.Connection, entry: Entry, checked: float) -> Entry:
+def _confirm(db: sqlite3.Connection, entries: Sequence[Entry], checked: float) -> None:
+    marks = ", ".join("?" * len(entries))  # a checksum covers its key, so it matches no other's
     db.execute(
-        "UPDATE entries SET checked = ? WHERE key = ? AND checksum = ?",
-        (checked, entry.key, entry.checksum),
+        f"UPDATE entries SET checked = ? WHERE key IN ({marks}) AND checksum IN ({marks})",
+        [checked, *(entry.key for entry in entries), *(entry.checksum for entry in entries)],
     )
-    return entry._replace(checked=checked)
 
 
 def _remove(db: sqlite3.Connection, entry: Entry) -> None:

@@ -5,17 +5,19 @@ import functools
 import os
 import re
 import time
-from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Any, NamedTuple
 
 import xxhash
 
 from asyncloader.runtime.background import on_loop
 from asyncloader.runtime.sample import current_tally
 from asyncloader.runtime.threads import blocking_pool
+from asyncloader.storage.cache.appender import Blob
 from asyncloader.storage.cache.catalogue import Entry
 from asyncloader.storage.cache.store import Store
 from asyncloader.storage.cache.streams import KeptStream
+from asyncloader.storage.cache.trips import SharedTrips
 from asyncloader.storage.errors import TooLargeError
 from asyncloader.storage.reader import Reader
 from asyncloader.storage.uris import Location, is_bucket, is_remote, redact, root_of
@@ -30,13 +32,20 @@ _SIGNATURE = re.compile(
 _CREDENTIAL = re.compile(r"auth|cookie|token|key|secret|password|credential", re.IGNORECASE)
 
 
+class _Reply(NamedTuple):
+    name: str
+    old: Entry | None
+    data: bytes | None
+    """None if the source still matches `old`."""
+    validator: str | None
+    asked: float
+
+
 class CachedReader(Reader):
     """Revalidates each remote file once a run, or never if the files are `immutable`."""
 
     def __init__(self, store: Store, *, immutable: bool = False, **options: Any) -> None:
         super().__init__(**options)
-        self.store = store
-        self.immutable = immutable
         # An endpoint or an Accept header may change the bytes; a renewed token does not.
         settings = {**self.options.headers, **self.options.storage_options}
         telling = [
@@ -44,7 +53,12 @@ class CachedReader(Reader):
             for name, value in sorted(settings.items())
             if isinstance(value, str) and not _CREDENTIAL.search(name)
         ]
-        self._scope = xxhash.xxh3_64_hexdigest(ascii(telling).encode())
+        self._attach(store, immutable, xxhash.xxh3_64_hexdigest(ascii(telling).encode()))
+
+    def _attach(self, store: Store, immutable: bool, scope: str) -> None:
+        self.store, self.immutable, self._scope = store, immutable, scope
+        self._find = SharedTrips(store.find_all)
+        self._keep = SharedTrips(functools.partial(_keep_all, store))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.options, self.store, self.immutable, self._scope)
@@ -87,7 +101,7 @@ class CachedReader(Reader):
     async def fetch(self, uri: str) -> bytes | None:
         """Bring the copy of a remote file up to date. Returns the bytes if they were downloaded."""
         name = self.name_of(uri)
-        entry = self.store.remembered(name) or await blocking_pool.run(self.store.find, name)
+        entry = self.store.remembered(name) or await self._find(name)
         return None if entry and self._is_current(entry) else await self._download(uri, entry)
 
     async def read(self, uri: Location) -> bytes:
@@ -124,24 +138,10 @@ class CachedReader(Reader):
     async def _download(self, uri: str, old: Entry | None) -> bytes | None:
         name, asked = self.name_of(uri), time.time()
         data, validator = await self.read_if_changed(uri, old.note[0] if old else None)
-        if data is not None:
-            current_tally().cache_misses += 1
-            if old or not self.store.full:
-                await blocking_pool.run(self._keep, name, old, data, validator, asked)
-        elif old:
-            await blocking_pool.run(self.store.confirm, name, old, asked)
+        current_tally().cache_misses += data is not None
+        if old or not self.store.full:
+            await self._keep(_Reply(name, old, data, validator, asked))
         return data
-
-    def _keep(
-        self, name: str, old: Entry | None, data: bytes, validator: str | None, asked: float
-    ) -> None:
-        note = [validator, version_of_bytes(data)]
-        if old and old.note == note:
-            self.store.confirm(name, old, asked)
-            return
-        if old:
-            self.store.discard(name, old)
-        self.store.put(name, data, note, asked)
 
     def _is_current(self, entry: Entry) -> bool:
         return self.immutable or self.store.run_started <= entry.checked <= time.time()
@@ -152,8 +152,23 @@ def version_of_bytes(data: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 
+def _keep_all(store: Store, replies: Sequence[_Reply]) -> list[None]:
+    unchanged, blobs = {}, []
+    for name, old, data, validator, asked in replies:
+        note = None if data is None else [validator, version_of_bytes(data)]
+        if old and note in (None, old.note):
+            unchanged[name] = old
+        elif data is not None:
+            if old:
+                store.discard(name, old)
+            blobs.append(Blob(name, data, note, asked))
+    store.confirm(unchanged, min(reply.asked for reply in replies))
+    store.put(blobs)
+    return [None] * len(replies)
+
+
 def _restore(options: Any, store: Store, immutable: bool, scope: str) -> CachedReader:
     reader = CachedReader.__new__(CachedReader)
     reader.__setstate__(options)
-    reader.store, reader.immutable, reader._scope = store, immutable, scope
+    reader._attach(store, immutable, scope)
     return reader

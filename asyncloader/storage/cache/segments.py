@@ -47,7 +47,7 @@ class Writer:
         with open(self.path, "xb") as file:
             file.write(MAGIC)
 
-    def write(self, data: bytes | memoryview) -> None:
+    def write(self, data: bytes | bytearray | memoryview) -> None:
         """Write at `end`, which moves only once the catalogue lists what was written."""
         with open(self.path, "r+b") as file:
             file.seek(self.end)
@@ -61,17 +61,46 @@ class Writer:
 class Mapping:
     """A segment in memory as it was at one time, and the entries that were found intact in it."""
 
-    def __init__(self, path: Path, epoch: int) -> None:
+    def __init__(self, path: Path) -> None:
         self.state = _state(path)
         # Unlike the mmap module, this keeps no descriptor open, and a cache has many segments.
         with pa.memory_map(os.fspath(path)) as file:
             self.memory = memoryview(file.read_buffer()).toreadonly()
         self.path = path
-        self.epoch = epoch
         self.intact: set[int] = set()
 
     def is_current(self) -> bool:
         return _state(self.path) == self.state
+
+
+class Mappings:
+    """A process's mapped segments. Threads race on them, which at worst maps a file twice."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._mapped: dict[str, Mapping] = {}
+        self._trusted: dict[str, Mapping] = {}
+
+    def doubt(self) -> None:
+        """Compare each mapping with its file before its next use."""
+        self._trusted = {}
+
+    def covering(self, name: str, end: int) -> Mapping:
+        """A segment's mapping, which is made anew if it stops short of `end`."""
+        mapping = self._trusted.get(name)
+        if mapping is None or end > len(mapping.memory):
+            mapping = self._mapped.get(name)
+            if not (mapping and mapping.is_current()):
+                mapping = Mapping(self._folder / os.path.basename(name))
+            self._mapped[name] = self._trusted[name] = mapping
+        return mapping
+
+    def drop_deleted(self) -> None:
+        """An evicted file keeps its room on the disk for as long as it is mapped."""
+        for name, mapping in self._mapped.copy().items():
+            if not mapping.path.exists():
+                self._mapped.pop(name, None)
+                self._trusted.pop(name, None)
 
 
 def _state(path: Path) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from asyncloader.runtime.sample import current_tally
 from asyncloader.runtime.threads import blocking_pool
+from asyncloader.storage.cache.appender import Blob
 from asyncloader.storage.cache.catalogue import Entry
 from asyncloader.storage.cache.store import Store
 from asyncloader.storage.errors import SourceChangedError
@@ -38,7 +39,7 @@ class KeptStream:
         delivered = 0
         if whole and whole.note[0] == version:
             if not trusted:
-                await blocking_pool.run(self._store.confirm, self._name, whole, asked)
+                await blocking_pool.run(self._store.confirm, {self._name: whole}, asked)
             size = whole.note[1]
             on_size(size)
             while delivered < size:
@@ -94,7 +95,7 @@ class KeptStream:
         if keeping:
             await blocking_pool.run(self._write, written, pending, version)
             note = [version, written + len(pending)]
-            await blocking_pool.run(self._store.put, self._name, b"", note, asked)
+            await blocking_pool.run(self._store.put, [Blob(self._name, b"", note, asked)])
 
     def _find_whole(self) -> Entry | None:
         entry = self._store.find(self._name)
@@ -107,4 +108,4 @@ class KeptStream:
         return None if data is None else bytes(data)
 
     def _write(self, start: int, piece: bytearray, version: str | None) -> None:
-        self._store.put(f"{start} {self._name}", piece, version)
+        self._store.put([Blob(f"{start} {self._name}", piece, version)])

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import hashlib
 import pickle
@@ -10,7 +11,8 @@ from contextlib import closing
 import pytest
 import xxhash
 
-from asyncloader.storage.cache import CachedReader, Store
+from asyncloader.storage.cache import Blob, CachedReader, Store
+from asyncloader.storage.cache.catalogue import Catalogue
 from tests.support.loading import run_program
 from tests.support.server import Server
 
@@ -23,7 +25,7 @@ def get(store, name):
 
 def fill(store, prefix, count=40):
     for number in range(count):
-        store.put(f"{prefix}{number}", bytes([number]) * 1000, None)
+        store.put([Blob(f"{prefix}{number}", bytes([number]) * 1000, None)])
 
 
 def kept(store, prefix, count=40):
@@ -32,26 +34,50 @@ def kept(store, prefix, count=40):
 
 def test_entries_are_shared_and_read_only(tmp_path):
     store = Store(tmp_path)
-    store.put("a", b"data", {"note": 1})
-    store.put("empty", b"", None)
+    store.put([Blob("a", b"data", {"note": 1}), Blob("empty", b"", None)])
     other = pickle.loads(pickle.dumps(store))
     assert (get(other, "a"), get(other, "empty"), get(other, "b")) == (b"data", b"", None)
     assert other.find("a").note == {"note": 1}
     assert other.view("a", other.find("a")).readonly
 
 
-def test_small_blobs_share_a_write_also_with_some_already_there(tmp_path):
-    store, other = Store(tmp_path), Store(tmp_path)
+@pytest.fixture
+def transactions(monkeypatch):
+    """The number of entries in each one that added some."""
+    counts, add = [], Catalogue.add
+
+    def counted(self, entries, *args):
+        counts.append(len(entries))
+        return add(self, entries, *args)
+
+    monkeypatch.setattr(Catalogue, "add", counted)
+    return counts
+
+
+def test_small_blobs_share_a_write_also_with_some_already_there(tmp_path, transactions):
+    store, other = Store(tmp_path, 1 << 30), Store(tmp_path)
     fill(other, "a", 100)
-    buffer = bytearray(1000)
-    for number in range(200):
-        buffer[:] = bytes([number]) * 1000
-        store.put_soon(f"a{number}", buffer, None)
-    assert kept(Store(tmp_path), "a", 200) == 128
-    store.flush()
+    transactions.clear()
+    store.put(Blob(f"a{number}", bytes([number]) * 1000, None) for number in [0, *range(200)])
+    assert transactions == [128, 72]
     assert kept(Store(tmp_path), "a", 200) == kept(store, "a", 200) == 200
-    found = Store(tmp_path).find_all([f"a{number}" for number in range(300)])
-    assert sum(entry is not None for entry in found.values()) == 200
+    found = Store(tmp_path).find_all([f"a{number}" for number in [0, *range(300)]])
+    assert [entry is not None for entry in found] == [True] * 201 + [False] * 100
+
+
+def test_blobs_put_together_fill_the_room_that_is_left(tmp_path):
+    store = Store(tmp_path, 25_000)
+    store.put(Blob(f"a{number}", bytes([number]) * 1000, None) for number in range(40))
+    assert kept(store, "a") == 20
+
+
+def test_confirming_skips_an_entry_that_was_replaced_meanwhile(tmp_path):
+    store, names = Store(tmp_path), [f"a{number}" for number in range(200)]
+    fill(store, "a", 200)
+    entries = dict(zip(names, store.find_all(names), strict=True))
+    Store(tmp_path).put([Blob("a0", b"other", None, 1.0)])
+    store.confirm(entries, 2.0)
+    assert [entry.checked for entry in Store(tmp_path).find_all(names)] == [1.0] + [2.0] * 199
 
 
 def test_version_1_stays_readable(tmp_path):
@@ -90,7 +116,7 @@ def test_an_idle_dataset_makes_room_but_foreign_files_stay(tmp_path, monkeypatch
 def test_stale_entries_give_their_room_back(tmp_path):
     store = Store(tmp_path, 20_000)
     for version in range(200):
-        store.put("a", bytes([version]) * 1000, version)
+        store.put([Blob("a", bytes([version]) * 1000, version)])
         assert get(store, "a") == bytes([version]) * 1000
     assert sum(path.stat().st_size for path in store.folder.glob("*.segment")) <= 20_000
 
@@ -111,16 +137,16 @@ def test_killed_writers_among_live_ones(tmp_path):
     def write(prefix):
         return run_program(f"""
             import os, signal
-            from asyncloader.storage.cache import Store, segments
+            from asyncloader.storage.cache import Blob, Store, segments
             store = Store({str(tmp_path)!r})
             for number in range(40):
-                store.put(f"{prefix}{{number}}", bytes([number]) * 1000, None)
+                store.put([Blob(f"{prefix}{{number}}", bytes([number]) * 1000, None)])
             write = segments.Writer.write
             def die(self, data):
                 write(self, data[:500])
                 os.kill(os.getpid(), signal.SIGKILL)
             segments.Writer.write = die
-            store.put("torn", bytes(1000), None)
+            store.put([Blob("torn", bytes(1000), None)])
         """)
 
     with ThreadPoolExecutor() as pool:
@@ -133,11 +159,11 @@ def test_killed_writers_among_live_ones(tmp_path):
 def test_a_full_disk_is_one_warning(tmp_path):
     result = run_program(f"""
         import resource
-        from asyncloader.storage.cache import Store
+        from asyncloader.storage.cache import Blob, Store
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
         store = Store({str(tmp_path)!r})
         for name in "abc":
-            store.put(name, name.encode() * 600_000, None)
+            store.put([Blob(name, name.encode() * 600_000, None)])
     """)
     assert (result.returncode, result.stderr.count("reading the source")) == (0, 1)
     assert [get(Store(tmp_path), name) for name in "ab"] == [b"a" * 600_000, None]
@@ -164,3 +190,15 @@ async def test_a_reader_keeps_remote_bytes_apart_by_what_changes_them(tmp_path):
         await reader.read(url + "?size=2")
         await CachedReader(reader.store, origin=url, headers={"Accept": "image/png"}).read(url)
         assert len(server.requests) == 3
+
+
+async def test_replies_that_come_together_are_kept_together(tmp_path, transactions, monkeypatch):
+    async def read_if_changed(uri, validator):
+        return uri.encode(), "tag"
+
+    reader, urls = CachedReader(Store(tmp_path, 1 << 30)), [f"s3://b/{n}" for n in range(50)]
+    monkeypatch.setattr(reader, "read_if_changed", read_if_changed)
+    await asyncio.gather(*map(reader.read, urls))
+    assert transactions == [50]
+    later = CachedReader(Store(tmp_path), immutable=True)
+    assert [later.read_kept(url) for url in urls] == [url.encode() for url in urls]

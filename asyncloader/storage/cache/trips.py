@@ -1,0 +1,51 @@
+"""Blocking calls that cost little more for a hundred items than for one."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from asyncloader.runtime.background import call_soon, unless_done
+from asyncloader.runtime.threads import blocking_pool
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class SharedTrips(Generic[T, R]):
+    """Calls `function` on a thread. Items that come meanwhile go together on the next trip.
+
+    `function` gives a result for each item.
+    """
+
+    def __init__(self, function: Callable[[Sequence[T]], Sequence[R]]) -> None:
+        self._function = function
+        # A loop is here for as long as it has a trip under way.
+        self._waiting: dict[asyncio.AbstractEventLoop, dict[asyncio.Future[R], T]] = {}
+
+    def __call__(self, item: T) -> "asyncio.Future[R]":
+        loop = asyncio.get_running_loop()
+        if loop not in self._waiting:
+            self._waiting[loop] = {}
+            loop.call_soon(self._depart, loop, context=contextvars.Context())
+        future = loop.create_future()
+        self._waiting[loop][future] = item
+        return future
+
+    def _depart(self, loop: asyncio.AbstractEventLoop) -> None:
+        if not (group := self._waiting.pop(loop)):
+            return
+        self._waiting[loop] = {}
+
+        def travel() -> None:
+            try:
+                call_soon(loop, arrive, self._function(list(group.values())), False)
+            except Exception as error:
+                call_soon(loop, arrive, [error] * len(group), True)
+
+        def arrive(outcomes: Sequence[Any], failed: bool) -> None:
+            self._depart(loop)
+            for future, outcome in zip(group, outcomes, strict=True):
+                unless_done(future, future.set_exception if failed else future.set_result, outcome)
+
+        blocking_pool.submit(travel)
