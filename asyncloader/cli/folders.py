@@ -5,13 +5,13 @@ import os
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from asyncloader.cli.text import counted
 from asyncloader.datasets.files import Transform, open_reader
 from asyncloader.datasets.image_folder import IMG_EXTENSIONS, ImageFolder
 from asyncloader.datasets.images import ImageDataset, take_decoding
 from asyncloader.datasets.index import Index
+from asyncloader.datasets.index.arrays import from_file_names
 from asyncloader.datasets.index.source import absolute
 from asyncloader.runtime.background import run_blocking
 from asyncloader.storage import is_remote, redact
@@ -56,8 +56,7 @@ def _open_flat(
     else:
         with os.scandir(base) as entries:
             listing = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
-    names = (name for name in listing if "/" not in name and name.lower().endswith(IMG_EXTENSIONS))
-    paths = pa.array(map(os.fsencode, names), pa.large_binary())
-    index = Index(paths, base, local=not is_remote(root))
+    names = [name for name in listing if "/" not in name and name.lower().endswith(IMG_EXTENSIONS)]
+    index = Index(from_file_names(names), base, local=not is_remote(root))
     dataset = ImageDataset(index, transform, None, reader=reader, decoding=decoding)
     return dataset, any("/" in name for name in listing)

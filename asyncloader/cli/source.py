@@ -15,6 +15,7 @@ from asyncloader.cli.arguments import INDEX_OPTIONS, READ_OPTIONS
 from asyncloader.cli.folders import is_folder, open_folder
 from asyncloader.datasets.csv_images import CsvImageDataset
 from asyncloader.datasets.files import FileDataset
+from asyncloader.datasets.index.arrays import to_numpy
 from asyncloader.datasets.index.table import Rows
 from asyncloader.storage import is_remote, redact
 
@@ -63,7 +64,7 @@ class Source:
         """Whether `file` is the index or one of the images."""
         index = self.dataset.index
         names = {file.name, file.resolve().name}
-        alike = [pc.ends_with(index.paths, os.fsencode(name)).to_numpy(False) for name in names]
+        alike = [to_numpy(pc.ends_with(index.paths, os.fsencode(name))) for name in names]
         uris = index.uris(np.flatnonzero(np.logical_or.reduce(alike)))
         return any(
             not is_remote(uri) and os.path.exists(uri) and file.samefile(uri)

@@ -3,15 +3,15 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from asyncloader.datasets.files import FileRecipe, Item, Location, Transform, open_reader
 from asyncloader.datasets.images import ImageDataset, take_decoding
 from asyncloader.datasets.index import Index
+from asyncloader.datasets.index.arrays import from_file_names
 from asyncloader.datasets.index.source import absolute
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.runtime.awaitables import then
@@ -109,14 +109,14 @@ class ImageFolder(ImageDataset):
         return recipe
 
     def _build_index(self, is_valid_file: Callable[[str], bool] | None, allow_empty: bool) -> Index:
-        names: list[bytes] = []
+        names: list[str] = []
         counts = {}
         for name in sorted(self.class_to_idx):
-            found = [
-                os.fsencode(path)
-                for path in self._files_of(name)
-                if (is_valid_file(join(self.root, path)) if is_valid_file else _is_image(path))
-            ]
+            paths = self._files_of(name)
+            if is_valid_file:
+                found = [path for path in paths if is_valid_file(join(self.root, path))]
+            else:
+                found = [path for path in paths if path.lower().endswith(IMG_EXTENSIONS)]
             names += found
             counts[name] = len(found)
         if not allow_empty and (empty := [name for name, count in counts.items() if not count]):
@@ -126,23 +126,20 @@ class ImageFolder(ImageDataset):
                 + "allow_empty=True accepts that"
             )
         labels = np.repeat([self.class_to_idx[name] for name in counts], list(counts.values()))
-        paths = pa.array(names, pa.large_binary())
+        paths = from_file_names(names)
         return Index(paths, absolute(self.root), labels, local=not is_remote(self.root))
 
-    def _files_of(self, name: str) -> Iterator[str]:
+    def _files_of(self, name: str) -> list[str]:
         """Relative to the root, sorted by folder and then by name."""
         if is_remote(self.root):
-            yield from sorted(self._listing[name], key=lambda path: path.rpartition("/")[::2])
-            return
+            return sorted(self._listing[name], key=lambda path: path.rpartition("/")[::2])
         top = os.path.join(self.root, name)
+        paths = []
         if os.path.isdir(top):
             for folder, _, files in sorted(os.walk(top, onerror=_raise, followlinks=True)):
                 prefix = name + folder[len(top) :] + os.sep
-                yield from (prefix + file for file in sorted(files))
-
-
-def _is_image(path: str) -> bool:
-    return path.lower().endswith(IMG_EXTENSIONS)
+                paths += [prefix + file for file in sorted(files)]
+        return paths
 
 
 def _raise(error: OSError) -> None:

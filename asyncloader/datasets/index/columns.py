@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from asyncloader.datasets.index.source import IndexFile, Sheet
+from asyncloader.datasets.index.blocks import Sheet
+from asyncloader.datasets.index.source import IndexFile
 
 Column = str | int
 

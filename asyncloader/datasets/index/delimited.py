@@ -1,24 +1,23 @@
 """CSV and its kin, read a block at a time.
 
-pyarrow takes the blocks in which every line is one well-formed row. It cannot name lines and it
-lets an unclosed quote swallow rows, so any other block goes through the `csv` module.
+A block in which every line is one well-formed row is split as a whole, on any thread. Any other
+goes through the `csv` module, which can name the line of a fault.
 """
 
 import csv
 import io
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import IO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
+from asyncloader.datasets.index.arrays import from_numpy, from_strings
+from asyncloader.datasets.index.blocks import Block, Coded, in_parallel
 from asyncloader.datasets.index.layout import Record, find_layout, split_rows
-from asyncloader.datasets.index.source import Block, IndexFile, text_blocks
-from asyncloader.datasets.index.strings import is_empty, stripped
+from asyncloader.datasets.index.source import IndexFile, text_blocks
+from asyncloader.datasets.index.splitting import split_columns
+from asyncloader.datasets.index.strings import equal_to, is_empty, offsets_of, stripped
 
 
 class DelimitedSheet:
@@ -48,59 +47,53 @@ class DelimitedSheet:
             self._check_quotes(top, lines[top.line - 1 - skip_rows : top.last_line - skip_rows])
 
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
-        for block in text_blocks(self._text, self._start):
-            yield self._read_regular(block, columns) or self._read_any(block, columns)
+        regular = in_parallel(
+            lambda text: (text, self._read_regular(text, columns)),
+            text_blocks(self._text, self._start),
+        )
+        for text, found in regular:
+            if found:
+                yield found[0].moved(self._line)
+                self._line += found[1]
+            else:
+                rest = text
+                while rest:
+                    block, rest = self._read_any(rest, (text for text, _ in regular), columns)
+                    yield block
 
-    def _read_regular(self, block: str, columns: Sequence[int]) -> Block | None:
-        if '"' in block and " " in block and re.search(f'[\n{self.delimiter}] +"', "\n" + block):
-            return None  # pyarrow would keep these quotes as text
-        data = f"{block}\n".encode()  # a quote left open in the last row swallows this line
-        names = [str(i) for i in range(len(self.names))]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(data),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(data) + 1, column_names=names
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False
-                ),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False, column_types=dict.fromkeys(names, pa.string())
-                ),
-            )
-        except pa.ArrowInvalid:
+    def _read_regular(self, text: str, columns: Sequence[int]) -> tuple[Block, int] | None:
+        """The rows, with lines counted from 0, and the number of lines."""
+        cells = split_columns(text.encode(), self.delimiter, len(self.names))
+        if cells is None:
             return None
-        count = len(table) - 1
-        if count != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")) - 1:
-            return None
-        cells = [column.chunk(0)[:count] for column in table.columns]
-        chosen = [stripped(cells[i]) for i in columns]
-        lines = np.arange(self._line, self._line + count)
-        self._line += count
-        ignored = is_empty(chosen[0])
+        paths, labels = stripped(cells[columns[0]]), [cells[i] for i in columns[1:]]
+        lines, lengths = np.arange(len(paths)), np.diff(offsets_of(paths))
+        ignored = lengths == 0
         if ignored.any():
-            ignored &= np.logical_and.reduce([is_empty(stripped(column)) for column in cells])
-        if (name := self.names[columns[0]]) and pc.equal(chosen[0], name).true_count:
-            ignored |= np.logical_and.reduce(
-                [
-                    pc.equal(column, self.names[i]).to_numpy(False)
-                    for i, column in zip(columns, chosen, strict=True)
-                ]
-            )
+            ignored &= np.all([is_empty(stripped(column)) for column in cells], axis=0)
+        if (name := self.names[columns[0]]) and (lengths == len(name.encode())).any():
+            ignored |= np.all([equal_to(stripped(cells[i]), self.names[i]) for i in columns], 0)
         if ignored.any():
-            return Block(lines[~ignored], [column.filter(~ignored) for column in chosen])
-        return Block(lines, chosen)
+            lines = lines[~ignored]
+            paths, *labels = (column.take(from_numpy(lines)) for column in (paths, *labels))
+        return Block(lines, paths, list(map(Coded.of, labels))), len(lengths)
 
-    def _read_any(self, block: str, columns: Sequence[int]) -> Block:
+    def _read_any(
+        self, text: str, following: Iterator[str], columns: Sequence[int]
+    ) -> tuple[Block, str]:
+        """A quoted cell may reach into the `following` blocks. Also returns the rest of those."""
         first_line = self._line
-        lines = io.StringIO(block, newline="\n").readlines()
+        lines = io.StringIO(text, newline="\n").readlines()
+        rest = io.StringIO()
         end = first_line + len(lines)
 
-        def overflow() -> Iterator[str]:  # a quoted cell may reach past the block
-            for line in iter(self._text.readline, ""):
-                lines.append(line)
-                yield line
+        def overflow() -> Iterator[str]:
+            nonlocal rest
+            for more in following:
+                rest = io.StringIO(more, newline="\n")
+                for line in iter(rest.readline, ""):
+                    lines.append(line)
+                    yield line
             lines.append("\n")
             yield "\n"
 
@@ -130,8 +123,8 @@ class DelimitedSheet:
                 f"a quote is not closed, or a cell has more than {csv.field_size_limit():,} "
                 "characters (csv.field_size_limit() raises that limit)",
             ) from None
-        arrays = [pa.array([row[i] for row in rows], pa.string()) for i in range(len(columns))]
-        return Block(np.array(starts, np.int64), arrays)
+        arrays = [from_strings([row[i] for row in rows]) for i in range(len(columns))]
+        return Block.of(np.array(starts, np.int64), arrays), rest.read()
 
     def _fit(self, row: Record) -> list[str]:
         width = len(self.names)

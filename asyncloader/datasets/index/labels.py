@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from asyncloader.datasets.index.source import IndexFile, Lines
+from asyncloader.datasets.index.arrays import from_strings, to_numpy
+from asyncloader.datasets.index.blocks import Coded, in_parallel
+from asyncloader.datasets.index.source import IndexFile
 from asyncloader.datasets.index.strings import as_text, is_empty, matching
 
 # A leading zero makes a name of a number, and so does a length that int64 may not hold.
@@ -31,40 +33,17 @@ class Labels(NamedTuple):
     classes: list[Any] | None
 
 
-class _Part(NamedTuple):
-    """A block's labels. Holding each distinct one once saves both memory and parsing."""
-
-    first_row: int
-    distinct: pa.Array
-    codes: NDArray[Any]
-
-
 class LabelColumn:
     def __init__(self, file: IndexFile, line_of: Callable[[int], int], *, quoted: bool) -> None:
         self._quoted = quoted
         self._file = file
         self._line_of = line_of
-        self._parts: list[_Part] = []
-        self._rows = 0
+        self._parts: list[Coded] = []
 
-    def add(self, lines: Lines, cells: pa.Array) -> None:
-        if pa.types.is_boolean(cells.type):
-            cells = cells.cast(pa.int8())
-        elif pa.types.is_uint64(cells.type):  # may not fit int64
-            cells = as_text(cells)
-        if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-            cells = as_text(cells)
-            empty = is_empty(cells)
-        else:
-            empty = cells.is_null(nan_is_null=True).to_numpy(False)
-        if empty.any():
-            raise self._file.error(
-                lines[empty.argmax()], "the label is empty (label_column=[] loads without labels)"
-            )
-        encoded = cells.dictionary_encode()
-        codes = encoded.indices.to_numpy().astype(np.min_scalar_type(len(encoded.dictionary)))
-        self._parts.append(_Part(self._rows, encoded.dictionary, codes))
-        self._rows += len(cells)
+    def add(self, part: Coded) -> None:
+        self._parts.append(part)
+        if _is_missing(part.distinct).any():
+            self._refuse(_is_missing, "is empty (label_column=[] loads without labels)")
 
     def finish(self, classes: Sequence[Any] | None, decimal: str | None, usual: str) -> Labels:
         """`usual` is the decimal mark that goes with the file's delimiter."""
@@ -86,7 +65,7 @@ class LabelColumn:
         return Labels(self._number_classes(classes), list(classes))
 
     def _all_match(self, pattern: str) -> bool:
-        return all(matching(part.distinct, pattern).all() for part in self._parts)
+        return all(in_parallel(lambda part: matching(part.distinct, pattern).all(), self._parts))
 
     def _check_mark(self, mark: str, usual: str) -> None:
         """A mark that is unusual for the file must not also be readable as one of thousands."""
@@ -117,41 +96,53 @@ class LabelColumn:
         return sorted(names.to_pylist())
 
     def _number_classes(self, classes: Sequence[Any]) -> NDArray[Any]:
-        numbers = {str(name): number for number, name in enumerate(classes)}
-        if len(numbers) != len(classes):
+        names = from_strings([str(name) for name in classes])
+        if len(names.unique()) != len(names):
             raise ValueError("classes holds a name more than once")
-        if not numbers.keys() >= set(self._distinct().to_pylist()):
-            shown = ", ".join(map(repr, list(numbers)[:5])) + ", ..." * (len(numbers) > 5)
-            self._refuse(
-                lambda text: np.array([name not in numbers for name in text.to_pylist()]),
-                f"is not in classes=[{shown}]",
-            )
-        return self._expand(lambda text: pa.array([numbers[name] for name in text.to_numpy(False)]))
+        if pc.is_in(self._distinct(), names).false_count:
+            shown = ", ".join(map(repr, names[:5].to_pylist())) + ", ..." * (len(names) > 5)
+            problem = f"is not in classes=[{shown}]"
+            self._refuse(lambda text: ~to_numpy(pc.is_in(text, names)), problem)
+        return self._expand(lambda text: pc.index_in(text, names))
 
     def _distinct(self) -> pa.Array:
         return pa.chunked_array([part.distinct for part in self._parts]).unique()
 
     def _expand(self, convert: Callable[[pa.Array], pa.Array]) -> NDArray[Any]:
         """Every row's value, in the smallest type that holds them all."""
-        dtype = convert(self._parts[0].distinct).to_numpy().dtype
+
+        def table_of(part: Coded) -> NDArray[Any]:
+            return to_numpy(convert(part.distinct))
+
+        dtype = table_of(self._parts[0]).dtype
         if dtype.kind == "i":
-            tables = (convert(part.distinct).to_numpy() for part in self._parts)
+            tables = map(table_of, self._parts)
             largest = max(max(int(table.max()), -int(table.min())) for table in tables)
             dtype = np.min_scalar_type(-min(largest + 1, 1 << 63))
-        values = np.empty(self._rows, dtype)
-        for first_row, distinct, codes in self._parts:
-            values[first_row : first_row + len(codes)] = convert(distinct).to_numpy()[codes]
+        values = np.empty(sum(len(part.codes) for part in self._parts), dtype)
+        row = 0
+        for block in in_parallel(lambda part: table_of(part).take(part.codes), self._parts):
+            values[row : row + len(block)] = block
+            row += len(block)
         self._parts.clear()
         return values
 
     def _refuse(self, find: Callable[[pa.Array], NDArray[np.bool_]], problem: str) -> None:
-        for first_row, distinct, codes in self._parts:
+        first_row = 0
+        for distinct, codes in self._parts:
             if (faulty := find(distinct)).any():
                 row = int(faulty[codes].argmax())
-                label = distinct[int(codes[row])].as_py()[:80]
+                label = distinct[int(codes[row])].as_py()
+                shown = f"{label[:80]!r} " if label and isinstance(label, str) else ""
                 raise self._file.error(
-                    self._line_of(first_row + row), f"the label {label!r} {problem}"
+                    self._line_of(first_row + row), f"the label {shown}{problem}"
                 )
+            first_row += len(codes)
+
+
+def _is_missing(labels: pa.Array) -> NDArray[np.bool_]:
+    is_text = pa.types.is_string(labels.type)
+    return is_empty(labels) if is_text else to_numpy(labels.is_null(nan_is_null=True))
 
 
 def _to_integers(text: pa.Array) -> pa.Array:

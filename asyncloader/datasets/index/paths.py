@@ -4,10 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asyncloader.datasets.index.arrays import GrowingArray, from_offsets
 from asyncloader.datasets.index.source import IndexFile, Lines
 from asyncloader.datasets.index.strings import bytes_of, is_empty, matching, offsets_of
 from asyncloader.storage import is_remote, redact
 
+_NARROW_BYTES = (1 << 31) - 1  # what offsets of 32 bits reach
 _URL = r"^[A-Za-z][A-Za-z0-9+.-]+://"
 _ABSOLUTE = r"^(/|~|[A-Za-z]:|(?i:file):)"
 _CLIMBING = r"|(^|/)\.\.[. ]*(/|$)"
@@ -22,10 +24,9 @@ class PathColumn:
         self._forbidden = ""
         if is_remote(file.uri):
             self._forbidden = _ABSOLUTE + ("" if is_remote(base) else _CLIMBING)
-        # These grow in place, so the peak of memory stays near the final size.
-        self._data = bytearray()
-        self._offsets = bytearray(4)
-        self._large = False
+        self._data = GrowingArray(np.uint8)
+        self._offsets = GrowingArray(np.int32)
+        self._offsets.extend(np.zeros(1))
 
     def add(self, lines: Lines, cells: pa.Array) -> None:
         self._refuse(lines, cells, is_empty(cells), "the path is empty")
@@ -39,7 +40,7 @@ class PathColumn:
             self.local = not matching(cells, _URL).any()
         if (data == ord("\\")).any():
             forward = pc.replace_substring(cells, "\\", "/")
-            cells = pc.if_else(matching(cells, _URL), cells, forward)
+            cells = pc.if_else(pc.match_substring_regex(cells, _URL), cells, forward)
         if self._forbidden:
             local = matching(cells, self._forbidden)
             if local.any():
@@ -49,18 +50,17 @@ class PathColumn:
         self._append(cells)
 
     def finish(self) -> pa.Array:
-        kind, size = (pa.large_string(), 8) if self._large else (pa.string(), 4)
-        buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._data)]
-        return pa.Array.from_buffers(kind, len(self._offsets) // size - 1, buffers)
+        kind = pa.string() if self._offsets.dtype == np.int32 else pa.large_string()
+        return from_offsets(kind, self._offsets.values(), self._data.values())
 
     def _append(self, cells: pa.Array) -> None:
-        offsets = offsets_of(cells).astype(np.int64)
-        ends = offsets[1:] + (len(self._data) - offsets[0])
-        self._data += bytes_of(cells).data
-        if len(self._data) >= 1 << 31 and not self._large:
-            self._offsets = bytearray(np.frombuffer(self._offsets, np.int32).astype(np.int64).data)
-            self._large = True
-        self._offsets += (ends if self._large else ends.astype(np.int32)).data
+        offsets = offsets_of(cells)
+        shift = len(self._data) - int(offsets[0])
+        self._data.extend(bytes_of(cells))
+        if len(self._data) > _NARROW_BYTES and self._offsets.dtype == np.int32:
+            narrow, self._offsets = self._offsets, GrowingArray(np.int64)
+            self._offsets.extend(narrow.values())
+        self._offsets.extend(np.add(offsets[1:], shift, dtype=self._offsets.dtype))
 
     def _refuse(self, lines: Lines, cells: pa.Array, faulty: np.ndarray, problem: str) -> None:
         if faulty.any():

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from asyncloader.datasets.index.blocks import Sheet
 from asyncloader.datasets.index.columns import Column, choose_columns, looks_like_file
 from asyncloader.datasets.index.delimited import DelimitedSheet
 from asyncloader.datasets.index.labels import LabelColumn
@@ -19,12 +20,10 @@ from asyncloader.datasets.index.paths import PathColumn
 from asyncloader.datasets.index.source import (
     IndexFile,
     Lines,
-    Sheet,
     absolute,
     head_lines,
     starts_with,
 )
-from asyncloader.datasets.index.strings import as_text
 from asyncloader.datasets.index.table import Index
 from asyncloader.storage import Reader, parent
 
@@ -80,9 +79,9 @@ def read_index(
         for block in sheet.blocks(columns):
             if len(block.lines):
                 lines.add(block.lines)
-                paths.add(block.lines, as_text(block.columns[0]))
-                for label, cells in zip(labels, block.columns[1:], strict=True):
-                    label.add(block.lines, cells)
+                paths.add(block.lines, block.paths)
+                for label, coded in zip(labels, block.labels, strict=True):
+                    label.add(coded)
 
     index = Index(paths.finish(), base, file=file, lines=lines.finish(), local=paths.local)
     if not len(index):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
-import pyarrow.parquet
 
 from asyncloader.datasets.index.source import IndexFile, starts_with
 
@@ -41,6 +40,8 @@ def _copy_text(file: IndexFile, source: IO[bytes], target: IO[bytes], spans: Spa
 
 
 def _copy_parquet(file: IndexFile, source: IO[bytes], target: IO[bytes], spans: Spans) -> None:
+    import pyarrow.parquet
+
     table = pyarrow.parquet.ParquetFile(source)
     kept = np.ones(table.metadata.num_rows, bool)
     kept[[start - 1 for start, _ in spans]] = False

@@ -7,12 +7,11 @@ import itertools
 import os
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple, Protocol, cast
+from typing import IO, Any, cast
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from asyncloader.runtime.background import run_blocking
@@ -31,25 +30,6 @@ Lines = NDArray[np.int64]
 
 class IndexFileError(ValueError):
     """An index file that cannot be read without losing or guessing something."""
-
-
-class Block(NamedTuple):
-    """Consecutive rows: the line on which each starts, and the columns that were asked for."""
-
-    lines: Lines
-    columns: list[pa.Array]
-
-
-class Sheet(Protocol):
-    """An open index file of some format."""
-
-    names: list[str]
-    """The columns' names, empty where the file gives none."""
-
-    head: list[list[str]]
-    """The first rows, as text."""
-
-    def blocks(self, columns: Sequence[int]) -> Iterator[Block]: ...
 
 
 @dataclass
@@ -138,6 +118,8 @@ def head_lines(text: IO[str], skipped: int) -> list[str]:
 
 def text_blocks(text: IO[str], start: str) -> Iterator[str]:
     """`start` and then the rest of `text`, in pieces that end with a line."""
+    # Until it has freed something this large, glibc hands each block's memory back to the system.
+    np.empty(8 * BLOCK_CHARACTERS, np.uint8)
     while block := start + text.read(BLOCK_CHARACTERS) + text.readline():
         start = ""
         block = block.replace(_BOM, "")  # files joined end to end have one each

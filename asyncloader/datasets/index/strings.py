@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from asyncloader.datasets.index.arrays import from_strings, to_numpy
+
 
 def offsets_of(strings: pa.Array) -> NDArray[Any]:
     dtype = np.int64 if pa.types.is_large_string(strings.type) else np.int32
@@ -35,10 +37,14 @@ def stripped(strings: pa.Array) -> pa.Array:
 
 
 def matching(strings: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    found: NDArray[np.bool_] = pc.match_substring_regex(strings, pattern).to_numpy(False)
-    return found
+    return to_numpy(pc.match_substring_regex(strings, pattern))
+
+
+def equal_to(strings: pa.Array, text: str) -> NDArray[np.bool_]:
+    return to_numpy(pc.equal(strings, from_strings([text])[0]))
 
 
 def as_text(column: pa.Array) -> pa.Array:
     """A column of any simple type as stripped strings, with nulls empty."""
-    return stripped(column.cast(pa.string()).fill_null(""))
+    text = column.cast(pa.string())
+    return stripped(text.fill_null(from_strings([""])[0]) if text.null_count else text)

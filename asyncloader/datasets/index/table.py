@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from asyncloader.datasets.index.arrays import from_numpy
 from asyncloader.datasets.index.rewriting import copy_without
 from asyncloader.datasets.index.source import IndexFile
 from asyncloader.storage import join, redact
@@ -109,6 +110,6 @@ class Index:
         copy_without(self.file, spans, os.fspath(destination))
 
     def names(self, rows: Rows) -> list[str]:
-        names: list[Any] = self.paths.take(rows).to_numpy(False).tolist()
-        # A folder's listing is held as bytes, since a file's name need not be valid UTF-8.
+        names: list[Any] = self.paths.take(from_numpy(rows)).to_pylist()
+        # A folder's listing is held as bytes.
         return list(map(os.fsdecode, names)) if names and type(names[0]) is bytes else names

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet
 
+from asyncloader.datasets.index.arrays import from_strings
+from asyncloader.datasets.index.blocks import Block, in_parallel
 from asyncloader.datasets.index.columns import looks_like_file
-from asyncloader.datasets.index.source import HEAD_ROWS, Block, IndexFile, text_blocks
+from asyncloader.datasets.index.source import HEAD_ROWS, IndexFile, text_blocks
 
 _BLOCK_ROWS = 65_535
 _JSON_TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
@@ -36,11 +38,16 @@ class ParquetSheet:
             kind = self._table.schema_arrow.field(name).type
             if pa.types.is_nested(kind):
                 raise self._file.error(None, f"column {name!r} holds {kind}, not single values")
-        row = 1
-        for batch in self._table.iter_batches(_BLOCK_ROWS, columns=names, use_threads=False):
+
+        def read(batch: pa.RecordBatch) -> Block:
             batch.validate(full=True)
-            yield Block(np.arange(row, row + len(batch)), [batch[name] for name in names])
-            row += len(batch)
+            return Block.of(np.arange(len(batch)), [batch[name] for name in names])
+
+        row = 1
+        batches = self._table.iter_batches(_BLOCK_ROWS, columns=names, use_threads=False)
+        for block in in_parallel(read, batches):
+            yield block.moved(row)
+            row += len(block.lines)
 
 
 class JsonLinesSheet:
@@ -60,33 +67,14 @@ class JsonLinesSheet:
     def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
         names = [self.names[i] for i in columns]
         schema = pa.schema((name, self._usual_type(name)) for name in names)
-        for block in text_blocks(self._text, self._start):
-            count = block.count("\n")
-            yield self._read_regular(block, count, schema) or self._read_any(block, names)
-            self._line += count
+        texts = text_blocks(self._text, self._start)
+        for text, block in in_parallel(lambda text: (text, _read_regular(text, schema)), texts):
+            yield block.moved(self._line) if block else self._read_any(text, names)
+            self._line += len(block.lines) if block else text.count("\n")
 
     def _usual_type(self, name: str) -> pa.DataType:
         kinds = {type(row.get(name)) for row in self._first_rows}
         return pa.float64() if float in kinds else _JSON_TYPES.get(kinds.pop(), pa.string())
-
-    def _read_regular(self, block: str, count: int, schema: pa.Schema) -> Block | None:
-        """The block, if each line is an object with values of the usual types."""
-        if block[0] != "{" or block.count("}\n{") != count - 1:
-            return None
-        data = block.encode()
-        try:
-            table = pyarrow.json.read_json(
-                pa.py_buffer(data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
-            )
-            table.validate(full=True)
-        except pa.ArrowInvalid:
-            return None
-        if len(table) != count or any(column.null_count for column in table.columns):
-            return None
-        lines = np.arange(self._line, self._line + count)
-        return Block(lines, [column.chunk(0) for column in table.columns])
 
     def _read_any(self, block: str, names: Sequence[str]) -> Block:
         rows = list(self._parse(block.split("\n")))
@@ -95,8 +83,8 @@ class JsonLinesSheet:
                 raise self._file.error(line, f"the object has no {name!r}")
             if isinstance(row[name], list | dict):
                 raise self._file.error(line, f"{name!r} is not a single value")
-        columns = [pa.array([_cell(row[name]) for _, row in rows], pa.string()) for name in names]
-        return Block(np.array([line for line, _ in rows], np.int64), columns)
+        columns = [from_strings([_cell(row[name]) for _, row in rows]) for name in names]
+        return Block.of(np.array([line for line, _ in rows], np.int64), columns)
 
     def _parse(self, lines: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
         for number, line in enumerate(lines, self._line):
@@ -109,6 +97,26 @@ class JsonLinesSheet:
                 if not isinstance(row, dict):
                     raise self._file.error(number, "not a JSON object")
                 yield number, row
+
+
+def _read_regular(text: str, schema: pa.Schema) -> Block | None:
+    """The block, if each line is an object with values of the usual types."""
+    data = np.frombuffer(text.encode(), np.uint8)
+    ends = np.flatnonzero(data == ord("\n"))
+    if (data[ends - 1] != ord("}")).any() or (data[np.r_[0, ends[:-1] + 1]] != ord("{")).any():
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.py_buffer(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
+        )
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != len(ends) or any(column.null_count for column in table.columns):
+        return None
+    return Block.of(np.arange(len(ends)), [column.chunk(0) for column in table.columns])
 
 
 def _cell(value: Any) -> str:

@@ -180,6 +180,18 @@ def test_columns_are_not_guessed(tmp_path, content, options, problem):
         read(tmp_path, content, **options)
 
 
+def test_a_cell_may_reach_through_blocks_that_look_like_rows(tmp_path, blocks):
+    rows = 'a.jpg,1,"\n' + "x.jpg,9,c\n" * 20 + '"\nb.jpg,2,c\n'
+    index = read_index(written(tmp_path, "path,label,note\n" + "c.jpg,0,c\n" * 5 + rows * 2))
+    assert table(index)[:2] == (["c.jpg"] * 5 + ["a.jpg", "b.jpg"] * 2, [0] * 5 + [1, 2] * 2)
+    assert list(index.lines[5:]) == [7, 29, 30, 52]
+
+
+def test_a_short_row_does_not_make_up_for_a_long_one(tmp_path):
+    with pytest.raises(IndexFileError, match="line 3: the row has 1 cell"):
+        read(tmp_path, "path,label\na.jpg,1\nb.jpg\n2,c.jpg,3\n")
+
+
 cells = st.text('ab é,;\t"', max_size=6)
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncloader.datasets.index import read_index
+from asyncloader.datasets.index import paths, read_index, source
 from asyncloader.storage import join
 from tests.support.indexes import table, written
 
@@ -49,6 +49,14 @@ def test_its_arrays_pickle_out_of_band(tmp_path):
     data = pickle.dumps(index, 5, buffer_callback=buffers.append)
     assert len(data) < 2000
     assert table(pickle.loads(data, buffers=buffers)) == table(index)
+
+
+def test_paths_may_outgrow_narrow_offsets(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(paths, "_NARROW_BYTES", 10_000)
+    listed = [f"{n}.jpg" for n in range(3000)]
+    index = read_index(written(tmp_path, "\n".join(listed)))
+    assert (table(index)[0], index.paths.type) == (listed, "large_string")
 
 
 def test_writing_again_keeps_everything_else(tmp_path):
