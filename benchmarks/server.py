@@ -1,6 +1,7 @@
 """A file server that takes as little CPU from the contenders as it can: LISTENING_FD FOLDER.
 
-`GET /0.030/name` answers with the file after 30 ms. It assumes a well-behaved client.
+`GET /0.030/name` answers with the file after 30 ms. After `GET /refuse/2`, every answer for 2 s is
+a 503. It assumes a well-behaved client.
 """
 
 import asyncio
@@ -8,10 +9,13 @@ import functools
 import resource
 import socket
 import sys
+import time
 from pathlib import Path
 from urllib.parse import unquote
 
 import uvloop
+
+REFUSAL = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
 
 
 @functools.cache
@@ -26,6 +30,8 @@ def reply_to(target):
 
 
 class Connection(asyncio.Protocol):
+    refusing_until = 0.0
+
     def connection_made(self, transport):
         self.transport, self.received = transport, b""
         self.call_later = asyncio.get_running_loop().call_later
@@ -34,8 +40,15 @@ class Connection(asyncio.Protocol):
         self.received += data
         if self.received.endswith(b"\r\n\r\n"):
             request, self.received = self.received, b""
-            latency, etag, reply = reply_to(request.split(b" ", 2)[1])
-            if etag and etag in request:
+            target = request.split(b" ", 2)[1]
+            if target.startswith(b"/refuse/"):
+                Connection.refusing_until = time.monotonic() + float(target.rpartition(b"/")[2])
+                self.send(b"HTTP/1.1 204 No Content\r\n\r\n")
+                return
+            latency, etag, reply = reply_to(target)
+            if time.monotonic() < self.refusing_until:
+                reply = REFUSAL
+            elif etag and etag in request:
                 reply = b"HTTP/1.1 304 Not Modified\r\nETag: %b\r\n\r\n" % etag
             self.call_later(latency, self.send, reply)
 

@@ -28,6 +28,8 @@ class Width:
         self._timeout = timeout
         self._unloaded = math.inf
         self._growth = _HEADROOM - 1
+        self._before_refusals = self.value
+        self._outage = False
         self._before_shrinking: tuple[int, float] | None = None
         self._start_round(now, _SHORTEST_ROUND)
 
@@ -63,7 +65,13 @@ class Width:
             )
             wanted = max(min(wanted, self.value * factor), least)
             self._growth = _CAUTIOUS_GROWTH
+            self._outage |= not self._reads
+        elif self._outage:  # a server that served nothing at all said little about our load
+            wanted = max(self._before_refusals / 2, self.value)
+            self._before_refusals, self._outage = round(wanted), False
+            self._growth = _HEADROOM - 1
         else:
+            self._before_refusals = self.value
             wanted = min(wanted, math.ceil(self.value * (1 + self._growth)))
             self._growth = min(self._growth * 2, _HEADROOM - 1)
         if self._reads:

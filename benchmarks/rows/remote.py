@@ -12,14 +12,18 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.harness import OURS, SECONDS, Row, async_rate, rate, url
 from benchmarks.rows.images import TINY, Job, ours, remote_peers
 
 IN_FLIGHT = 256
 TIME_TO_TUNE = 3
+SPELL, TIME_TO_RECOVER, STRETCH = 2, 8, 1.5
 
 
 def with_usual_descriptor_limit():
@@ -78,6 +82,25 @@ def against_fixed_widths(milliseconds, widths):
     return Row(f"remote-tuning-{milliseconds}-ms", what, contenders, prepare=job.prepare)
 
 
+def recovery_time(job, concurrency):
+    """From the end of a spell of 503s to that of the last stretch that is 15% too slow."""
+    with_usual_descriptor_limit()
+    batches = itertools.chain.from_iterable(itertools.repeat(ours(job, concurrency=concurrency)()))
+
+    def arrivals(seconds):
+        started = time.perf_counter()
+        times = (time.perf_counter() - started for _ in batches)
+        return np.array(list(itertools.takewhile(lambda at: at < seconds, times)))
+
+    arrivals(TIME_TO_TUNE)
+    usual = len(arrivals(STRETCH))
+    urllib.request.urlopen(f"{os.environ['BENCHMARK_ORIGIN']}/refuse/{SPELL}").close()
+    after = arrivals(SPELL + TIME_TO_RECOVER) - SPELL
+    ends = np.arange(0, TIME_TO_RECOVER, 0.05)
+    counts = after.searchsorted(ends) - after.searchsorted(ends - STRETCH)
+    return ends[counts < 0.85 * usual].max()
+
+
 async def cpu_per_request(read):
     urls, done = itertools.cycle([url(path, 0.03) for path in TINY.files()]), 0
 
@@ -120,6 +143,7 @@ def aiohttp_request():
     return uvloop.run(measure())
 
 
+FAR = Job(TINY.kind, 64, 0.3)  # small batches, so that a stretch has many
 ROWS = [
     Row(
         "remote-request",
@@ -140,6 +164,17 @@ ROWS = [
     against_fixed_widths(1, (32, 64, 256)),
     against_fixed_widths(30, (256, 512, 700)),
     against_fixed_widths(300, (512, 700)),
+    Row(
+        "remote-recovery",
+        f"Back to full speed after {SPELL} s of nothing but 503s, 300 ms a request",
+        {
+            OURS: partial(recovery_time, FAR, None),
+            "concurrency=700": partial(recovery_time, FAR, 700),
+        },
+        unit="s",
+        lower_is_better=True,
+        prepare=FAR.prepare,
+    ),
 ]
 
 

@@ -95,6 +95,29 @@ def test_shrinks_in_a_spell_of_refusals_and_returns_to_full_speed(latency):
     assert world.run(2) > 0.85 * world.best_rate()
 
 
+@pytest.mark.parametrize("seconds", [1, 5])
+def test_is_back_at_full_speed_soon_after_an_outage(seconds):
+    world = World(0.3)
+    world.run(3)
+    world.most_admitted = 0
+    world.run(seconds)
+    world.most_admitted = math.inf
+    world.run(2)
+    assert world.run(1) > 0.85 * world.best_rate()
+
+
+def test_stays_narrow_if_the_server_admits_less_after_an_outage():
+    world = World(0.05)
+    world.run(3)
+    world.most_admitted = 0
+    world.run(2)
+    world.most_admitted = 10
+    world.run(3)
+    for _ in range(10):
+        assert world.run(1) > 0.85 * 10 / 0.05
+        assert world.width.value < 20
+
+
 def test_settles_near_what_the_server_admits():
     world = World(0.05, most_admitted=40)
     world.run(3)
