@@ -19,9 +19,11 @@ from asyncloader.media.image import MAX_PIXELS, decode
 from asyncloader.media.jpeg import JPEG_START
 from asyncloader.media.jpeg_header import read_header
 from asyncloader.media.pixels import check_size
+from asyncloader.runtime.cpus import usable_cpus
 
 _BATCH_SIZE = 128
 _LINES_LISTED = 20
+_ROWS_WORTH_FORKING = 20_000
 
 
 def run(options: Namespace) -> int:
@@ -46,8 +48,14 @@ def run(options: Namespace) -> int:
 
 def _examine_all(source: Source, options: Namespace) -> Findings:
     probe = Probe(source.dataset, functools.partial(_examine, options.max_pixels or MAX_PIXELS))
+    workers = _workers(source, options)
     loader: DataLoader[Finding] = DataLoader(
-        probe, _BATCH_SIZE, collate_fn=list, concurrency=options.concurrency
+        probe,
+        _BATCH_SIZE,
+        collate_fn=list,
+        concurrency=options.concurrency,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,
     )
     findings = Findings(len(probe))
     faults = 0
@@ -57,6 +65,13 @@ def _examine_all(source: Source, options: Namespace) -> Findings:
             bar.set_postfix_str(f"{faults:,} bad", refresh=False)
             bar.update(len(batch))
     return findings
+
+
+def _workers(source: Source, options: Namespace) -> int:
+    """Small local files keep threads waiting for the GIL. A limit on reads is for one process."""
+    many = source.dataset.index.local and len(source.dataset) >= _ROWS_WORTH_FORKING
+    can_fork = sys.platform == "linux" and usable_cpus() > 1
+    return usable_cpus() if many and can_fork and options.concurrency is None else 0
 
 
 def _examine(max_pixels: int, data: bytes) -> Finding:

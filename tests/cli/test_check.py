@@ -9,6 +9,7 @@ from asyncloader import decode_image
 from asyncloader.cli.findings import Finding, Findings, Verdict
 from tests.support import buckets
 from tests.support.images import encoded, picture
+from tests.support.loading import run_program
 from tests.support.server import Server, status
 
 
@@ -67,6 +68,22 @@ def test_the_report_as_json(run, faulty):
         "path": "a.png",
         "label": "cat",
     }
+
+
+def test_worker_processes_give_the_same_report(run, write, faulty):
+    write("data/long.csv", "path\n" + "a.png\ngone.png\ncut.jpg\nphoto.jpg\nfolder.png\n" * 100)
+    done = run_program(
+        f"""
+        import os, sys
+        from asyncloader.cli import check, main
+        os.chdir({os.getcwd()!r})
+        os.register_at_fork(after_in_parent=lambda: print("fork", file=sys.stderr))
+        check._ROWS_WORTH_FORKING, check.usable_cpus = 500, lambda: 2
+        main(["check", "data/long.csv", "--json"])
+        """
+    )
+    assert done.stderr == "fork\n" * 2
+    assert done.stdout == run("check", "data/long.csv", "--json").out
 
 
 def test_duplicates_may_be_allowed(run, write):
