@@ -1,9 +1,10 @@
 """The default way from samples to a batch: stack each field."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
-from operator import attrgetter
+from operator import attrgetter, countOf
 from typing import Any
 
 import numpy as np
@@ -53,20 +54,23 @@ def stacking_key(sample: Any) -> tuple[Any, ...]:
 
 def stack(values: Sequence[Any], field: str) -> Any:
     """Stack one leaf field."""
-    first = values[0]
-    if len(set(map(type, values))) == 1:
-        if type(first) is np.ndarray and len(set(map(dtype_of, values))) == 1:
-            return _stack_arrays(values, _stacked_shape(values, field))
-        dtype = _NUMBERS.get(type(first))
-        if dtype or (isinstance(first, np.number | np.bool_) and first.dtype.kind != "m"):
+    first, count = values[0], len(values)
+    kind = type(first)
+    if count == 1 or countOf(map(type, values), kind) == count:
+        if dtype := _NUMBERS.get(kind):
             try:
-                return np.array(values, dtype or first.dtype)
+                return np.fromiter(values, dtype, count)
             except OverflowError:
                 pass
-        elif isinstance(first, Deferred) and len(set(map(dtype_of, values))) == 1:
-            out = allocate(_stacked_shape(values, field), first.dtype)
-            first.write_all(values, out)
-            return out
+        elif kind is np.ndarray or isinstance(first, Deferred):
+            if count == 1 or countOf(map(dtype_of, values), first.dtype) == count:
+                shape = _stacked_shape(values, field)
+                if kind is np.ndarray:
+                    return _stack_arrays(values, shape)
+                first.write_all(values, out := allocate(shape, first.dtype))
+                return out
+        elif isinstance(first, np.number | np.bool_) and first.dtype.kind != "m":
+            return np.array(values, first.dtype)
     if isinstance(first, TEXT):
         kinds = ("text" if isinstance(v, TEXT) else type(v).__name__ for v in values)
         require_alike(field, "type", kinds)
@@ -77,14 +81,18 @@ def stack(values: Sequence[Any], field: str) -> Any:
 
 
 def _stacked_shape(arrays: Sequence[Any], field: str) -> tuple[int, ...]:
-    if len(set(map(_shape_of, arrays))) > 1:
+    shape, count = arrays[0].shape, len(arrays)
+    if count > 1 and countOf(map(_shape_of, arrays), shape) < count:
         require_alike(field, "shape", (tuple(array.shape) for array in arrays), _SHAPE_ADVICE)
-    return len(arrays), *arrays[0].shape
+    return count, *shape
 
 
-def _stack_arrays(arrays: Sequence[NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any]:
+def _stack_arrays(arrays: Sequence[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     first = arrays[0]
-    if first.size <= 500:  # numpy copies these without giving up the GIL
+    if first.size <= 500:  # these are copied without giving up the GIL
+        if len(arrays) > 4 and first.size and first.dtype.kind in "biuf":
+            with contextlib.suppress(TypeError):  # one of them is not contiguous
+                return np.frombuffer(bytearray().join(arrays), first.dtype).reshape(shape)
         return np.stack(arrays) if first.dtype.hasobject else np.array(arrays, first.dtype)
     out = allocate(shape, first.dtype)
     step = first.nbytes

@@ -1,6 +1,7 @@
 """Walking a batch's samples field by field, and saying where they disagree."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import countOf
 from typing import Any
 
 from asyncloader.collate.nesting import PLAIN_LEAVES, SEQUENCES, map_leaves, parts_of, rebuild
@@ -49,6 +50,9 @@ class FieldWalk:
         first = values[0]
         if type(first) in PLAIN_LEAVES:
             return self._join(values, field)
+        if type(first) is tuple and _are_alike_tuples(values):  # the usual sample, in fewer steps
+            columns: Iterable[tuple[Any, Any]] = enumerate(zip(*values, strict=False))
+            return tuple([self._walk(column, f"{field}[{key}]") for key, column in columns])
         parts = parts_of(first)
         if parts is None or (isinstance(first, list) and not self._enters(values, field)):
             self._saw_tensor = self._saw_tensor or is_tensor(first)
@@ -59,7 +63,7 @@ class FieldWalk:
             if len(set(map(len, values))) > 1:
                 advice = "for lists of different lengths, pass collate_fn=pad_collate"
                 require_alike(field, "length", map(len, values), advice)
-            columns: Iterable[tuple[Any, Any]] = enumerate(zip(*values, strict=True))
+            columns = enumerate(zip(*values, strict=True))
         else:
             rows: Sequence[Any] = values if parts is first else list(map(parts_of, values))
             columns = _columns_by_key(rows, field)
@@ -70,6 +74,13 @@ class FieldWalk:
         if self._into_lists:
             return True
         return field == "sample" and any(_is_field(member) for member in lists[0])
+
+
+def _are_alike_tuples(values: Sequence[Any]) -> bool:
+    count = len(values)
+    return count == 1 or (
+        countOf(map(type, values), tuple) == count == countOf(map(len, values), len(values[0]))
+    )
 
 
 def _is_field(member: Any) -> bool:

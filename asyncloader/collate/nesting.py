@@ -13,6 +13,7 @@ from asyncloader.runtime.deferred import Deferred
 PLAIN_LEAVES = frozenset({np.ndarray, int, float, bool, str, bytes})
 _CONTAINERS = (tuple, list, dict, range, Mapping)
 SEQUENCES = (tuple, list, range)
+_MOST_MEASURED = 16
 
 
 def parts_of(value: Any) -> Mapping[Any, Any] | Sequence[Any] | None:
@@ -73,11 +74,13 @@ def size_of(value: Any) -> int:
         return value.nbytes
     if type(value) in PLAIN_LEAVES:
         return len(value) if type(value) in (str, bytes) else 8
+    if type(value) is tuple and len(value) <= _MOST_MEASURED:
+        return sum(map(size_of, value))
     if (parts := parts_of(value)) is not None:
         members = members_of(parts)
-        return (
-            len(members) * size_of(members[0]) if len(members) > 16 else sum(map(size_of, members))
-        )
+        if len(members) > _MOST_MEASURED:
+            return len(members) * size_of(members[0])
+        return sum(map(size_of, members))
     if hasattr(value, "getbands"):  # a Pillow image
         return int(4 * value.width * value.height)
     try:

@@ -1,7 +1,6 @@
 """Which epoch comes next, and from where in it: counting, `set_epoch`, saving and resuming."""
 
 import contextlib
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,7 +37,7 @@ class Epochs:
         if latest and latest.live and not latest.over:
             return latest
         position = self._upcoming()
-        self._chosen, self._newest_start = None, copy.deepcopy(position)
+        self._chosen, self._newest_start = None, position.copy()
         self.latest = self._newest = Epoch(self._setup, position, self.seed, self._order_seed)
         return self.latest
 
@@ -58,7 +57,7 @@ class Epochs:
         if latest and not latest.complete and not self._chosen:
             position = latest.position
         else:
-            position = copy.copy(self._upcoming())
+            position = self._upcoming().copy()
             position.mark = position.mark or self._setup.schedule.own_state()
         setup, names = self._setup, self._fingerprints()
         return State(*names, self.seed, self._order_seed, setup.in_order, position).to_dict()
@@ -88,7 +87,7 @@ class Epochs:
         if not (self._newest and self._newest_start):
             return self._start_of(0)
         if self._distributed and self._was_a_peek(self._newest):
-            return copy.deepcopy(self._newest_start)
+            return self._newest_start.copy()
         return self._start_of(self._newest.position.epoch + 1)
 
     def _was_a_peek(self, epoch: Epoch) -> bool:

@@ -1,6 +1,6 @@
 """How far an epoch has been delivered."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asyncloader.loader.flow import Mark
@@ -25,11 +25,17 @@ class Position:
     def __post_init__(self) -> None:
         self._early_marks: list[tuple[int, Mark]] = []
 
+    def copy(self) -> "Position":
+        """One that later deliveries do not change. Marks are replaced, never changed in place."""
+        return replace(self, pending=list(self.pending), layout=dict(self.layout))
+
     def is_delivered(self, number: int) -> bool:
         return number < self.next and number not in self.pending
 
     def deliver(self, number: int, mark: Mark | None) -> None:
-        if number >= self.next:
+        if number == self.next:
+            self.next += 1
+        elif number > self.next:
             self.pending += range(self.next, number)
             self.next = number + 1
         else:

@@ -8,6 +8,8 @@ _BUDGET_BYTES = 1 << 30
 _LEAST_BATCHES = 2
 _USUAL_BATCHES = 4
 _WIDTHS_AHEAD = 8  # reads go on at full width while the oldest waits a few round trips
+_SMALL_AHEAD = 128  # small samples take less time than waking a thread does
+_SMALL_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Window:
             return max(least, min(useful, _USUAL_BATCHES)) * self.engines
         if self.prefetch_factor is None:
             ahead = max(_WIDTHS_AHEAD * width, 16 * usable_cpus() // self.engines)
+            if _SMALL_AHEAD * batch_bytes <= _SMALL_BYTES * batch_size:
+                ahead = max(ahead, _SMALL_AHEAD)
             useful = max(_USUAL_BATCHES, _spanned(ahead, batch_size))
         return max(least * self.engines, min(useful * self.engines, _BUDGET_BYTES // batch_bytes))
 

@@ -59,7 +59,7 @@ def _pixel_chunks(data: bytes) -> tuple[list[memoryview], bool]:
             break
         if kind == b"IDAT":
             chunks.append(chunk)
-        elif kind in _NOT_PLAIN or chunk[8:13] == b"exif\0" or not _is_sound(chunk):
+        elif kind in _NOT_PLAIN or data.startswith(b"exif\0", at + 8) or not _is_sound(chunk):
             is_plain = False
         at += len(chunk)
     return chunks, is_plain and kind == b"IEND"

@@ -67,10 +67,11 @@ def test_numbers_are_exact_or_refused(values):
         assert list(map(Fraction, batch.tolist())) == exact
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (3,), (40, 30), (300, 400)])
+@pytest.mark.parametrize("shape", [(), (0,), (3,), (4, 5), (40, 30), (300, 400)])
 @pytest.mark.parametrize("dtype", ["u1", "f2", ">i4", "?", "c8", "M8[s]", "U3"])
-def test_arrays_of_any_size_dtype_and_layout_stack(shape, dtype):
-    whole = np.random.default_rng(0).integers(0, 99, (*shape[::-1], 9)).astype(dtype).T
+@pytest.mark.parametrize("order", "CF")
+def test_arrays_of_any_size_dtype_and_layout_stack(shape, dtype, order):
+    whole = np.random.default_rng(0).integers(0, 99, (9, *shape)).astype(dtype, order=order)
     batch = default_collate([whole[row, ...] for row in range(9)])
     assert batch.dtype == dtype
     assert batch.flags.c_contiguous

@@ -44,9 +44,8 @@ class Assembly(Scope):
         return index.item() if type(index).__module__ == "numpy" and not index.ndim else index
 
     def missing_slots(self) -> Sequence[int]:
-        if type(self.samples) is not list or len(self.samples) != len(
-            self.positions
-        ):  # loaded in bulk
+        in_bulk = type(self.samples) is not list or len(self.samples) != len(self.positions)
+        if in_bulk:
             return range(len(self.positions))
         return [slot for slot, sample in enumerate(self.samples) if sample is MISSING]
 

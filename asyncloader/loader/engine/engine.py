@@ -25,7 +25,7 @@ from asyncloader.loader.engine.placement import (
 from asyncloader.loader.engine.readers import Readers
 from asyncloader.loader.engine.replacing import choose_replacements
 from asyncloader.loader.tickets import Failure, Job, Result, Ticket
-from asyncloader.runtime.background import on_loop
+from asyncloader.runtime.background import on_loop, running_loop
 from asyncloader.runtime.sample import WHOLE_BATCH, Cursor, current_cursor
 from asyncloader.runtime.threads import raisable
 
@@ -101,7 +101,9 @@ class Engine:
 
     async def closed(self) -> None:
         """After `stop`, wait for the reads to end and the dataset to be exited."""
-        if self._readers.host and not self._loop.is_closed():
+        # Idle workers on another loop are not worth the trip: nobody here can see them.
+        in_sight = self._readers.active or self._loop is running_loop()
+        if self._readers.host and in_sight and not self._loop.is_closed():
             await on_loop(self._loop, asyncio.wait([self._readers.host]))
         if self._hold:
             await self._hold.aclose()

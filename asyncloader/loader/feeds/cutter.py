@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,7 +54,7 @@ class Cutter:
         )
         self.catch_up = self._grouper.catch_up
         self.push = self._mix_and_group if mixer.is_needed else self._grouper.push
-        self._resumed = copy.deepcopy(position)
+        self._resumed = position.copy()
         mark = position.mark or {}
         self._check = mark.get("check")
         self._skip_to = mark.get("skip_to", 0)
@@ -71,6 +71,13 @@ class Cutter:
         elif self._source is not None:
             self._start = self._here()
         position.mark = position.mark or {"start": self._start}
+
+    def push_all(self, source: Iterable[Any]) -> Iterator[None]:
+        """Push each item, and yield whenever the window may have filled or the flow is paused."""
+        flow, push = self.flow, self.push
+        if self._mixer.is_needed or self._batching.max_wait is not None:
+            return (None for item in source if push(item) or flow.run is None)
+        return self._grouper.push_all(source, flow)  # a call for each item would take a fifth more
 
     def _mix_and_group(self, item: Any) -> bool:
         item = self._mixer.push(item)
@@ -118,11 +125,9 @@ class Cutter:
     def _release_held(self) -> None:
         held, self._held = self._held, []
         for ticket, mark in held:
-            if (skipped := self._skip_to - ticket.positions[0]) > 0 if ticket.positions else False:
-                ticket.indices, ticket.positions = (
-                    ticket.indices[skipped:],
-                    ticket.positions[skipped:],
-                )
+            if ticket.positions and (skipped := self._skip_to - ticket.positions[0]) > 0:
+                ticket.indices = ticket.indices[skipped:]
+                ticket.positions = ticket.positions[skipped:]
             if ticket.positions and not self._resumed.is_delivered(ticket.number):
                 ticket.spares = list(self._recent)
                 self.flow.add(ticket, mark)

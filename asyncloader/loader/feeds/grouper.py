@@ -1,9 +1,10 @@
 """Gathering items into batches."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from asyncloader.loader.flow import Flow
 from asyncloader.runtime.background import background_loop, call_soon
 
 
@@ -50,6 +51,18 @@ class Grouper:
                 loop = background_loop()
                 call_soon(loop, loop.call_later, self._max_wait, self._expire, self._items)
         return True
+
+    def push_all(self, source: Iterable[Any], flow: Flow) -> Iterator[None]:
+        """`push` each item, where there is no `max_wait`. Yields after a group, or on a pause."""
+        items, size = self._items, self._size
+        for item in source:
+            items.append(item)
+            if len(items) >= size:
+                self._pass_on()
+                items = self._items
+                yield
+            elif flow.run is None:
+                yield
 
     def flush(self) -> None:
         with self._lock:

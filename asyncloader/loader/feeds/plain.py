@@ -16,12 +16,11 @@ class _PlainFeed(PulledFeed):
     def _pull(self, flow: Flow) -> Iterator[None]:
         """Go through the source, stopping to yield for as long as the flow has no room."""
         try:
-            push, another_pass = self._cutter.push, True
+            another_pass = True
             while another_pass:
-                for item in self._open():
-                    if push(item) or flow.run is None:
-                        while not flow.has_room():
-                            yield
+                for _ in self._cutter.push_all(self._open()):
+                    while not flow.has_room():
+                        yield
                 another_pass = self._cutter.needs_another_pass()
             while self._cutter.push_buffered():
                 while not flow.has_room():
