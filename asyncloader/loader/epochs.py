@@ -55,7 +55,9 @@ class Epochs:
         self._follow_sampler()
         latest = self.latest
         if latest and not latest.complete and not self._chosen:
-            position = latest.position
+            position = latest.position.copy()
+            if latest is not self._newest:
+                position.following = self._upcoming().epoch
         else:
             position = self._upcoming().copy()
             position.mark = position.mark or self._setup.schedule.own_state()
@@ -88,7 +90,9 @@ class Epochs:
             return self._start_of(0)
         if self._distributed and self._was_a_peek(self._newest):
             return self._newest_start.copy()
-        return self._start_of(self._newest.position.epoch + 1)
+        position = self._newest.position
+        following = position.following
+        return self._start_of(position.epoch + 1 if following is None else following)
 
     def _was_a_peek(self, epoch: Epoch) -> bool:
         return not epoch.complete and epoch.recorder.batches <= 1

@@ -21,6 +21,8 @@ class Position:
     """What the batch numbers mean: the batch size and, over ranks, the deal."""
     failures_in_a_row: int = 0
     good_samples: int = 0
+    following: int | None = None
+    """The epoch that comes after this one, if a peek inside this one has used up the next."""
 
     def __post_init__(self) -> None:
         self._early_marks: list[tuple[int, Mark]] = []

@@ -83,6 +83,7 @@ _SCHEMA: dict[str, Any] = {
         },
         "failures_in_a_row": _COUNT,
         "good_samples": _COUNT,
+        "following": (None, _COUNT),
     },
 }
 

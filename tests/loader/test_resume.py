@@ -320,6 +320,19 @@ async def test_an_unused_iterator_or_a_peek_inside_an_epoch_does_not_move_the_st
     await unused.aclose()
 
 
+async def test_the_epochs_after_a_peek_inside_one_are_those_of_the_uninterrupted_run():
+    first, second = (DataLoader(range(40), 4, shuffle=True, seed=1) for _ in range(2))
+    batches = aiter(first)
+    for _ in range(2):
+        await anext(batches)
+        next(iter(first))
+    await anext(batches)
+    second.load_state_dict(first.state_dict())
+    assert await collect(second) == await collect(batches)
+    for _ in range(2):
+        assert await collect(second) == await collect(first)
+
+
 async def test_set_epoch_after_loading_reaches_a_users_sampler():
     class Rotating(Stateful):
         def set_epoch(self, epoch):
