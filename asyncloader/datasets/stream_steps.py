@@ -9,7 +9,7 @@ from types import CoroutineType
 from typing import Any
 
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.runtime.awaitables import Unawaited, is_async
+from asyncloader.runtime.awaitables import Unawaited, is_async, needs_callers_loop
 
 
 class _Verdict(enum.Enum):
@@ -73,7 +73,9 @@ class Steps(Recipe):
             steps = [Step(base.decode, filters=False), *steps]
         self._steps = steps
         self.decodes = self.may_block = self._leading < len(steps)
-        self.on_caller_loop = base.on_caller_loop or bool(self._leading)
+        self.on_caller_loop = base.on_caller_loop or any(
+            needs_callers_loop(step.function) for step in steps[: self._leading]
+        )
 
     def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
         return list(map(_Item, self._base.locate(indices)))

@@ -1,10 +1,15 @@
 """Chaining calls that may or may not be async."""
 
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import AbstractContextManager
 from types import CoroutineType, coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+F = TypeVar("F")
+
+_ON_ANY_LOOP: list[Any] = []
 
 
 class Unawaited:
@@ -37,6 +42,18 @@ async def _then(value: Unawaited, function: Callable[[Any], Any]) -> Any:
 def is_async(function: Any) -> bool:
     """Whether a function or a callable object is declared with `async def`."""
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def on_any_loop(function: F) -> F:
+    """Mark an async function of ours as one that the loader may take off the caller's loop."""
+    _ON_ANY_LOOP.append(function)
+    return function
+
+
+def needs_callers_loop(function: Any) -> bool:
+    while type(function) is functools.partial:
+        function = function.func
+    return not any(function is ours for ours in _ON_ANY_LOOP)
 
 
 @coroutine

@@ -6,6 +6,7 @@ import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from asyncloader.runtime.awaitables import on_any_loop
 from asyncloader.runtime.background import background_loop, on_loop, running_loop
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.files import Files, stream_file
@@ -126,6 +127,7 @@ async def _new_remote(options: ReadOptions) -> "Remote":
     return Remote(options)
 
 
+@on_any_loop
 async def read_bytes(
     uri: Location,
     *,

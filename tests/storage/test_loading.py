@@ -2,16 +2,18 @@
 
 import io
 import random
+import threading
+from functools import partial
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from asyncloader import CsvImageDataset, DataLoader
+from asyncloader import CsvImageDataset, DataLoader, IterableDataset, read_bytes
 from asyncloader import transforms as T
 from asyncloader.storage import race
 from tests.support import buckets
-from tests.support.server import Server, drip, reset, short_body, stall, status
+from tests.support.server import Server, drip, hold, reset, serve, short_body, stall, status
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +50,24 @@ async def test_a_failing_server_gives_the_same_batches_and_reruns_no_transform(f
         assert await epoch(dataset) == expected
     assert len(calls) == 600
     assert len(server.requests) > 640
+
+
+async def test_a_stream_of_urls_is_read_while_the_callers_loop_is_blocked():
+    third_asked = threading.Event()
+
+    async def noticing(exchange):
+        third_asked.set()
+        await serve(exchange)
+
+    with Server({name: name.encode() for name in "abc"}) as server:
+        server.script("b", hold(first_taken := threading.Event()))
+        server.script("c", noticing)
+        urls = IterableDataset.from_iterable([f"{server.url}/{name}" for name in "abc"])
+        batches = aiter(DataLoader(urls.map(partial(read_bytes, retries=0)), concurrency=1))
+        assert await anext(batches) == [b"a"]
+        first_taken.set()
+        assert third_asked.wait(60)
+        assert [batch async for batch in batches] == [[b"b"], [b"c"]]
 
 
 async def test_a_loader_for_each_request_reuses_connections(files, monkeypatch):
