@@ -6,7 +6,8 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
+
+from asyncloader.datasets.index.arrays import from_strings
 
 
 class _Packed(NamedTuple):
@@ -30,7 +31,7 @@ class CocoAnnotations:
             raise ValueError(f"{source} is not in COCO's format: {error}") from None
         if len(names) < len(document["images"]):
             raise ValueError(f"{source} gives several images the same id")
-        self.file_names = pa.array([str(names[image_id]) for image_id in self.ids], pa.string())
+        self.file_names = from_strings([str(names[image_id]) for image_id in self.ids])
         self.categories: dict[int, str] = dict(sorted(categories.items()))
 
         by_image = defaultdict(list)
