@@ -3,6 +3,9 @@
 By Little's law, a rate of reads needs `rate * latency` of them in flight. The width is a few times
 that, taking the latency of an unloaded server. So it multiplies for as long as the rate follows,
 and stops as soon as anything else is the limit: the link, the server, decoding or the consumer.
+
+A queue of our own, as at a busy CPU, can hide that latency from the first read on. So while reads
+queue, the width now and then dips below what the rate needs, to see how quick they can be.
 """
 
 import math
@@ -15,6 +18,9 @@ _NARROWEST = 16
 _NARROWEST_THROTTLED = 4
 _SHORTEST_ROUND = 0.1
 _CAUTIOUS_GROWTH = 0.1
+_DIP = 0.6
+_DIP_ROUNDS = 2  # the first may see only reads that began before it
+_QUEUED_ROUNDS_PER_DIP = 30
 _TOLERATED_REFUSALS = 0.03  # a busy service refuses a few requests at any load
 _MANY_REFUSALS = 0.2  # fewer show a flaky server, which gains nothing from the narrowest widths
 
@@ -31,6 +37,7 @@ class Width:
         self._before_refusals = self.value
         self._outage = False
         self._before_shrinking: tuple[int, float] | None = None
+        self._dip_rounds, self._rounds_to_dip = 0, 1
         self._start_round(now, _SHORTEST_ROUND)
 
     def _start_round(self, now: float, length: float) -> None:
@@ -82,13 +89,23 @@ class Width:
         self._start_round(now, max(latency, _SHORTEST_ROUND))
 
     def _for_rate(self, rate: float, latency: float) -> float:
+        quicker = latency < 0.8 * self._unloaded
         self._unloaded = min(self._unloaded, latency)
-        if latency > _HEADROOM * self._unloaded:
-            width, earlier = self._before_shrinking or (self.value, latency)
-            self._before_shrinking = width, earlier
-            narrower = self.value <= 0.7 * width
-            if self.value <= _NARROWEST or (narrower and latency > 0.9 * earlier):
-                self._unloaded = latency  # backing off did not help, so the queue is not ours
-        else:
-            self._before_shrinking = None
+        self._rounds_to_dip -= latency > 2 * self._unloaded
+        if not self._rounds_to_dip or (self._dip_rounds and quicker):
+            self._dip_rounds, self._rounds_to_dip = _DIP_ROUNDS, _QUEUED_ROUNDS_PER_DIP
+            return max(_DIP * rate * self._unloaded, self.value / 5, _NARROWEST)
+        self._dip_rounds = max(self._dip_rounds - 1, 0)
+        if self._dip_rounds:
+            return self.value
+        self._notice_slower_server(latency)
         return max(_HEADROOM * rate * self._unloaded, 0.7 * self.value, _NARROWEST)
+
+    def _notice_slower_server(self, latency: float) -> None:
+        if latency <= _HEADROOM * self._unloaded:
+            self._before_shrinking = None
+            return
+        width, earlier = self._before_shrinking or (self.value, latency)
+        self._before_shrinking = width, earlier
+        if self.value <= _NARROWEST or (self.value <= width / 2 and latency > 0.9 * earlier):
+            self._unloaded = latency  # backing off did not help, so the queue is not ours

@@ -74,6 +74,22 @@ def test_does_not_balloon_when_something_else_is_the_limit(limit):
         assert world.width.value < 160
 
 
+def test_sees_through_a_queue_that_is_there_from_the_start():
+    world = World(0.001, link_rate=15_000)
+    world.run(2)
+    assert world.run(3) > 0.95 * world.best_rate()
+    assert world.width.value < 64
+
+
+def test_a_rate_that_comes_and_goes_does_not_widen_it():
+    world, rng = World(0.001, link_rate=15_000), random.Random(0)
+    world.run(2)
+    for _ in range(100):
+        world.link_rate = rng.uniform(7000, 15_000)
+        world.run(0.1)
+        assert world.width.value < 128
+
+
 @pytest.mark.parametrize("later", [0.001, 0.065, 0.1, 0.3])
 def test_follows_a_change_of_latency(later):
     world = World(0.02)
