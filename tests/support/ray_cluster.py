@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import os
 import tempfile
 import warnings
@@ -37,7 +38,9 @@ def two_nodes(**options):
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         os.environ["RAY_TMPDIR"] = folder
         with _leaks_ignored():
-            cluster = Cluster(shutdown_at_exit=False, enable_token_auth=False)
+            # Newer releases would write a token into the home folder.
+            known = inspect.signature(Cluster).parameters.keys() & {"enable_token_auth"}
+            cluster = Cluster(shutdown_at_exit=False, **dict.fromkeys(known, False))
             stack.callback(_shut_down, ray, cluster)
             add_node(cluster, no_monitor=True, **options)
             add_node(cluster, **options)

@@ -50,6 +50,8 @@ async def test_a_batch_that_kills_every_actor_raises():
 
 
 async def test_a_lost_nodes_work_moves_to_another(cluster, tmp_path):
+    import ray
+
     first = add_node(cluster, resources={"decoder": 1})
     dataset = Stuck(tmp_path, first=6)
     async with DataLoader(
@@ -65,6 +67,8 @@ async def test_a_lost_nodes_work_moves_to_another(cluster, tmp_path):
         assert column(head + await epoch(batches)) == list(range(24))
     remove_node(cluster, second)
     assert len(dataset.marks("entered")) > 1
+    # Until Ray has noticed, the next test's script could join the cluster through a dead node.
+    await until(lambda: sum(node["Alive"] for node in ray.nodes()) == 2)
 
 
 def test_without_a_cluster_none_is_started(monkeypatch):
@@ -91,6 +95,6 @@ except ConnectionError as error:
     print("then:", error, ray.is_initialized())
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (ended.returncode, "Traceback" in ended.stderr) == (0, False)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (0, False), ended.stderr
     assert "first: 1\n" in ended.stdout
     assert "then: Ray was shut down while a DataLoader was still using it False" in ended.stdout
