@@ -52,6 +52,7 @@ PHOTOS = images.Job(rows=FILES)
 TINY = images.Job("32-pixels", 256, rows=FILES * 10)
 REMOTE = images.Job(latency=0.03, rows=FILES)
 REMOTE_TINY = images.Job("32-pixels", 256, 0.03, rows=FILES * 10)
+GATHERING = "torch with aiohttp, 6 workers"  # the best peer at this job
 ROWS = [
     row("cache", "Photos from the cache: crop to 224, flip, normalise", PHOTOS, images.LOCAL),
     row("cache-filling", "The first epoch, which fills it", PHOTOS, images.LOCAL, first_epoch=True),
@@ -62,7 +63,7 @@ ROWS = [
         "cache-tiny-remote-filling",
         "The first epoch of 32-pixel JPEGs 30 ms away",
         REMOTE_TINY,
-        images.remote_peers(64, [6]),
+        {GATHERING: images.remote_peers(64, [6])[GATHERING]},
         first_epoch=True,
     ),
 ]
