@@ -11,6 +11,8 @@ from blockbuster import blockbuster_ctx
 
 from asyncloader import DataLoader, TensorDataset
 from asyncloader.collate import default
+from asyncloader.datasets.base import ReadyDataset
+from asyncloader.datasets.recipe import Recipe
 from asyncloader.loader.window import Window
 from asyncloader.runtime.cpus import usable_cpus
 from tests.support.loading import Gated, Numbers, SyncNumbers, collect, flat, until
@@ -117,3 +119,26 @@ async def test_many_loaders_share_a_bounded_set_of_threads():
     results = await asyncio.gather(*map(collect, loaders))
     assert all(flat(batches) == list(range(8)) for batches in results)
     assert threading.active_count() - before <= 33 + usable_cpus()
+
+
+async def test_a_width_that_grows_in_the_middle_of_a_batch_is_followed():
+    reads, recipe = Gated(8), Recipe()
+    recipe.read, recipe.must_read, recipe.width = reads.__getitem__, bool, lambda: 2
+
+    class Tuned(ReadyDataset):
+        __len__ = reads.__len__
+
+        def _recipe(self, fused):
+            return recipe
+
+    loading = asyncio.create_task(collect(DataLoader(Tuned(), 8, runner="loop")))
+    await until(lambda: reads.waiting == 2)
+    recipe.width = lambda: 6
+    await until(lambda: reads.waiting == 6)
+    reads.gate.set()
+    assert await loading == [list(range(8))]
+
+
+def test_only_small_samples_get_a_long_window():
+    small, large = (Window(None, 1, 1).capacity(1, size, width=1) for size in (64, 1 << 20))
+    assert (small, large) == (max(128, large), min(16 * usable_cpus(), 1024))

@@ -18,6 +18,7 @@ from asyncloader.runtime.sample import WHOLE_BATCH, Cursor, current_cursor
 
 _TURN = 0.001  # the longest that reads which never suspend keep the loop from its other tasks
 _READS_PER_CHECK = 30  # between two looks at the clock; a period of 31 fits no usual pattern
+_WIDTH_CHECK = 0.05  # a recipe may change its width in the middle of a batch
 _CLEAN_UP = 0.8  # for a cancelled read to let go of what it holds
 
 
@@ -52,6 +53,7 @@ class Readers:
         self._workers: dict[asyncio.Task[Any], anyio.CancelScope] = {}
         self._spawned: list[Unawaited] = []
         self._ending: asyncio.Future[None] | None = None
+        self._width_check: asyncio.TimerHandle | None = None
         self._group: TaskGroup | None = None
         self._recruiting = self._stopped = False
         self._width = self._yielding = 0
@@ -88,6 +90,8 @@ class Readers:
     def _cancel(self) -> None:
         self._queue.clear()
         self._coroutines.clear()
+        if self._width_check:
+            self._width_check.cancel()
         if self._ending is None or self._ending.done():
             return
         self._ending.set_result(None)
@@ -114,6 +118,8 @@ class Readers:
             self.host = start_task(self._run(), "engine", self._context)
             self.host.add_done_callback(self._host_ended)
         self._width = self._current_width()
+        if len(self._queue) > self._width - self.active and not self._width_check:
+            self._width_check = self._loop.call_later(_WIDTH_CHECK, self._check_width)
         wanted = min(len(self._queue) + len(self._coroutines), self._width - self.active)
         if self._group is None or wanted <= 0:
             return None
@@ -127,6 +133,10 @@ class Readers:
             elif not (wake := self._parked.pop()).done():
                 wake.set_result(None)
         return self._recruit_soon() if wanted <= 1 else None
+
+    def _check_width(self) -> None:
+        self._width_check = None
+        self._recruit()
 
     async def _run(self) -> None:
         async with anyio.create_task_group() as self._group:
