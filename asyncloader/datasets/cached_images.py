@@ -8,16 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asyncloader.datasets.files import FileDataset, FileRecipe, Item
+from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
 from asyncloader.runtime.background import run_blocking
 from asyncloader.runtime.sample import current_tally
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage import is_remote
 from asyncloader.storage.cache import Blob, CachedReader, Entry, version_of_bytes
-from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.pipeline import Decoded, ImagePipeline
-
-SMALLEST_FILE = 4096
-"""A file with fewer bytes is decoded about as quickly as its pixels are looked up."""
 
 _LARGEST_HELD_BACK = 128 << 10  # larger pixels are written at once, while the CPU's cache has them
 _MOST_HELD_BACK = 64
@@ -91,10 +88,7 @@ class CachedImageRecipe(FileRecipe):
                 self._store.put(batch.take_held_back())
         if type(image) is bytes:
             return self.labelled(self.from_bytes(image), label)
-        sample = self._pipeline.from_decoded(image)
-        if type(sample) is Canvas and image.pixels.flags.writeable:
-            sample.deferred(may_hold_source=False)  # frees newly decoded pixels for the next image
-        return self.labelled(sample, label)
+        return self.labelled(self._pipeline.from_decoded(image), label)
 
     def _name(self, uri: str) -> str:
         return self._prefix + (uri if self.index.local else self.reader.name_of(uri))
@@ -108,7 +102,10 @@ class CachedImageRecipe(FileRecipe):
         if not self.index.local and is_remote(uri):
             return self._load_remote(uri, batch)
         # Among small files, even looking for pixels is a loss.
-        if self._last_was_small and len(data := self.reader.read_local(uri)) < SMALLEST_FILE:
+        if (
+            self._last_was_small
+            and len(data := self.reader.read_local(uri)) < SMALLEST_CACHED_IMAGE
+        ):
             current_tally().cache_misses += 1
             return data
         self._last_was_small = False
@@ -130,7 +127,7 @@ class CachedImageRecipe(FileRecipe):
         return self._sorted_by_size(uri, data)
 
     def _sorted_by_size(self, uri: str, data: bytes, version: Any = None) -> _Encoded | bytes:
-        self._last_was_small = small = len(data) < SMALLEST_FILE
+        self._last_was_small = small = len(data) < SMALLEST_CACHED_IMAGE
         return data if small else _Encoded(uri, data, version)
 
     def _find_pixels(self, uri: str, version: Any, batch: _Batch) -> Decoded | None:

@@ -8,6 +8,9 @@ from asyncloader.runtime.threads import ThreadPool, blocking_pool, cpu_pool
 
 DEFAULT_WIDTH = 64
 
+SMALLEST_CACHED_IMAGE = 4096
+"""A file with fewer bytes is decoded about as quickly as its pixels are looked up in a cache."""
+
 
 class Recipe:
     """A dataset's loading, split into steps that the engine can overlap.

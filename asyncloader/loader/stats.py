@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 
+from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
 from asyncloader.loader.tickets import Result
 from asyncloader.runtime.sample import Tally
 from asyncloader.runtime.timing import Percentiles, Timings, table
@@ -37,21 +38,13 @@ class LoaderStats:
     diagnosis: str = "No batch has been delivered yet."
 
     def __str__(self) -> str:
+        delivered = f"{self.samples:,} samples, {self.batches:,} batches, {self.seconds:.2f} s"
         speed = f"{self.samples_per_second:,.0f} samples/s"
+        if self.bytes_per_second:
+            speed += f", {self.bytes_per_second / 1e6:,.1f} MB/s read"
         rows = [
-            (
-                "delivered",
-                f"{self.samples:,} samples, {self.batches:,} batches, {self.seconds:.2f} s",
-            ),
-            (
-                "speed",
-                speed
-                + (
-                    f", {self.bytes_per_second / 1e6:,.1f} MB/s read"
-                    if self.bytes_per_second
-                    else ""
-                ),
-            ),
+            ("delivered", delivered),
+            ("speed", speed),
             ("read", self.read),
             ("decode", self.decode),
             ("collate", self.collate),
@@ -163,7 +156,8 @@ class Recorder:
             if setting.users_sync_code:
                 advice = "set concurrency if the dataset is thread-safe, or else num_workers"
             else:
-                advice = "set cache= to decode only once, " if cacheable else ""
+                pays = cacheable and tally.bytes_read >= SMALLEST_CACHED_IMAGE * self.samples
+                advice = "set cache= to decode only once, " if pays else ""
                 advice += "set num_workers if transforms hold the GIL, or add CPUs"
             return "decode", f"Decoding and transforming are the bottleneck: {advice}."
         if setting.concurrency or setting.users_async_code or not tally.bytes_read:

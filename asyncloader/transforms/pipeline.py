@@ -50,7 +50,6 @@ class ImagePipeline:
 
     def from_bytes(self, data: bytes) -> Any:
         if self._rescaling:
-            # Resizing at once finds the pixels in the CPU's cache, and frees them for the next.
             return self._from_canvas(self._canvas(self._decode(data)), may_hold_source=False)
         pixels = decode_plain_jpeg(data, self._mode, self._max_pixels)
         if pixels is None:
@@ -71,7 +70,9 @@ class ImagePipeline:
 
     def from_decoded(self, decoded: Decoded) -> Any:
         if self._rescaling:
-            return self._from_canvas(self._canvas(decoded))
+            # Resizing new pixels at once finds them in the CPU's cache, and frees their memory.
+            is_new = decoded.pixels.flags.writeable
+            return self._from_canvas(self._canvas(decoded), may_hold_source=not is_new)
         return self.from_array(decoded.pixels)
 
     def from_array(self, pixels: Pixels) -> Any:

@@ -6,13 +6,15 @@ import pytest
 
 from asyncloader import CsvImageDataset, DataLoader
 from asyncloader import transforms as T
-from asyncloader.datasets.cached_images import SMALLEST_FILE
+from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
 from asyncloader.transforms.pipeline import ImagePipeline
 from tests.support.images import encoded, picture
 from tests.support.server import Server
 
 COUNT = 40
-FILES = [encoded(picture(96, 128, seed)).ljust(SMALLEST_FILE, b"\0") for seed in range(COUNT)]
+FILES = [
+    encoded(picture(96, 128, seed)).ljust(SMALLEST_CACHED_IMAGE, b"\0") for seed in range(COUNT)
+]
 PIXEL_BYTES = 96 * 128 * 4
 AUGMENT = T.Compose([T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.ToTensor()])
 

@@ -6,6 +6,7 @@ import pytest
 
 from asyncloader import CsvImageDataset, DataLoader, IterableDataset
 from tests.support import sample_folder
+from tests.support.images import encoded, picture
 from tests.support.loading import Gated, Numbers, collect, until
 from tests.support.server import Server
 
@@ -102,3 +103,13 @@ async def test_a_cache_is_advised_only_where_there_is_none(tmp_path):
             assert len([sample async for sample in loader]) == 22
             assert loader.stats().bytes_per_second > 0
             assert ("set cache=" in loader.stats().diagnosis) == (cache is None)
+
+
+@pytest.mark.parametrize(("side", "advised"), [(16, False), (128, True)])
+async def test_a_cache_is_advised_only_for_files_that_it_would_keep(tmp_path, side, advised):
+    (tmp_path / "a.png").write_bytes(encoded(picture(side, side), "PNG"))
+    (tmp_path / "index.csv").write_text("path,label\n" + "a.png,0\n" * 8)
+    dataset = CsvImageDataset(tmp_path / "index.csv", transform=lambda _: time.sleep(SLOW) or 0)
+    await collect(loader := DataLoader(dataset, 4))
+    assert loader.stats().bottleneck == "decode"
+    assert ("set cache=" in loader.stats().diagnosis) == advised
