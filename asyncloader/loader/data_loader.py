@@ -176,8 +176,8 @@ class DataLoader(Generic[T_co]):
             for way in list(self._passes):
                 way.leave()
                 stack.push_async_callback(way.closed)
-            if latest := self._epochs.latest:  # its iterator may be gone, and its work not yet
-                stack.push_async_callback(latest.flow.closed)
+            for epoch in self._epochs.recent():
+                stack.push_async_callback(epoch.flow.closed)
 
     def __enter__(self) -> Self:
         return run_blocking(self.__aenter__())

@@ -27,19 +27,32 @@ class Epochs:
         own_seed = getattr(self._sampler, "seed", None)
         self._order_seed: int = seed if own_seed is None else own_seed
         self.latest: Epoch | None = None
-        """The one that began or delivered last, which is not the newest after a peek inside it."""
+        """The one in use last, which is not the newest after a peek inside it."""
         self._newest: Epoch | None = None
         self._newest_start: Position | None = None
         self._chosen: Position | None = None
+        self._interrupted: Epoch | None = None
 
     def begin(self) -> Epoch:
         latest = self.latest
         if latest and latest.live and not latest.over:
             return latest
         position = self._upcoming()
+        self._interrupted = latest if latest and not latest.over else None
         self._chosen, self._newest_start = None, position.copy()
         self.latest = self._newest = Epoch(self._setup, position, self.seed, self._order_seed)
         return self.latest
+
+    def leave(self, epoch: Epoch) -> None:
+        """Its consumer has gone. After a peek, the interrupted epoch is the latest again."""
+        epoch.leave()
+        outer = self._interrupted
+        if outer and not outer.over and epoch is self.latest and self._was_a_peek(epoch):
+            self.latest = outer
+
+    def recent(self) -> set[Epoch]:
+        """Those whose iterator may be gone, and whose work not yet."""
+        return {epoch for epoch in (self.latest, self._newest) if epoch}
 
     def choose(self, epoch: int) -> None:
         """Make `epoch` the next one. A loaded position in that same epoch is kept."""

@@ -79,7 +79,7 @@ class Pass:
     def leave(self) -> None:
         was_going, self.left = self.begun and not self.left, True
         if was_going:
-            self.epoch.leave()
+            self._epochs.leave(self.epoch)
             if self._bar is not None:
                 self._bar.close()
 

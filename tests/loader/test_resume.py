@@ -333,6 +333,32 @@ async def test_the_epochs_after_a_peek_inside_one_are_those_of_the_uninterrupted
         assert await collect(second) == await collect(first)
 
 
+@pytest.mark.parametrize("ranks", [False, True])
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_state_saved_right_after_a_peek_keeps_the_rest_of_the_epoch(ranks, steps):
+    sampler = DistributedSampler(range(40), 2, 0) if ranks else None
+    first, second = (DataLoader(range(40), 4, not ranks, sampler, seed=1) for _ in range(2))
+    batches = iter(first)
+    for _ in range(steps):
+        next(batches)
+    for _ in range(2):
+        next(iter(first))
+    second.load_state_dict(first.state_dict())
+    for uninterrupted in batches, first, first:
+        assert list(map(plain, second)) == list(map(plain, uninterrupted))
+
+
+def test_an_iterator_that_is_kept_from_long_ago_does_not_hold_the_state_back():
+    loader = DataLoader(range(8), 2)
+    next(kept := iter(loader))
+    list(loader)
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    assert len(list(loader)) == 3
+    assert loader.state_dict()["position"]["epoch"] == 3
+    assert plain(next(kept)) == [2, 3]
+
+
 async def test_set_epoch_after_loading_reaches_a_users_sampler():
     class Rotating(Stateful):
         def set_epoch(self, epoch):
