@@ -55,6 +55,7 @@ class Epoch:
             recipe.on_caller_loop,
             bool(recipe.lane),
             job.collate_fn is default_collate,
+            job.is_stream and job.dataset.ready is None,
         )
         self.recorder = Recorder(setting)
         self._hand_over = setup.destination.hand_over

@@ -66,6 +66,7 @@ class Setting:
     users_async_code: bool
     users_sync_code: bool
     default_collate: bool
+    users_stream: bool
 
 
 class Recorder:
@@ -149,7 +150,8 @@ class Recorder:
                 "collate",
                 "Collating is the bottleneck: move its work to the transform, or set num_workers.",
             )
-        cacheable = tally.bytes_read and not tally.cache_hits + tally.cache_misses
+        ours = not (setting.users_async_code or setting.users_stream)  # only ours take cache=
+        cacheable = ours and tally.bytes_read and not tally.cache_hits + tally.cache_misses
         if decoding + self._collating / self._threads > 0.6 * capacity or not (
             self._read_calls or self.starved > 0.5 * self.waited
         ):
@@ -160,7 +162,7 @@ class Recorder:
                 advice = "set cache= to decode only once, " if pays else ""
                 advice += "set num_workers if transforms hold the GIL, or add CPUs"
             return "decode", f"Decoding and transforming are the bottleneck: {advice}."
-        if setting.concurrency or setting.users_async_code or not tally.bytes_read:
+        if setting.concurrency or not ours or not tally.bytes_read:
             advice = "raise concurrency"
         else:
             advice = "set cache=" if cacheable else "they end as the cache fills, up to cache_size"

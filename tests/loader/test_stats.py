@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from asyncloader import CsvImageDataset, DataLoader, IterableDataset
+from asyncloader import CsvImageDataset, DataLoader, IterableDataset, read_bytes
 from tests.support import sample_folder
 from tests.support.images import encoded, picture
 from tests.support.loading import Gated, Numbers, collect, until
@@ -113,3 +113,13 @@ async def test_a_cache_is_advised_only_for_files_that_it_would_keep(tmp_path, si
     await collect(loader := DataLoader(dataset, 4))
     assert loader.stats().bottleneck == "decode"
     assert ("set cache=" in loader.stats().diagnosis) == advised
+
+
+@pytest.mark.parametrize("slow", ["read", "decode"])
+async def test_no_cache_is_advised_for_a_stream_of_urls(slow):
+    with Server({"a": bytes(5000)}, latency=10 * SLOW * (slow == "read")) as server:
+        stream = IterableDataset.from_iterable([f"{server.url}/a"] * 8).map(read_bytes)
+        if slow == "decode":
+            stream = stream.map(lambda _: time.sleep(10 * SLOW) or 0)
+        await collect(loader := DataLoader(stream, 4))
+    assert "cache" not in loader.stats().diagnosis
