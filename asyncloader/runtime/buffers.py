@@ -18,6 +18,10 @@ _MOST_IDLE_BLOCKS = 16
 # Finalisers run at any point in any thread, so this takes no lock: deque operations are atomic.
 _idle: deque[memoryview] = deque(maxlen=_MOST_IDLE_BLOCKS)
 
+# Until it has freed one block this large, glibc hands smaller ones back to the system, and every
+# decoded image would start on fresh pages. This one's pages are never touched.
+np.empty(30 << 20, np.uint8)
+
 
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Like `numpy.empty`."""

@@ -118,8 +118,6 @@ def head_lines(text: IO[str], skipped: int) -> list[str]:
 
 def text_blocks(text: IO[str], start: str) -> Iterator[str]:
     """`start` and then the rest of `text`, in pieces that end with a line."""
-    # Until it has freed something this large, glibc hands each block's memory back to the system.
-    np.empty(8 * BLOCK_CHARACTERS, np.uint8)
     while block := start + text.read(BLOCK_CHARACTERS) + text.readline():
         start = ""
         block = block.replace(_BOM, "")  # files joined end to end have one each
