@@ -26,6 +26,9 @@ class SharedTrips(Generic[T, R]):
     def __call__(self, item: T) -> "asyncio.Future[R]":
         loop = asyncio.get_running_loop()
         if loop not in self._waiting:
+            for other in list(self._waiting):
+                if other.is_closed():  # in the middle of a trip
+                    self._waiting.pop(other, None)
             self._waiting[loop] = {}
             loop.call_soon(self._depart, loop, context=contextvars.Context())
         future = loop.create_future()

@@ -34,3 +34,21 @@ async def test_a_failed_trip_does_not_hold_up_the_next():
     with pytest.raises(ZeroDivisionError):
         await trips(0)
     assert await trips(2) == 0.5
+
+
+def test_a_loop_that_closed_in_the_middle_of_a_trip_is_let_go():
+    may_return = threading.Event()
+    trips = SharedTrips(lambda items: may_return.wait() and items)
+
+    async def leave_early():
+        trips(1).cancel()
+        await asyncio.sleep(0)
+        return asyncio.get_running_loop()
+
+    async def travel():
+        return await trips(2)
+
+    first_loop = asyncio.run(leave_early())
+    may_return.set()
+    assert asyncio.run(travel()) == 2
+    assert first_loop not in trips._waiting
