@@ -16,6 +16,8 @@ from asyncloader.runtime.sample import Tally
 Mark = dict[str, Any]
 """What a feed needs in order to carry on after some ticket. It is JSON-safe."""
 
+_BATCHES_PER_RESIZE = 8
+
 
 class Feed(ABC):
     """Where tickets come from."""
@@ -74,7 +76,7 @@ class Flow:
         self._capacity = 1
         self._batch_size = 1
         self._batch_bytes: int | None = None
-        self._taken = 0
+        self._until_resize = 0
 
     # For the feed.
 
@@ -133,10 +135,12 @@ class Flow:
             ticket, mark = self._open.pop(number)
             if result.error is not None:
                 self._set_back(ticket, mark, result)
-        if result.count and self._taken % min(self._capacity, 8) == 0:
-            self._batch_bytes = max(1, size_of(result.batch))
-            self._resize(len(ticket.positions))
-        self._taken += bool(result.count)
+        if result.count:
+            self._until_resize -= 1
+            if self._until_resize <= 0:
+                self._batch_bytes = max(1, size_of(result.batch))
+                self._resize(len(ticket.positions))
+                self._until_resize = min(self._capacity, _BATCHES_PER_RESIZE)
         return ticket, mark, result
 
     def holds(self, number: int) -> bool:

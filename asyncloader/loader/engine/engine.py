@@ -47,6 +47,7 @@ class Engine:
     ) -> None:
         self._job = job
         self._recipe = recipe
+        self._is_stream = job.is_stream
         self._emit = emit
         self._loop = loop
         self._namer = Namer(job, recipe)
@@ -145,7 +146,7 @@ class Engine:
         return None
 
     def _locate(self, ticket: Ticket, recipe: Recipe, indices: Any) -> Sequence[Any]:
-        if recipe is not self._recipe or not self._job.is_stream:
+        if recipe is not self._recipe or not self._is_stream:
             return recipe.locate(indices)
         ticket.items = ticket.items or recipe.locate(indices)
         return ticket.items

@@ -38,12 +38,14 @@ def collates_in_place(job: Job, pool: ThreadPool, samples: Any) -> bool:
     collate_fn = job.collate_fn
     if collate_fn not in OUR_COLLATES:
         return pool.is_current() or is_async(collate_fn)
-    if collate_fn in (None, default_convert) or pool.is_current():
+    if collate_fn is None or collate_fn is default_convert:
         return True
     try:
-        return len(samples) <= _LIGHT_SAMPLES and size_of(samples[0]) * len(samples) <= _LIGHT_BYTES
+        count = len(samples)
+        is_light = count <= _LIGHT_SAMPLES and size_of(samples[0]) * count <= _LIGHT_BYTES
     except (LookupError, TypeError):  # a __getitems__ may return what only its collate_fn knows
-        return False
+        is_light = False
+    return is_light or pool.is_current()
 
 
 def _cpus(job: Job) -> tuple[ThreadPool, int]:
