@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from time import perf_counter
 
 from asyncloader.loader.engine.assembly import Work
+from asyncloader.loader.engine.crowding import Crowding
 from asyncloader.runtime.sample import Cursor, current_cursor
-from asyncloader.runtime.threads import ThreadPool, exiting
+from asyncloader.runtime.threads import ThreadPool, cpu_pool, exiting
 
 _TURN = 0.01  # the longest that one loader keeps a shared thread from the others
 
@@ -24,6 +25,7 @@ class Decoders:
     ) -> None:
         self.pool = pool
         self.threads = threads
+        self._crowding = Crowding(threads)
         self._handle = handle
         self._context = contextvars.copy_context()
         self._queue: deque[Work] = deque()
@@ -35,7 +37,7 @@ class Decoders:
         """Queue work, from any thread."""
         self._queue.extend(work)
         with self._lock:
-            more = min(len(self._queue), self.threads - self._running)
+            more = max(0, min(len(self._queue), self._crowding.threads - self._running))
             self._running += more
         for _ in range(more):
             self.pool.submit(self._take_turn)
@@ -51,7 +53,7 @@ class Decoders:
         cursor = Cursor()
         current_cursor.set(cursor)
         take, handle = self._queue.popleft, self._handle
-        turn_ends = perf_counter() + _TURN
+        started, running, count = perf_counter(), self._running, 0
         while not self._stopped:
             try:
                 work = take()
@@ -62,7 +64,15 @@ class Decoders:
                         return
                 continue
             handle(cursor, work)
-            if perf_counter() > turn_ends:
-                if not exiting.is_set():
-                    self.pool.submit(self._take_turn)
+            count += 1
+            if (now := perf_counter()) - started > _TURN:
+                self._end_turn(now, (now - started) / count, running)
                 return
+
+    def _end_turn(self, now: float, seconds_each: float, running: int) -> None:
+        with self._lock:
+            if self.pool is cpu_pool:  # calls on the other pools may wait for each other
+                self._crowding.observe(now, seconds_each, max(running, self._running))
+            self._running -= 1
+        if not exiting.is_set():
+            self.add(())
