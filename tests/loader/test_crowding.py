@@ -1,30 +1,65 @@
+import random
+
 import pytest
 
 from asyncloader.loader.engine.crowding import Crowding
 
 
-def threads_over_time(crowding, alone, start=0.0):
-    """A second of turns, on a machine where the GIL lets through a sample every 18 us at best."""
-    seen = []
-    for turn in range(100):
-        running = crowding.threads
-        seconds = alone if running == 1 else max(alone, 18e-6 * running)
-        crowding.observe(start + turn / 100, seconds, running)
-        seen.append(crowding.threads)
+def machine(alone, held, handover=1.3):
+    """Samples a second by thread count, if one takes `alone` seconds and `held` under the GIL."""
+    return lambda threads: 1 / alone if threads == 1 else min(threads / alone, 1 / held / handover)
+
+
+def run(crowding, rate_at, ticks=1000, noise=0.0):
+    """The thread count at each tick, in which every thread takes one turn."""
+    rng, seen = random.Random(0), []
+    for _ in range(ticks):
+        seen.append(running := crowding.threads)
+        for _ in range(running):
+            crowding.observe(
+                running / rate_at(running) * rng.uniform(1 - noise, 1 + noise), running
+            )
     return seen
 
 
-@pytest.mark.parametrize(("alone", "best"), [(15e-6, 1), (30e-6, 2), (250e-6, 13), (1e-3, 32)])
-def test_threads_follow_the_time_that_a_sample_takes_alone(alone, best):
-    assert set(threads_over_time(Crowding(32), alone)[2:]) == {best}
+@pytest.mark.parametrize("noise", [0.0, 0.3])
+@pytest.mark.parametrize("most", [1, 2, 6, 32])
+@pytest.mark.parametrize("slowness", [0.5, 1, 2])
+@pytest.mark.parametrize("alone", [15e-6, 30e-6, 80e-6, 250e-6, 1e-3])
+def test_the_rate_is_near_that_of_the_best_fixed_count_on_any_cpu(alone, slowness, most, noise):
+    rate_at = machine(alone * slowness, held=15e-6 * slowness)
+    seen = run(Crowding(most), rate_at, noise=noise)
+    best = max(map(rate_at, range(1, most + 1)))
+    assert sum(map(rate_at, seen)) / len(seen) > 0.9 * best
+    assert min(seen) >= 1
+    assert max(seen) == most
+
+
+def test_threads_that_add_nothing_are_left_to_others():
+    seen = run(Crowding(32), machine(alone=60e-6, held=15e-6))
+    assert max(set(seen), key=seen.count) == 4
 
 
 def test_slow_samples_never_lose_a_thread():
-    assert set(threads_over_time(Crowding(2), 1e-3)) == {2}
+    assert set(run(Crowding(2), machine(alone=1e-3, held=30e-6))) == {2}
 
 
-@pytest.mark.parametrize("alone", [15e-6, 30e-6])
-def test_threads_come_back_at_once_when_samples_slow_down(alone):
+def test_threads_come_back_at_once_when_samples_slow_down():
     crowding = Crowding(32)
-    threads_over_time(crowding, alone)
-    assert set(threads_over_time(crowding, 0.01, start=1.0)) == {32}
+    assert run(crowding, machine(alone=15e-6, held=15e-6))[-1] == 1
+    assert set(run(crowding, machine(alone=0.01, held=15e-6))[1:]) == {32}
+
+
+def test_threads_come_back_within_two_seconds_when_samples_grow_a_little():
+    crowding = Crowding(2)
+    assert run(crowding, machine(alone=15e-6, held=15e-6))[-1] == 1
+    seen = run(crowding, machine(alone=50e-6, held=15e-6))
+    assert seen.index(2) < 200
+    assert seen[200:].count(2) > 0.95 * len(seen[200:])
+
+
+def test_turns_with_threads_to_spare_change_nothing():
+    crowding = Crowding(4)
+    for _ in range(1000):
+        crowding.observe(15e-6, running=1)
+        assert crowding.threads == 4

@@ -65,14 +65,14 @@ class Decoders:
                 continue
             handle(cursor, work)
             count += 1
-            if (now := perf_counter()) - started > _TURN:
-                self._end_turn(now, (now - started) / count, running)
+            if (seconds := perf_counter() - started) > _TURN:
+                self._end_turn(seconds / count, running)
                 return
 
-    def _end_turn(self, now: float, seconds_each: float, running: int) -> None:
+    def _end_turn(self, seconds_each: float, running: int) -> None:
         with self._lock:
             if self.pool is cpu_pool:  # calls on the other pools may wait for each other
-                self._crowding.observe(now, seconds_each, max(running, self._running))
+                self._crowding.observe(seconds_each, max(running, self._running))
             self._running -= 1
         if not exiting.is_set():
             self.add(())
