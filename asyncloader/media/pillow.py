@@ -41,10 +41,15 @@ _READERS = (
 class _StrictFile(io.BytesIO):
     """For when some library has told Pillow, process-wide, to fill up truncated images."""
 
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._length = len(data)
+
     def read(self, size: int | None = -1, /) -> bytes:
-        if not (chunk := super().read(size)) and size:
+        # Whatever the size: Pillow asks for no more than is left, which may be nothing.
+        if self.tell() >= self._length:
             raise OSError("the file ends early")
-        return chunk
+        return super().read(size)
 
 
 def decode_with_pillow(data: bytes, mode: str, apply_exif: bool, max_pixels: int | None) -> Decoded:
