@@ -12,9 +12,10 @@ from time import perf_counter
 from typing import Any, Self
 
 from asyncloader.collate import default_collate
+from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.threads import cpu_pool
-from asyncloader.serving.calls import BatchCalls, fail, is_async, users_error
+from asyncloader.serving.calls import BatchCalls, fail, users_error
 from asyncloader.serving.stats import BatcherStats, Counters
 from asyncloader.serving.waiting import Answer, Requests, WaitingRoom
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from asyncloader.collate import default_collate, split_batch
 from asyncloader.collate.nesting import size_of
+from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.threads import blocking_pool, lane_for, raisable
 from asyncloader.serving.stats import Counters
 from asyncloader.serving.waiting import Answer, Requests
@@ -171,10 +172,6 @@ def _still_wanted(requests: Requests) -> Requests:
     if any(map(_is_done, requests)):
         return Requests(requests.since, (item for item in requests.items() if not item[0].done()))
     return requests
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def users_error(error: BaseException) -> BaseException:
