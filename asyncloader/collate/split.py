@@ -31,7 +31,13 @@ def split_batch(batch: Any, count: int, field: str = "output") -> list[Any]:
     if len(batch) != count:
         raise ValueError(f"cannot split {field}: it has {len(batch)} rows for {count} samples")
     if isinstance(batch, list):
-        return list(map(_owned, batch))
+        try:
+            return list(map(_owned, batch))
+        except RecursionError:
+            raise ValueError(
+                f"cannot split {field}: a result holds itself, so its arrays cannot be copied out "
+                "of the batch. Put it in an object of a plain class, which is passed on as it is"
+            ) from None
     if is_tensor(batch):
         return [row.clone() for row in batch.detach()]
     array = np.asanyarray(batch)

@@ -19,3 +19,10 @@ def test_another_length_or_no_batch_axis_is_an_error():
     for output in None, "ab", np.float32(1), {}:
         with pytest.raises(TypeError, match="no batch axis"):
             split_batch(output, 2)
+
+
+def test_a_result_that_holds_itself_is_a_clear_error():
+    looped = {}
+    looped["parent"] = looped
+    with pytest.raises(ValueError, match="cannot split output: a result holds itself"):
+        split_batch([looped], 1)
