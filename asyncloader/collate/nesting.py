@@ -14,6 +14,7 @@ PLAIN_LEAVES = frozenset({np.ndarray, int, float, bool, str, bytes})
 _CONTAINERS = (tuple, list, dict, range, Mapping)
 SEQUENCES = (tuple, list, range)
 _MOST_MEASURED = 16
+_UNMEASURED_BYTES = 256 << 20
 
 
 def parts_of(value: Any) -> Mapping[Any, Any] | Sequence[Any] | None:
@@ -69,18 +70,27 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def size_of(value: Any) -> int:
-    """Roughly how many bytes a sample or batch holds."""
+    """Roughly how many bytes a sample or batch holds. What cannot be measured counts as large."""
+    try:
+        return _size_of(value)
+    except Exception:  # it holds itself, or an attribute of it raises
+        return _UNMEASURED_BYTES
+
+
+def _size_of(value: Any) -> int:
     if type(value) is np.ndarray:
         return value.nbytes
     if type(value) in PLAIN_LEAVES:
         return len(value) if type(value) in (str, bytes) else 8
     if type(value) is tuple and len(value) <= _MOST_MEASURED:
-        return sum(map(size_of, value))
+        return sum(map(_size_of, value))
     if (parts := parts_of(value)) is not None:
+        if not isinstance(parts, dict | tuple | list | range):
+            parts = getattr(value, "__dict__", {})  # a mapping's members may be read from a file
         members = members_of(parts)
         if len(members) > _MOST_MEASURED:
-            return len(members) * size_of(members[0])
-        return sum(map(size_of, members))
+            return len(members) * _size_of(members[0])
+        return sum(map(_size_of, members))
     if hasattr(value, "getbands"):  # a Pillow image
         return int(4 * value.width * value.height)
     try:

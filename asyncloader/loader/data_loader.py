@@ -108,7 +108,7 @@ class DataLoader(Generic[T_co]):
         work = schedule.plan if isinstance(schedule, StreamSchedule) else dataset
         concurrency = arguments.optional_count("concurrency", concurrency)
         self._setup = Setup(
-            Job(work, self.collate_fn, batched, concurrency, on_error),
+            Job(work, self.collate_fn, batched, concurrency, on_error, in_order),
             schedule,
             choose_runner(
                 runner,
@@ -119,7 +119,6 @@ class DataLoader(Generic[T_co]):
             ),
             Destination(output, pin_memory, pin_memory_device, device),
             arguments.optional_count("prefetch_factor", prefetch_factor),
-            in_order,
         )
         self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
         self._holds: list[Hold | None] = []

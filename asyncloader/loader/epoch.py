@@ -34,7 +34,6 @@ class Setup:
     runner: Runner
     destination: Destination
     prefetch_factor: int | None
-    in_order: bool
 
 
 class Epoch:
@@ -68,7 +67,7 @@ class Epoch:
         else:
             feed = schedule.feed(position, seed, order_seed)
             window, stage = _window(setup, recipe), setup.destination.stage
-            self.flow = Flow(feed, job, recipe, setup.runner, window, setup.in_order, stage)
+            self.flow = Flow(feed, job, recipe, setup.runner, window, job.in_order, stage)
 
     def poll(self) -> Any:
         """The next batch, `PENDING` or `END`. It never waits, so cancelling cannot lose a batch."""

@@ -75,7 +75,7 @@ class Epochs:
             position = self._upcoming().copy()
             position.mark = position.mark or self._setup.schedule.own_state()
         setup, names = self._setup, self._fingerprints()
-        return State(*names, self.seed, self._order_seed, setup.in_order, position).to_dict()
+        return State(*names, self.seed, self._order_seed, setup.job.in_order, position).to_dict()
 
     def load(self, saved: Mapping[str, Any]) -> None:
         state = State.from_dict(saved)

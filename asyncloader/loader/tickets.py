@@ -27,6 +27,7 @@ class Job:
     batched: bool
     concurrency: int | None
     on_error: OnError
+    in_order: bool
 
     @property
     def is_stream(self) -> bool:

@@ -1,7 +1,10 @@
 import random
 
 import pytest
+from PIL import Image
 
+from asyncloader import DataLoader, ImageFolder
+from asyncloader.loader.engine import decoders
 from asyncloader.loader.engine.crowding import Crowding
 
 
@@ -63,3 +66,16 @@ def test_turns_with_threads_to_spare_change_nothing():
     for _ in range(1000):
         crowding.observe(15e-6, running=1)
         assert crowding.threads == 4
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_only_ordered_loaders_give_up_threads(in_order, monkeypatch, tmp_path):
+    """On one thread, no batch could overtake a slow sample."""
+    observed = []
+    monkeypatch.setattr(Crowding, "observe", lambda *turn: observed.append(turn))
+    monkeypatch.setattr(decoders, "_TURN", 0)
+    (tmp_path / "class").mkdir()
+    Image.new("RGB", (8, 8)).save(tmp_path / "class" / "image.jpg")
+    dataset = ImageFolder(tmp_path)
+    assert len(list(DataLoader(dataset, 2, sampler=[0] * 8, in_order=in_order))) == 4
+    assert bool(observed) == in_order

@@ -21,11 +21,13 @@ class Decoders:
     """
 
     def __init__(
-        self, pool: ThreadPool, threads: int, handle: Callable[[Cursor, Work], None]
+        self, pool: ThreadPool, threads: int, handle: Callable[[Cursor, Work], None], in_order: bool
     ) -> None:
         self.pool = pool
         self.threads = threads
         self._crowding = Crowding(threads)
+        # Calls on other pools may wait for each other, and overtaking a slow sample takes a thread.
+        self._may_use_fewer = pool is cpu_pool and in_order
         self._handle = handle
         self._context = contextvars.copy_context()
         self._queue: deque[Work] = deque()
@@ -71,7 +73,7 @@ class Decoders:
 
     def _end_turn(self, seconds_each: float, running: int) -> None:
         with self._lock:
-            if self.pool is cpu_pool:  # calls on the other pools may wait for each other
+            if self._may_use_fewer:
                 self._crowding.observe(seconds_each, max(running, self._running))
             self._running -= 1
         if not exiting.is_set():

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from itertools import repeat
 from time import perf_counter
 from types import CoroutineType
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from asyncloader.collate import CollateError
 from asyncloader.datasets.recipe import Recipe
@@ -28,6 +28,21 @@ from asyncloader.loader.tickets import Failure, Job, Result, Ticket
 from asyncloader.runtime.background import on_loop, running_loop
 from asyncloader.runtime.sample import WHOLE_BATCH, Cursor, current_cursor
 from asyncloader.runtime.threads import raisable
+
+P = ParamSpec("P")
+_Method = Callable[Concatenate["Engine", Assembly, P], None]
+
+
+def _failing_the_batch(method: _Method[P]) -> _Method[P]:
+    """An error in the engine's own work goes to the consumer, who would otherwise wait for ever."""
+
+    def call(engine: "Engine", assembly: Assembly, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            method(engine, assembly, *args, **kwargs)
+        except Exception as error:
+            engine._abort(assembly, error, "while putting a batch together")
+
+    return call
 
 
 class Engine:
@@ -53,8 +68,8 @@ class Engine:
         self._namer = Namer(job, recipe)
         self._unfinished: dict[int, Assembly] = {}
         self._cancelled = self._has_read = False
-        self._decoders = Decoders(*decoding_threads(job, recipe), self._run_step)
-        self._collators = Decoders(*collating_threads(job, recipe), self._run_step)
+        self._decoders = Decoders(*decoding_threads(job, recipe), self._run_step, job.in_order)
+        self._collators = Decoders(*collating_threads(job, recipe), self._run_step, job.in_order)
         self._readers = Readers(
             loop,
             user_loop,
@@ -210,6 +225,7 @@ class Engine:
             if not assembly.countdown.pop():
                 self._settle(assembly)
 
+    @_failing_the_batch
     def _on_error(self, assembly: Assembly, slot: int, error: BaseException) -> None:
         error = raisable(error)
         tolerated = self._job.on_error != "raise" and isinstance(error, Exception)
@@ -236,6 +252,7 @@ class Engine:
 
     # One batch's end.
 
+    @_failing_the_batch
     def _settle(self, assembly: Assembly) -> None:
         """Every slot has its sample or its error."""
         if assembly.recipe is not self._recipe:

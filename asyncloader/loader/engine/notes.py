@@ -49,8 +49,9 @@ def _short(value: Any) -> str:
 
 
 def add_note(error: BaseException, note: str) -> BaseException:
-    with contextlib.suppress(AttributeError):  # a frozen dataclass
-        error.add_note(note)
+    with contextlib.suppress(Exception):  # a note must never take the error's place
+        # `error.add_note` fails on a frozen dataclass.
+        vars(error).setdefault("__notes__", []).append(note)
     return error
 
 
@@ -68,5 +69,5 @@ def drop_frames(error: BaseException) -> None:
     while chain:
         if id(link := chain.pop()) not in seen:
             seen.add(id(link))
-            link.__traceback__ = None
+            link.with_traceback(None)
             chain += [cause for cause in (link.__cause__, link.__context__) if cause is not None]
