@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from asyncloader.runtime.sample import get_rng
 from asyncloader.transforms.base import Transform, value_range
@@ -22,6 +23,8 @@ Planes = NDArray[np.float32]
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32).reshape(3, 1, 1)
 _CHANNEL_HUES = (0, 2, 4)  # in sixths of a turn
+# Pillow's blend cuts fractions off before version 13.1, and rounds them from then on.
+_ROUNDS = Image.blend(Image.new("L", (1, 1), 0), Image.new("L", (1, 1), 1), 0.5).tobytes() == b"\1"
 
 
 class ColorJitter(Transform):
@@ -134,4 +137,5 @@ def _move_from(origin: Planes, planes: Planes, factor: float, whole: bool) -> No
 def _limit(planes: Planes, whole: bool) -> None:
     np.clip(planes, 0, 255 if whole else 1, out=planes)
     if whole:
+        planes += 0.5 * _ROUNDS
         np.floor(planes, out=planes)
