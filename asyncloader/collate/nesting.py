@@ -73,7 +73,7 @@ def size_of(value: Any) -> int:
     """Roughly how many bytes a sample or batch holds. What cannot be measured counts as large."""
     try:
         return _size_of(value)
-    except Exception:  # it holds itself, or an attribute of it raises
+    except Exception:  # it holds itself, an attribute of it raises, or it hides its members
         return _UNMEASURED_BYTES
 
 
@@ -86,7 +86,7 @@ def _size_of(value: Any) -> int:
         return sum(map(_size_of, value))
     if (parts := parts_of(value)) is not None:
         if not isinstance(parts, dict | tuple | list | range):
-            parts = getattr(value, "__dict__", {})  # a mapping's members may be read from a file
+            parts = vars(value)  # a mapping's members may be read from a file
         members = members_of(parts)
         if len(members) > _MOST_MEASURED:
             return len(members) * _size_of(members[0])

@@ -1,12 +1,15 @@
 """Samples and errors that resist being looked into must not stop the loader."""
 
 import dataclasses
+from collections import UserDict
 from collections.abc import Mapping
+from types import MappingProxyType
 
 import numpy as np
 import pytest
 
 from asyncloader import DataLoader
+from asyncloader.collate.nesting import size_of
 from asyncloader.loader.engine import engine
 from tests.support.loading import Numbers, SyncNumbers, collect, flat
 
@@ -109,3 +112,8 @@ async def test_a_fault_in_the_engine_fails_its_batch_and_no_other(kind, step, mo
     with pytest.raises(MemoryError):
         await anext(batches)
     assert np.array_equal(await collect(batches), [[2, 3], [4, 5]])
+
+
+@pytest.mark.parametrize("mapping", [dict, UserDict, MappingProxyType])
+def test_a_mapping_of_large_arrays_never_counts_as_small(mapping):
+    assert size_of(mapping({"image": np.zeros(1 << 20, np.uint8)})) >= 1 << 20
