@@ -1,5 +1,6 @@
 """A batch back to one result for each sample."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -31,19 +32,23 @@ def split_batch(batch: Any, count: int, field: str = "output") -> list[Any]:
     if len(batch) != count:
         raise ValueError(f"cannot split {field}: it has {len(batch)} rows for {count} samples")
     if isinstance(batch, list):
-        try:
-            return list(map(_owned, batch))
-        except RecursionError:
-            raise ValueError(
-                f"cannot split {field}: a result holds itself, so its arrays cannot be copied out "
-                "of the batch. Put it in an object of a plain class, which is passed on as it is"
-            ) from None
+        return _owned_rows(batch, field)
     if is_tensor(batch):
         return [row.clone() for row in batch.detach()]
     array = np.asanyarray(batch)
     if array.ndim > 1:
         return list(map(type(array).__copy__, array))
-    return list(map(_owned, array) if array.dtype.kind in "OV" else array)
+    return _owned_rows(array, field) if array.dtype.kind in "OV" else list(array)
+
+
+def _owned_rows(rows: Iterable[Any], field: str) -> list[Any]:
+    try:
+        return list(map(_owned, rows))
+    except RecursionError:
+        raise ValueError(
+            f"cannot split {field}: a result holds itself, so its arrays cannot be copied out "
+            "of the batch. Put it in an object of a plain class, which is passed on as it is"
+        ) from None
 
 
 def _owned(row: Any) -> Any:

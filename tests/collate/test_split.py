@@ -24,5 +24,6 @@ def test_another_length_or_no_batch_axis_is_an_error():
 def test_a_result_that_holds_itself_is_a_clear_error():
     looped = {}
     looped["parent"] = looped
-    with pytest.raises(ValueError, match="cannot split output: a result holds itself"):
-        split_batch([looped], 1)
+    for output in [looped], np.array([looped]):
+        with pytest.raises(ValueError, match="cannot split output: a result holds itself"):
+            split_batch(output, 1)
