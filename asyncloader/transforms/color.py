@@ -137,5 +137,6 @@ def _move_from(origin: Planes, planes: Planes, factor: float, whole: bool) -> No
 def _limit(planes: Planes, whole: bool) -> None:
     np.clip(planes, 0, 255 if whole else 1, out=planes)
     if whole:
-        planes += 0.5 * _ROUNDS
+        if _ROUNDS:
+            planes += 0.5
         np.floor(planes, out=planes)
