@@ -56,23 +56,22 @@ if TYPE_CHECKING:
         pad_sequence,
     )
     from asyncloader.datasets.base import Dataset
-    from asyncloader.datasets.chain import ChainDataset
-    from asyncloader.datasets.cifar import CIFAR10, CIFAR100
-    from asyncloader.datasets.coco import CocoCaptions, CocoDetection
     from asyncloader.datasets.concat import ConcatDataset
-    from asyncloader.datasets.csv_images import CsvImageDataset
-    from asyncloader.datasets.csv_videos import CsvVideoDataset
-    from asyncloader.datasets.image_folder import ImageFolder
-    from asyncloader.datasets.iterable import IterableDataset
-    from asyncloader.datasets.mnist import MNIST, FashionMNIST
     from asyncloader.datasets.stack import StackDataset
+    from asyncloader.datasets.standard.cifar import CIFAR10, CIFAR100
+    from asyncloader.datasets.standard.coco import CocoCaptions, CocoDetection
+    from asyncloader.datasets.standard.mnist import MNIST, FashionMNIST
+    from asyncloader.datasets.streams.chain import ChainDataset
+    from asyncloader.datasets.streams.iterable import IterableDataset
     from asyncloader.datasets.subset import Subset, random_split
+    from asyncloader.datasets.tables.csv_images import CsvImageDataset
+    from asyncloader.datasets.tables.csv_videos import CsvVideoDataset
+    from asyncloader.datasets.tables.image_folder import ImageFolder
     from asyncloader.datasets.tar import TarDataset
     from asyncloader.datasets.tensors import TensorDataset
     from asyncloader.loader.data_loader import DataLoader
-    from asyncloader.loader.worker_info import get_worker_info
-    from asyncloader.media.image import decode_image
-    from asyncloader.media.video import decode_video
+    from asyncloader.media.images.decode import decode_image
+    from asyncloader.media.video.decode import decode_video
     from asyncloader.runtime.sample import get_rng
     from asyncloader.samplers.base import Sampler
     from asyncloader.samplers.batch import BatchSampler
@@ -86,28 +85,29 @@ if TYPE_CHECKING:
     from asyncloader.samplers.sequential import SequentialSampler
     from asyncloader.serving import Batcher, Overloaded
     from asyncloader.storage import read_bytes
+    from asyncloader.workers.info import get_worker_info
 else:
     # Each name is imported on first use, so a program pays only for the libraries that it needs.
     _HOMES = {
         "collate": "concat_collate default_collate default_convert pad_collate pad_sequence",
         "datasets.base": "Dataset",
-        "datasets.chain": "ChainDataset",
-        "datasets.cifar": "CIFAR10 CIFAR100",
-        "datasets.coco": "CocoCaptions CocoDetection",
+        "datasets.streams.chain": "ChainDataset",
+        "datasets.standard.cifar": "CIFAR10 CIFAR100",
+        "datasets.standard.coco": "CocoCaptions CocoDetection",
         "datasets.concat": "ConcatDataset",
-        "datasets.csv_images": "CsvImageDataset",
-        "datasets.csv_videos": "CsvVideoDataset",
-        "datasets.image_folder": "ImageFolder",
-        "datasets.iterable": "IterableDataset",
-        "datasets.mnist": "MNIST FashionMNIST",
+        "datasets.tables.csv_images": "CsvImageDataset",
+        "datasets.tables.csv_videos": "CsvVideoDataset",
+        "datasets.tables.image_folder": "ImageFolder",
+        "datasets.streams.iterable": "IterableDataset",
+        "datasets.standard.mnist": "MNIST FashionMNIST",
         "datasets.stack": "StackDataset",
         "datasets.subset": "Subset random_split",
         "datasets.tar": "TarDataset",
         "datasets.tensors": "TensorDataset",
         "loader.data_loader": "DataLoader",
-        "loader.worker_info": "get_worker_info",
-        "media.image": "decode_image",
-        "media.video": "decode_video",
+        "workers.info": "get_worker_info",
+        "media.images.decode": "decode_image",
+        "media.video.decode": "decode_video",
         "runtime.sample": "get_rng",
         "samplers.base": "Sampler",
         "samplers.batch": "BatchSampler",

@@ -15,9 +15,9 @@ from asyncloader.cli.output import checked_target
 from asyncloader.cli.probe import Probe
 from asyncloader.cli.report import Report
 from asyncloader.cli.source import Source, open_source
-from asyncloader.media.image import MAX_PIXELS, decode
-from asyncloader.media.jpeg import JPEG_START
-from asyncloader.media.jpeg_header import read_header
+from asyncloader.media.images.decode import MAX_PIXELS, decode
+from asyncloader.media.images.jpeg import JPEG_START
+from asyncloader.media.images.jpeg_header import read_header
 from asyncloader.media.pixels import check_size
 from asyncloader.runtime.cpus import usable_cpus
 

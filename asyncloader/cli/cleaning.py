@@ -12,8 +12,8 @@ import numpy as np
 from asyncloader.cli import spreadsheet
 from asyncloader.cli.output import replacing
 from asyncloader.cli.source import Source, in_pieces
-from asyncloader.datasets.index import Index, IndexFileError, read_index
-from asyncloader.datasets.index.table import Rows
+from asyncloader.index import Index, IndexFileError, read_index
+from asyncloader.index.table import Rows
 from asyncloader.storage import is_remote, join, redact
 
 _TEXT = [".csv", ".tsv", ".txt"]

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from asyncloader.cli.text import counted
-from asyncloader.datasets.files import Transform, open_reader
-from asyncloader.datasets.image_folder import IMG_EXTENSIONS, ImageFolder
-from asyncloader.datasets.images import ImageDataset, take_decoding
-from asyncloader.datasets.index import Index
-from asyncloader.datasets.index.arrays import from_file_names
-from asyncloader.datasets.index.source import absolute
-from asyncloader.runtime.background import run_blocking
+from asyncloader.datasets.tables.files import Transform, open_reader
+from asyncloader.datasets.tables.image_folder import IMG_EXTENSIONS, ImageFolder
+from asyncloader.datasets.tables.images import ImageDataset, take_decoding
+from asyncloader.index import Index
+from asyncloader.index.arrays import from_file_names
+from asyncloader.index.source import absolute
+from asyncloader.runtime.loop import run_blocking
 from asyncloader.storage import is_remote, redact
 from asyncloader.storage.uris import is_bucket
 

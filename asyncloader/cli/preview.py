@@ -14,7 +14,7 @@ from asyncloader.cli.output import checked_target, replacing
 from asyncloader.cli.probe import Probe
 from asyncloader.cli.source import open_source
 from asyncloader.cli.text import counted, printable
-from asyncloader.media.image import MAX_PIXELS, decode
+from asyncloader.media.images.decode import MAX_PIXELS, decode
 
 
 def run(options: Namespace) -> int:

@@ -9,8 +9,8 @@ from typing import Any
 from asyncloader.cli.findings import Finding, Verdict
 from asyncloader.cli.text import explain
 from asyncloader.datasets.base import ReadyDataset
-from asyncloader.datasets.files import FileDataset, FileRecipe, Item
 from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.tables.files import FileDataset, FileRecipe, Item
 from asyncloader.storage import redact
 
 _LONGEST_REASON = 200

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from asyncloader.cli.arguments import INDEX_OPTIONS, READ_OPTIONS
 from asyncloader.cli.folders import is_folder, open_folder
-from asyncloader.datasets.csv_images import CsvImageDataset
-from asyncloader.datasets.files import FileDataset
-from asyncloader.datasets.index.arrays import to_numpy
-from asyncloader.datasets.index.table import Rows
+from asyncloader.datasets.tables.csv_images import CsvImageDataset
+from asyncloader.datasets.tables.files import FileDataset
+from asyncloader.index.arrays import to_numpy
+from asyncloader.index.table import Rows
 from asyncloader.storage import is_remote, redact
 
 _ROWS_AT_ONCE = 4096

@@ -14,9 +14,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asyncloader.datasets.index import IndexFile
-from asyncloader.datasets.index.layout import split_rows
-from asyncloader.datasets.index.reading import find_delimiter_and_path
+from asyncloader.index import IndexFile
+from asyncloader.index.layout import split_rows
+from asyncloader.index.reading import find_delimiter_and_path
 
 _KEEP, _DROP = 1, 2
 _BOM = "\ufeff"

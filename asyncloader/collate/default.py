@@ -14,8 +14,8 @@ from asyncloader.collate.dtypes import common_arrays, dtype_of
 from asyncloader.collate.fields import FieldWalk, require_alike
 from asyncloader.collate.nesting import members_of, parts_of
 from asyncloader.collate.tensors import is_tensor
-from asyncloader.runtime.buffers import allocate
 from asyncloader.runtime.deferred import Deferred
+from asyncloader.runtime.memory import allocate
 
 TEXT = (str, bytes, os.PathLike)
 

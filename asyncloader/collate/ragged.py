@@ -12,7 +12,7 @@ from asyncloader.collate.dtypes import common_arrays
 from asyncloader.collate.fields import FieldWalk, require_alike
 from asyncloader.collate.nesting import leaves
 from asyncloader.collate.tensors import is_tensor
-from asyncloader.runtime.buffers import allocate
+from asyncloader.runtime.memory import allocate
 
 
 def pad_sequence(

@@ -7,9 +7,9 @@ from typing import Any
 
 from asyncloader.datasets.base import ReadyDataset, T_co
 from asyncloader.datasets.combined import OneOf
-from asyncloader.datasets.dispatch import recipe_for
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.datasets.stream_plan import is_stream
+from asyncloader.datasets.streams.plan import is_stream
+from asyncloader.datasets.user import recipe_for
 
 
 class ConcatDataset(ReadyDataset[T_co]):

@@ -7,8 +7,8 @@ from typing import Any
 from asyncloader.collate.nesting import members_of, rebuild
 from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.combined import Combined
-from asyncloader.datasets.dispatch import recipe_for
 from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.user import recipe_for
 from asyncloader.runtime.awaitables import Unawaited
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asyncloader.datasets.base import ReadyDataset, T_co
-from asyncloader.datasets.dispatch import recipe_for
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.remapped import Remapped
+from asyncloader.datasets.user import recipe_for
 from asyncloader.runtime.indices import index_array, whole_number
 from asyncloader.runtime.seeds import derive_seed, fresh_seed, given_seed
 from asyncloader.samplers.orders import permutation

@@ -11,8 +11,8 @@ from asyncloader.collate import default_collate
 from asyncloader.collate.tensors import as_tensor, is_tensor
 from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.runtime.buffers import allocate
 from asyncloader.runtime.indices import checksum
+from asyncloader.runtime.memory import allocate
 
 _LIGHT_BYTES = 2 << 20  # copied in about the time that a trip to a thread and back takes
 

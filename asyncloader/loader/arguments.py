@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from asyncloader.datasets.stream_plan import is_stream, plan_for
+from asyncloader.datasets.streams.plan import is_stream, plan_for
 from asyncloader.loader.feeds.cutter import Batching
 from asyncloader.loader.schedules import Schedule, StreamSchedule, schedule_for
 from asyncloader.runtime.indices import whole_number

@@ -7,19 +7,19 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from asyncloader.collate import default_collate, default_convert
+from asyncloader.engine.contexts import Hold
+from asyncloader.engine.messages import Failure, LoadSpec, OnError
 from asyncloader.loader import arguments
 from asyncloader.loader.devices import Destination
-from asyncloader.loader.engine.contexts import Hold
 from asyncloader.loader.epoch import Setup
 from asyncloader.loader.epochs import Epochs
 from asyncloader.loader.feeds.cutter import Batching
 from asyncloader.loader.iterator import BatchIterator, Numbered, Pass
-from asyncloader.loader.runners.choice import choose_runner
+from asyncloader.loader.runner_choice import choose_runner
 from asyncloader.loader.schedules import StreamSchedule
 from asyncloader.loader.stats import LoaderStats
-from asyncloader.loader.tickets import Failure, Job, OnError
-from asyncloader.runtime.background import background_loop, run_blocking
 from asyncloader.runtime.indices import whole_number
+from asyncloader.runtime.loop import background_loop, run_blocking
 from asyncloader.runtime.seeds import given_seed
 
 T_co = TypeVar("T_co", covariant=True)
@@ -108,7 +108,7 @@ class DataLoader(Generic[T_co]):
         work = schedule.plan if isinstance(schedule, StreamSchedule) else dataset
         concurrency = arguments.optional_count("concurrency", concurrency)
         self._setup = Setup(
-            Job(work, self.collate_fn, batched, concurrency, on_error, in_order),
+            LoadSpec(work, self.collate_fn, batched, concurrency, on_error, in_order),
             schedule,
             choose_runner(
                 runner,

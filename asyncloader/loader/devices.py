@@ -9,9 +9,9 @@ from typing import Any
 
 from asyncloader.collate.nesting import leaves, map_leaves
 from asyncloader.collate.tensors import as_tensor, is_tensor
-from asyncloader.loader.engine.notes import add_note
-from asyncloader.loader.runners.base import Emit
-from asyncloader.loader.tickets import Result
+from asyncloader.engine.errors import add_note
+from asyncloader.engine.messages import BatchResult
+from asyncloader.engine.runner import Emit
 from asyncloader.runtime.threads import blocking_pool
 
 
@@ -51,7 +51,7 @@ class Destination:
             self._aim_at(self._torch.device(device), accelerator)
 
     @property
-    def stage(self) -> Callable[[Result, Emit], None] | None:
+    def stage(self) -> Callable[[BatchResult, Emit], None] | None:
         """What to do with a result on its way from the runner to the window."""
         return self._stage if self._pin or self._device is not None else None
 
@@ -80,7 +80,7 @@ class Destination:
             self._pin, self._stream = True, self._torch.Stream(device)
         self._device = None if device.type == "cpu" else device
 
-    def _stage(self, result: Result, emit: Emit) -> None:
+    def _stage(self, result: BatchResult, emit: Emit) -> None:
         def move() -> None:
             try:
                 result.batch = self._move(result.batch)

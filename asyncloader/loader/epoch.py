@@ -7,19 +7,19 @@ from typing import Any
 
 from asyncloader.collate import default_collate
 from asyncloader.datasets.recipe import DEFAULT_WIDTH, Recipe
-from asyncloader.datasets.stream_plan import StreamPlan
+from asyncloader.datasets.streams.plan import StreamPlan
+from asyncloader.engine.local import LocalRunner
+from asyncloader.engine.messages import BatchRequest, BatchResult, LoadSpec
+from asyncloader.engine.runner import Runner
 from asyncloader.loader.devices import Destination
 from asyncloader.loader.failures import FailureLog
 from asyncloader.loader.feeds.regrouped import RegroupedFeed
 from asyncloader.loader.flow import Flow, Mark
 from asyncloader.loader.position import Position
-from asyncloader.loader.runners.base import Runner
-from asyncloader.loader.runners.local import LocalRunner
 from asyncloader.loader.schedules import Schedule, StreamSchedule
 from asyncloader.loader.stats import LoaderStats, Recorder, Setting
-from asyncloader.loader.tickets import Job, Result, Ticket
 from asyncloader.loader.window import Window
-from asyncloader.runtime.sample import Tally
+from asyncloader.runtime.sample import ReadCounters
 
 PENDING: Any = object()
 END: Any = object()
@@ -29,7 +29,7 @@ END: Any = object()
 class Setup:
     """What every epoch of a loader has in common."""
 
-    job: Job
+    job: LoadSpec
     schedule: Schedule
     runner: Runner
     destination: Destination
@@ -120,7 +120,7 @@ class Epoch:
         return self._loading.is_empty()
 
     def stats(self) -> LoaderStats:
-        source = self._loading.feed.tally or Tally()
+        source = self._loading.feed.counters or ReadCounters()
         return self.recorder.snapshot(len(self.log.failures), self.reads_in_flight(), source)
 
     def reads_in_flight(self) -> int:
@@ -131,7 +131,7 @@ class Epoch:
     def _loading(self) -> Flow:
         return self.flow.feed.inner if isinstance(self.flow.feed, RegroupedFeed) else self.flow
 
-    def _admit(self, ticket: Ticket, result: Result) -> BaseException | None:
+    def _admit(self, ticket: BatchRequest, result: BatchResult) -> BaseException | None:
         self.recorder.record(result)
         if self._promised_length is not None and ticket.positions[-1] >= self._promised_length:
             length, self._promised_length = self._promised_length, None

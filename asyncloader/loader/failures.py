@@ -2,9 +2,15 @@
 
 import logging
 
-from asyncloader.loader.engine.notes import add_note
+from asyncloader.engine.errors import add_note
+from asyncloader.engine.messages import (
+    FAILURES_IN_A_ROW,
+    BatchRequest,
+    BatchResult,
+    Failure,
+    OnError,
+)
 from asyncloader.loader.position import Position
-from asyncloader.loader.tickets import FAILURES_IN_A_ROW, Failure, OnError, Result, Ticket
 
 logger = logging.getLogger("asyncloader")
 
@@ -19,7 +25,7 @@ class FailureLog:
         self._verb = "replaced" if on_error == "replace" else "skipped"
         self._in_lockstep = in_lockstep
 
-    def admit(self, ticket: Ticket, result: Result) -> BaseException | None:
+    def admit(self, ticket: BatchRequest, result: BatchResult) -> BaseException | None:
         """Note a result's failures, and return the error to raise in its place, if any."""
         position = self._position
         if result.error is not None:

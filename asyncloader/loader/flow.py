@@ -8,10 +8,10 @@ from typing import Any
 
 from asyncloader.collate.nesting import size_of
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.loader.runners.base import Emit, Run, Runner
-from asyncloader.loader.tickets import Job, Result, Ticket
+from asyncloader.engine.messages import BatchRequest, BatchResult, LoadSpec
+from asyncloader.engine.runner import Emit, Run, Runner
 from asyncloader.loader.window import Window
-from asyncloader.runtime.sample import Tally
+from asyncloader.runtime.sample import ReadCounters
 
 Mark = dict[str, Any]
 """What a feed needs in order to carry on after some ticket. It is JSON-safe."""
@@ -25,7 +25,7 @@ class Feed(ABC):
     live = False
     """Its items cannot be drawn a second time."""
 
-    tally: Tally | None = None
+    counters: ReadCounters | None = None
     """What storage did to get the items."""
 
     @abstractmethod
@@ -52,12 +52,12 @@ class Flow:
     def __init__(
         self,
         feed: Feed,
-        job: Job,
+        job: LoadSpec,
         recipe: Recipe,
         runner: Runner,
         window: Window,
         in_order: bool,
-        stage: Callable[[Result, Emit], None] | None = None,
+        stage: Callable[[BatchResult, Emit], None] | None = None,
     ) -> None:
         self.feed = feed
         self.caller_loop: asyncio.AbstractEventLoop | None = None
@@ -68,8 +68,8 @@ class Flow:
         self._in_order = in_order
         self._stage = stage
         self._lock = threading.RLock()  # a finaliser may pause the flow in the middle of a call
-        self._open: dict[int, tuple[Ticket, Mark | None]] = {}
-        self._done: dict[int, Result] = {}
+        self._open: dict[int, tuple[BatchRequest, Mark | None]] = {}
+        self._done: dict[int, BatchResult] = {}
         self._waiters: list[Callable[[], None]] = []
         self._stopped_run: Run | None = None
         self._finished = False
@@ -83,7 +83,9 @@ class Flow:
     def has_room(self) -> bool:
         return self.run is not None and len(self._open) < self._capacity and not self._finished
 
-    def add(self, ticket: Ticket, mark: Mark | None = None, result: Result | None = None) -> None:
+    def add(
+        self, ticket: BatchRequest, mark: Mark | None = None, result: BatchResult | None = None
+    ) -> None:
         """Take a ticket, which needs no work if its `result` is given."""
         with self._lock:
             self._open[ticket.number] = ticket, mark
@@ -126,7 +128,7 @@ class Flow:
         if self.has_room():
             self.feed.supply(self)
 
-    def take(self) -> tuple[Ticket, Mark | None, Result] | None:
+    def take(self) -> tuple[BatchRequest, Mark | None, BatchResult] | None:
         """The next result, if it has come. An error pauses the flow."""
         with self._lock:
             number = next(iter(self._open if self._in_order else self._done), -1)
@@ -199,7 +201,7 @@ class Flow:
 
     # Inside.
 
-    def _set_back(self, ticket: Ticket, mark: Mark | None, failed: Result) -> None:
+    def _set_back(self, ticket: BatchRequest, mark: Mark | None, failed: BatchResult) -> None:
         self.pause()
         if self.feed.live and failed.failures and len(ticket.positions) > 1:
             # The other items of its batch cannot be had again.
@@ -211,11 +213,11 @@ class Flow:
             self._batch_size = max(batch_size, self._batch_size // 2, 1)
             self._capacity = self._window.capacity(self._batch_size, self._batch_bytes, run.width())
 
-    def _staged(self, result: Result) -> None:
+    def _staged(self, result: BatchResult) -> None:
         assert self._stage
         self._stage(result, self._complete)
 
-    def _complete(self, result: Result) -> None:
+    def _complete(self, result: BatchResult) -> None:
         with self._lock:
             if result.number in self._open:
                 self._done[result.number] = result

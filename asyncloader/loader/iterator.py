@@ -14,7 +14,7 @@ from typing import Any, Self
 from asyncloader.loader.epoch import END, PENDING, Epoch
 from asyncloader.loader.epochs import Epochs
 from asyncloader.loader.waiting import wait_async, wait_blocking
-from asyncloader.runtime.background import background_loop, run_blocking, running_loop
+from asyncloader.runtime.loop import background_loop, run_blocking, running_loop
 
 logger = logging.getLogger("asyncloader")
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from asyncloader.datasets.mixer import Mixer
-from asyncloader.datasets.stream_plan import StreamPlan
+from asyncloader.datasets.streams.plan import StreamPlan
+from asyncloader.datasets.streams.shuffle import ShuffleBuffer
 from asyncloader.loader.feeds.cutter import Batching, Cutter, has_state
 from asyncloader.loader.feeds.indexed import IndexedFeed
 from asyncloader.loader.feeds.plain import plain_feed
@@ -152,7 +152,7 @@ class PulledSchedule(Schedule):
                 "DistributedSampler and the loader; pass pad=True to the DistributedSampler",
                 stacklevel=2,
             )
-        cutter = Cutter(source, Mixer(0, 1, 0, 0), self.batching, position, seed)
+        cutter = Cutter(source, ShuffleBuffer(0, 1, 0, 0), self.batching, position, seed)
         # Every rank's copy of the sampler must draw the same numbers.
         source_seed = order_key(order_seed, position.epoch)
         if is_async_sampler(source):

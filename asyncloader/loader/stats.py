@@ -3,12 +3,12 @@
 from dataclasses import dataclass, fields, replace
 
 from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
-from asyncloader.loader.tickets import Result
-from asyncloader.runtime.sample import Tally
+from asyncloader.engine.messages import BatchResult
+from asyncloader.runtime.sample import ReadCounters
 from asyncloader.runtime.timing import Percentiles, Timings, table
 
 _UNTIMED = Percentiles()
-_TALLIED = [field.name for field in fields(Tally)]
+_TALLIED = [field.name for field in fields(ReadCounters)]
 
 
 @dataclass(frozen=True)
@@ -76,13 +76,13 @@ class Recorder:
         self.samples = self.batches = self.reads_in_flight = 0
         self.waited = self.away = self.blocked = self.starved = 0.0
         self._setting = setting
-        self._tally = Tally()
+        self._tally = ReadCounters()
         self._read, self._busy, self._decode, self._collate = (Timings() for _ in range(4))
         self._read_calls = 0
         self._decoding = self._collating = 0.0
         self._threads = 1
 
-    def record(self, result: Result) -> None:
+    def record(self, result: BatchResult) -> None:
         if costs := result.costs:
             for took, busy in costs.reads:
                 self._read.add(took)
@@ -94,36 +94,38 @@ class Recorder:
             self._collate.add(costs.collate)
             self._collating += costs.collate
             self._threads = max(self._threads, costs.threads)
-        if (tally := result.tally) and (tally.bytes_read or tally.cache_hits or tally.retries):
-            _add(self._tally, tally)
+        if (counters := result.counters) and (
+            counters.bytes_read or counters.cache_hits or counters.retries
+        ):
+            _add(self._tally, counters)
 
-    def snapshot(self, failures: int, reads_in_flight: int, source: Tally) -> LoaderStats:
+    def snapshot(self, failures: int, reads_in_flight: int, source: ReadCounters) -> LoaderStats:
         reads_in_flight = reads_in_flight or self.reads_in_flight
         seconds = self.waited + self.away
         if not self.batches or not seconds:
             return LoaderStats(reads_in_flight=reads_in_flight, failures=failures)
-        tally = replace(source, bytes_read=0)  # a stream's bytes count when they are delivered
-        _add(tally, self._tally)
+        counters = replace(source, bytes_read=0)  # a stream's bytes count when they are delivered
+        _add(counters, self._tally)
         return LoaderStats(
             self.samples,
             self.batches,
             seconds,
             self.samples / seconds,
-            tally.bytes_read / seconds,
+            counters.bytes_read / seconds,
             self._read.percentiles(),
             self._decode.percentiles(),
             self._collate.percentiles(),
             reads_in_flight,
-            tally.retries,
-            tally.hedges,
-            tally.cache_hits,
-            tally.cache_misses,
+            counters.retries,
+            counters.hedges,
+            counters.cache_hits,
+            counters.cache_misses,
             failures,
             self.waited / seconds,
-            *self._diagnose(seconds, tally),
+            *self._diagnose(seconds, counters),
         )
 
-    def _diagnose(self, seconds: float, tally: Tally) -> tuple[str, str]:
+    def _diagnose(self, seconds: float, counters: ReadCounters) -> tuple[str, str]:
         setting = self._setting
         capacity = seconds * setting.engines
         busy = self._busy.percentiles().mean
@@ -139,7 +141,7 @@ class Recorder:
                 "A step that blocks the loop stops the dataset's reads meanwhile: await the step "
                 'through asyncio.to_thread, or set runner="thread" if the dataset allows it.'
             )
-        if self.starved > 0.5 * self.waited and not tally.bytes_read:
+        if self.starved > 0.5 * self.waited and not counters.bytes_read:
             return "source", (
                 "The sampler or stream yields too slowly: move its slow work into .map(), which "
                 "runs concurrently."
@@ -151,24 +153,24 @@ class Recorder:
                 "Collating is the bottleneck: move its work to the transform, or set num_workers.",
             )
         ours = not (setting.users_async_code or setting.users_stream)  # only ours take cache=
-        cacheable = ours and tally.bytes_read and not tally.cache_hits + tally.cache_misses
+        cacheable = ours and counters.bytes_read and not counters.cache_hits + counters.cache_misses
         if decoding + self._collating / self._threads > 0.6 * capacity or not (
             self._read_calls or self.starved > 0.5 * self.waited
         ):
             if setting.users_sync_code:
                 advice = "set concurrency if the dataset is thread-safe, or else num_workers"
             else:
-                pays = cacheable and tally.bytes_read >= SMALLEST_CACHED_IMAGE * self.samples
+                pays = cacheable and counters.bytes_read >= SMALLEST_CACHED_IMAGE * self.samples
                 advice = "set cache= to decode only once, " if pays else ""
                 advice += "set num_workers if transforms hold the GIL, or add CPUs"
             return "decode", f"Decoding and transforming are the bottleneck: {advice}."
-        if setting.concurrency or not ours or not tally.bytes_read:
+        if setting.concurrency or not ours or not counters.bytes_read:
             advice = "raise concurrency"
         else:
             advice = "set cache=" if cacheable else "they end as the cache fills, up to cache_size"
         return "read", f"Slow reads from the network or the disk are the bottleneck: {advice}."
 
 
-def _add(total: Tally, more: Tally) -> None:
+def _add(total: ReadCounters, more: ReadCounters) -> None:
     for name in _TALLIED:
         setattr(total, name, getattr(total, name) + getattr(more, name))

@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from asyncloader.loader.flow import Flow
-from asyncloader.runtime.background import call_soon, running_loop
+from asyncloader.runtime.loop import call_soon, running_loop
 
 
 async def wait_async(flow: Flow, seconds: float | None = None) -> None:

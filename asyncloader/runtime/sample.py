@@ -12,7 +12,7 @@ from asyncloader.runtime.seeds import fresh_seed
 
 
 @dataclass(slots=True)
-class Tally:
+class ReadCounters:
     """What storage did for a batch."""
 
     bytes_read: int = 0
@@ -22,24 +22,24 @@ class Tally:
     cache_misses: int = 0
 
 
-class Scope:
+class BatchContext:
     """What the samples of one batch share. Slot `i` holds the sample at `positions[i]`."""
 
-    __slots__ = ("generators", "positions", "seed", "tally")
+    __slots__ = ("counters", "generators", "positions", "seed")
 
     def __init__(self, seed: int, positions: Sequence[int]) -> None:
         self.seed = seed
         self.positions = positions
         self.generators: dict[int, np.random.Generator] = {}
-        self.tally = Tally()
+        self.counters = ReadCounters()
 
 
-class Cursor:
+class SampleContext:
     """Points at a slot. A worker moves its own from sample to sample, which costs no allocation."""
 
     __slots__ = ("scope", "slot")
 
-    def __init__(self, scope: Scope | None = None, slot: int = 0) -> None:
+    def __init__(self, scope: BatchContext | None = None, slot: int = 0) -> None:
         self.scope = scope
         self.slot = slot
 
@@ -47,8 +47,8 @@ class Cursor:
 WHOLE_BATCH = -1
 """The slot of code that works on all of a batch, such as a `collate_fn`."""
 
-_NOWHERE = Cursor()
-current_cursor: ContextVar[Cursor] = ContextVar("asyncloader.cursor", default=_NOWHERE)
+_NOWHERE = SampleContext()
+current_sample: ContextVar[SampleContext] = ContextVar("asyncloader.cursor", default=_NOWHERE)
 _unseeded: dict[int, "np.random.Generator"] = {}
 
 
@@ -57,7 +57,7 @@ def get_rng() -> "np.random.Generator":
 
     Outside a loader it is an ordinary unseeded generator.
     """
-    cursor = current_cursor.get()
+    cursor = current_sample.get()
     scope, slot = cursor.scope, cursor.slot
     if scope is None:
         pid = os.getpid()  # a forked child must not repeat its parent's numbers
@@ -77,16 +77,16 @@ def _generator_maker() -> "Callable[[int], np.random.Generator]":
 
 def ambient_seed() -> int:
     """A new seed that follows the loader's, if one is running this code."""
-    return int(get_rng().integers(1 << 53)) if current_cursor.get().scope else fresh_seed()
+    return int(get_rng().integers(1 << 53)) if current_sample.get().scope else fresh_seed()
 
 
-def sample_seed(scope: Scope, slot: int) -> int:
+def sample_seed(scope: BatchContext, slot: int) -> int:
     """A number that no other sample or batch of any epoch has."""
     whole = slot == WHOLE_BATCH
     return (scope.positions[0 if whole else slot] << 1 | whole) << 53 | scope.seed
 
 
-def current_tally() -> Tally:
+def current_counters() -> ReadCounters:
     """The counters of the batch being loaded; outside a loader, ones that nobody reads."""
-    scope = current_cursor.get().scope
-    return scope.tally if scope else Tally()
+    scope = current_sample.get().scope
+    return scope.counters if scope else ReadCounters()

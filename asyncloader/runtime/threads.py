@@ -16,8 +16,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from asyncloader.runtime.background import call_soon, unless_done
 from asyncloader.runtime.cpus import usable_cpus
+from asyncloader.runtime.loop import call_soon, unless_done
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from concurrent.futures import Executor, Future
 from time import perf_counter
 from typing import Any, TypeVar
 
-from asyncloader.runtime.background import background_loop
-from asyncloader.runtime.sample import current_tally
+from asyncloader.runtime.loop import background_loop
+from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.errors import ReadError, too_large
 from asyncloader.storage.uris import redact, resembles_uri
@@ -56,7 +56,7 @@ class Files:
             self._score -= 1
         else:
             self.slow = False
-        current_tally().bytes_read += len(data)
+        current_counters().bytes_read += len(data)
         return data
 
     def _read_on(self, descriptor: int, path: str, start: bytes) -> bytes:
@@ -76,7 +76,7 @@ async def stream_file(path: str, on_size: Callable[[int], object]) -> AsyncGener
     on_size(opened.size)
     file = AsyncFileIO(opened, asyncio.get_running_loop(), _SharedThreads())
     while chunk := await file.read(_CHUNK):
-        current_tally().bytes_read += len(chunk)
+        current_counters().bytes_read += len(chunk)
         yield chunk
 
 

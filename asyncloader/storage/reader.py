@@ -7,15 +7,15 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from asyncloader.runtime.awaitables import on_any_loop
-from asyncloader.runtime.background import background_loop, on_loop, running_loop
+from asyncloader.runtime.loop import background_loop, on_loop, running_loop
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.files import Files, stream_file
+from asyncloader.storage.http.concurrency import FIRST_WIDTH
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import Location, is_bucket, is_remote, redact, root_of
-from asyncloader.storage.width import FIRST_WIDTH
 
 if TYPE_CHECKING:
-    from asyncloader.storage.remote import Remote
+    from asyncloader.storage.http.requests import Remote
 
 
 class Reader:
@@ -94,7 +94,7 @@ class Reader:
         uri = os.fspath(uri)
         if is_remote(uri):
             remote = await self._connect()
-            from asyncloader.storage.download import stream_remote
+            from asyncloader.storage.http.streaming import stream_remote
 
             chunks = stream_remote(remote, uri, on_size)
         else:
@@ -122,7 +122,7 @@ class Reader:
 
 
 async def _new_remote(options: ReadOptions) -> "Remote":
-    from asyncloader.storage.remote import Remote
+    from asyncloader.storage.http.requests import Remote
 
     return Remote(options)
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from asyncloader.media.jpeg import REDUCTIONS
+from asyncloader.media.images.jpeg import REDUCTIONS
 from asyncloader.media.pixels import Pixels, copied, copy_pixels, owned
-from asyncloader.runtime.buffers import allocate
 from asyncloader.runtime.deferred import Deferred
+from asyncloader.runtime.memory import allocate
 from asyncloader.transforms.levels import Levels, channels_first, channels_last
 from asyncloader.transforms.resample import Box, InterpolationMode, resampling
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from asyncloader.media.image import MAX_PIXELS, check_mode, decode
-from asyncloader.media.jpeg import decode_plain_jpeg
+from asyncloader.media.images.decode import MAX_PIXELS, check_mode, decode
+from asyncloader.media.images.jpeg import decode_plain_jpeg
 from asyncloader.media.pixels import Decoded, Pixels, copied, owned
 from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.compose import Chain, Step, check_step

@@ -120,7 +120,7 @@ async def cpu_per_request(read):
 
 
 def our_request():
-    from asyncloader.runtime.background import run_blocking
+    from asyncloader.runtime.loop import run_blocking
     from asyncloader.storage import Reader
 
     return run_blocking(cpu_per_request(Reader().read))

@@ -13,7 +13,7 @@ from asyncloader import (
     TensorDataset,
     random_split,
 )
-from asyncloader.datasets.dispatch import recipe_for
+from asyncloader.datasets.user import recipe_for
 from tests.support.loading import Numbers, SyncNumbers, Threads, collect, flat, plain
 
 

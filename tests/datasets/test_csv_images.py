@@ -7,7 +7,7 @@ import pytest
 from blockbuster import blockbuster_ctx
 
 from asyncloader import CsvImageDataset, DataLoader
-from asyncloader.datasets.index import IndexFileError, source
+from asyncloader.index import IndexFileError, source
 from tests.support.images import encoded, picture
 from tests.support.server import Server, endless
 

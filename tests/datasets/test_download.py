@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from asyncloader.datasets.download import download, fill_once
+from asyncloader.datasets.standard.download import download, fill_once
 from tests.support.server import Server, hold, short_body, stall, status
 from tests.support.standard_files import md5
 
@@ -15,7 +15,7 @@ CONTENT = np.random.default_rng(0).bytes(300_000)
 PROGRAM = """
 import sys
 from pathlib import Path
-from asyncloader.datasets.download import download, fill_once
+from asyncloader.datasets.standard.download import download, fill_once
 
 url, path, md5 = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
 

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from asyncloader import DataLoader, ImageFolder
-from asyncloader.loader.engine import decoders
-from asyncloader.loader.engine.crowding import Crowding
+from asyncloader.engine import thread_stage as decoders
+from asyncloader.engine.crowding import Crowding
 
 
 def machine(alone, held, handover=1.3):

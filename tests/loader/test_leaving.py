@@ -304,7 +304,7 @@ async def test_a_read_that_ignores_its_cancellation_is_cancelled_again(monkeypat
             except asyncio.CancelledError:
                 await self.gate.wait()
 
-    monkeypatch.setattr("asyncloader.loader.engine.readers._CLEAN_UP", 0.01)
+    monkeypatch.setattr("asyncloader.engine.async_stage._CLEAN_UP", 0.01)
     async with DataLoader(Stubborn(first=1)) as loader:
         async for _ in loader:
             await until(lambda: loader.dataset.waiting)

@@ -10,7 +10,7 @@ import pytest
 
 from asyncloader import DataLoader
 from asyncloader.collate.nesting import size_of
-from asyncloader.loader.engine import engine
+from asyncloader.engine import engine
 from tests.support.loading import Numbers, SyncNumbers, collect, flat
 
 both_kinds = pytest.mark.parametrize("kind", [Numbers, SyncNumbers])

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asyncloader import ChainDataset, DataLoader, IterableDataset, get_rng
-from asyncloader.runtime.background import background_loop, on_loop
+from asyncloader.runtime.loop import background_loop, on_loop
 from tests.support.loading import Numbers, collect, flat, loader_tasks, until
 
 stream_of = IterableDataset.from_iterable

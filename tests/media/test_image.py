@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps
 
-from asyncloader.media.image import decode_image
-from asyncloader.media.jpeg import decode_plain_jpeg
+from asyncloader.media.images.decode import decode_image
+from asyncloader.media.images.jpeg import decode_plain_jpeg
 from asyncloader.transforms.pipeline import ImagePipeline
 from tests.support.images import encoded, mean_error, opened, picture
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps, PngImagePlugin
 
-from asyncloader.media.image import decode_image
-from asyncloader.media.png import decode_plain_png
+from asyncloader.media.images.decode import decode_image
+from asyncloader.media.images.png import decode_plain_png
 from tests.support.images import encoded, mean_error, picture
 
 PIXELS = picture(200, 240)

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asyncloader.media.video import decode_clip, decode_video
-from asyncloader.media.video_length import stated_length
-from asyncloader.media.video_reader import VideoReader
+from asyncloader.media.video.decode import decode_clip, decode_video
+from asyncloader.media.video.length import stated_length
+from asyncloader.media.video.reader import VideoReader
 from tests.support.videos import encode, moving_picture, remux, sequential_decode
 
 FRAMES = moving_picture(50)

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from asyncloader.media.image import decode_image
-from asyncloader.media.pillow import decode_with_pillow
-from asyncloader.media.webp import decode_plain_webp
+from asyncloader.media.images.decode import decode_image
+from asyncloader.media.images.pillow import decode_with_pillow
+from asyncloader.media.images.webp import decode_plain_webp
 from tests.support.images import encoded, mean_error, picture
 
 IMAGE = Image.fromarray(picture(61, 83))

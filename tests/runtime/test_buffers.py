@@ -1,4 +1,4 @@
-from asyncloader.runtime.buffers import allocate
+from asyncloader.runtime.memory import allocate
 
 
 def test_memory_is_reused_only_after_its_last_view_is_gone():

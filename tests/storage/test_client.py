@@ -11,7 +11,7 @@ import weakref
 
 import pytest
 
-from asyncloader.runtime.background import background_loop, on_loop
+from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.storage import Reader, read_bytes
 from tests.support.server import Server, short_body, stall
 
@@ -73,7 +73,7 @@ def test_exit_is_silent_with_reads_and_streams_under_way(server):
     server.files["big"] = bytes(8 << 20)
     server.fault = lambda request: stall if request.name == "stuck" else None
     program = """
-        from asyncloader.runtime.background import background_loop, run_blocking
+        from asyncloader.runtime.loop import background_loop, run_blocking
         for _ in range(20):
             asyncio.run_coroutine_threadsafe(read_bytes(f"{URL}/stuck"), background_loop())
         stream = Reader().stream(f"{URL}/big")
@@ -88,7 +88,8 @@ def test_sockets_are_watched_where_there_is_no_epoll(server):
     server.files["big"] = bytes(8 << 20)
     server.script("big", short_body(), short_body())
     program = """
-        from asyncloader.storage import client, sockets
+        from asyncloader.storage.http import curl as client
+        from asyncloader.storage.http import sockets
         client.BestSockets = sockets.Sockets
         async def main():
             streamed = [chunk async for chunk in Reader().stream(f"{URL}/big")]
@@ -103,7 +104,7 @@ def test_idle_connections_are_given_back(server):
     server.latency = 0.15  # reads in flight outlast several checks
     program = """
         import time
-        from asyncloader.storage import client
+        from asyncloader.storage.http import curl as client
         client._IDLE_SECONDS = 0.05
         async def main():
             reads = [read_bytes(f"{URL}/a", retries=0) for _ in range(60)]

@@ -7,7 +7,8 @@ import threading
 
 import pytest
 
-from asyncloader.storage import Reader, ReadError, SourceChangedError, verdicts
+from asyncloader.storage import Reader, ReadError, SourceChangedError
+from asyncloader.storage.http import retries as verdicts
 from tests.support import server as faults
 from tests.support.server import Server, redirect, reset, short_body, stall, status
 

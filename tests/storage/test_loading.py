@@ -11,7 +11,7 @@ from PIL import Image
 
 from asyncloader import CsvImageDataset, DataLoader, IterableDataset, read_bytes
 from asyncloader import transforms as T
-from asyncloader.storage import race
+from asyncloader.storage.http import hedging as race
 from tests.support import buckets
 from tests.support.server import Server, drip, hold, reset, serve, short_body, stall, status
 

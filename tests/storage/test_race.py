@@ -8,10 +8,12 @@ from concurrent.futures import Future
 
 import pytest
 
-from asyncloader.runtime.sample import Cursor, Scope, current_cursor
-from asyncloader.storage import Reader, race, verdicts
-from asyncloader.storage.client import Transfer
-from asyncloader.storage.remote import Remote
+from asyncloader.runtime.sample import BatchContext, SampleContext, current_sample
+from asyncloader.storage import Reader
+from asyncloader.storage.http import hedging as race
+from asyncloader.storage.http import retries as verdicts
+from asyncloader.storage.http.curl import Transfer
+from asyncloader.storage.http.requests import Remote
 from tests.support.server import Server, drip, stall, status
 
 
@@ -44,7 +46,7 @@ class World:
         self.now = end
 
     def ask(self, patience=1.0):
-        asked = race.Race(self.watch, "url", (), Scope(0, [0]).tally, patience)
+        asked = race.Race(self.watch, "url", (), BatchContext(0, [0]).counters, patience)
         asked.launch(Transfer(1 << 30, keep_headers=False))
         self.watch.add(asked, hedged=True)
         return asked
@@ -90,9 +92,9 @@ def test_no_hedge_while_the_server_asks_us_to_slow_down(world, code, retry_after
     world.answer(world.ask(), code, retry_after)
     asked = world.ask(math.inf)
     world.run(quiet - 0.01)
-    assert asked.tally.hedges == 0
+    assert asked.counters.hedges == 0
     world.run(0.1)
-    assert asked.tally.hedges > 0
+    assert asked.counters.hedges > 0
 
 
 def test_a_large_file_on_its_way_is_no_straggler(world):
@@ -100,7 +102,7 @@ def test_a_large_file_on_its_way_is_no_straggler(world):
     for _ in range(1000):
         asked.rivals[0].size += 1000
         world.run(0.01)
-    assert (asked.tally.hedges, asked.decided.done()) == (0, False)
+    assert (asked.counters.hedges, asked.decided.done()) == (0, False)
 
 
 def test_a_stall_is_given_up_long_before_the_deadline(world):
@@ -146,18 +148,18 @@ async def warmed(server, **options):
     reader = Reader(**options)
     for _ in range(200):
         await reader.read(f"{server.url}/quick")
-    current_cursor.set(Cursor(scope := Scope(0, [0])))
-    return reader, scope.tally
+    current_sample.set(SampleContext(scope := BatchContext(0, [0])))
+    return reader, scope.counters
 
 
 @pytest.mark.parametrize("faults", [[stall], [drip(1)], [stall, stall], [stall, status(500)]])
 async def test_a_straggler_is_hedged_and_so_is_its_hedge(server, faults, monkeypatch):
     monkeypatch.setattr(race, "_HEDGES_PER_READ", 1)  # a busy machine spends some while warming
-    reader, tally = await warmed(server, retries=0)
+    reader, counters = await warmed(server, retries=0)
     server.script("slow", *faults)
     assert await reader.read(f"{server.url}/slow") == bytes(1000)
-    assert tally.hedges >= len(faults)
-    assert (tally.retries, tally.bytes_read) == (0, 1000)
+    assert counters.hedges >= len(faults)
+    assert (counters.retries, counters.bytes_read) == (0, 1000)
 
 
 async def test_the_loser_is_hung_up_on(server):
@@ -175,7 +177,7 @@ async def test_the_loser_is_hung_up_on(server):
 async def test_an_unhedged_stall_is_retried(server, monkeypatch):
     monkeypatch.setattr(race, "_HEDGES_PER_READ", 0)
     monkeypatch.setattr(verdicts, "_FIRST_PAUSE", 0.001)
-    reader, tally = await warmed(server, timeout=math.inf)
+    reader, counters = await warmed(server, timeout=math.inf)
     server.script("slow", stall)
     assert await reader.read(f"{server.url}/slow") == bytes(1000)
-    assert tally.retries > tally.hedges == 0
+    assert counters.retries > counters.hedges == 0

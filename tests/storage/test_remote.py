@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from asyncloader.runtime.sample import Cursor, Scope, current_cursor
+from asyncloader.runtime.sample import BatchContext, SampleContext, current_sample
 from asyncloader.storage import (
     AccessDeniedError,
     NotFoundError,
@@ -21,8 +21,8 @@ from asyncloader.storage import (
     RedirectError,
     TooLargeError,
     read_bytes,
-    verdicts,
 )
+from asyncloader.storage.http import retries as verdicts
 from tests.support import server as faults
 from tests.support.server import Server, drip, redirect, reset, short_body, stall, status
 
@@ -53,9 +53,13 @@ async def test_reads(server, how):
 )
 async def test_passing_faults_are_retried_and_counted(server, fault):
     server.script("a", fault)
-    current_cursor.set(Cursor(scope := Scope(0, [0])))
+    current_sample.set(SampleContext(scope := BatchContext(0, [0])))
     assert await Reader().read(f"{server.url}/a") == DATA
-    assert (scope.tally.retries, scope.tally.bytes_read, len(server.requests)) == (1, len(DATA), 2)
+    assert (scope.counters.retries, scope.counters.bytes_read, len(server.requests)) == (
+        1,
+        len(DATA),
+        2,
+    )
 
 
 @pytest.mark.parametrize("fault", [stall, drip(0.01), short_body(then=stall)])

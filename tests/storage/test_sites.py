@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from asyncloader.storage import AccessDeniedError, Reader, ReadError, read_bytes
-from asyncloader.storage.sites import Site
+from asyncloader.storage.http.hosts import Site
 from tests.support.server import Server, redirect, short_body, status
 
 FILES = {"a": b"content"}

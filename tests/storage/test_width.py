@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from asyncloader.storage.width import MOST_BYTES_IN_FLIGHT, Width
+from asyncloader.storage.http.concurrency import MOST_BYTES_IN_FLIGHT, Width
 
 LIMIT = 700
 

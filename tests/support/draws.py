@@ -2,14 +2,14 @@
 
 import contextlib
 
-from asyncloader.runtime.sample import Cursor, Scope, current_cursor
+from asyncloader.runtime.sample import BatchContext, SampleContext, current_sample
 
 
 @contextlib.contextmanager
 def as_sample(position):
     """Inside, `get_rng()` draws what it would for the sample at `position`."""
-    token = current_cursor.set(Cursor(Scope(0, [position])))
+    token = current_sample.set(SampleContext(BatchContext(0, [position])))
     try:
         yield
     finally:
-        current_cursor.reset(token)
+        current_sample.reset(token)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from asyncloader.datasets.index import read_index
+from asyncloader.index import read_index
 
 
 def written(folder, content, name="index.csv"):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from asyncloader import transforms as T
-from asyncloader.media.image import decode_image
+from asyncloader.media.images.decode import decode_image
 from asyncloader.runtime.deferred import Deferred
 from asyncloader.transforms.kinds import to_pillow
 from asyncloader.transforms.pipeline import Decoded, ImagePipeline

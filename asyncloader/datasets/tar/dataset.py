@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from asyncloader.datasets.files import open_reader
-from asyncloader.datasets.iterable import IterableDataset
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.datasets.stream_source import StreamSource
+from asyncloader.datasets.streams.iterable import IterableDataset
+from asyncloader.datasets.streams.source import StreamSource
+from asyncloader.datasets.tables.files import open_reader
 from asyncloader.datasets.tar.fields import IMAGES, Decoder, Field, alternatives, class_decoders
 from asyncloader.datasets.tar.interleave import OpenShard, interleave
 from asyncloader.datasets.tar.records import Record, RecordParser
 from asyncloader.datasets.tar.shares import Share, expand, shares_of
 from asyncloader.runtime.indices import whole_number
-from asyncloader.runtime.sample import current_tally
+from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.storage import redact
 from asyncloader.storage.cache import CachedReader
@@ -117,7 +117,7 @@ class _TarRecipe(Recipe):
         ]
 
     def decode(self, record: Record) -> Any:
-        current_tally().bytes_read += record.size
+        current_counters().bytes_read += record.size
         if self._bare:
             return self._fields[0].load(record)
         values = []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import bracex
 
-from asyncloader.datasets.index.source import absolute
+from asyncloader.index.source import absolute
 from asyncloader.storage import is_remote, redact
 from asyncloader.storage.uris import Location
 

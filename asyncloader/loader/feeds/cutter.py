@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncloader.collate.digest import digest
-from asyncloader.datasets.mixer import NOTHING, Mixer
 from asyncloader.datasets.recipe import as_list
+from asyncloader.datasets.streams.shuffle import NOTHING, ShuffleBuffer
+from asyncloader.engine.messages import BatchRequest
 from asyncloader.loader.feeds.grouper import Grouper
 from asyncloader.loader.feeds.indexed import SPARES
 from asyncloader.loader.flow import Flow, Mark
 from asyncloader.loader.position import Position
-from asyncloader.loader.tickets import Ticket
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Cutter:
     """Takes the source's next item, and says whether the window may have filled."""
 
     def __init__(
-        self, source: Any, mixer: Mixer, batching: Batching, position: Position, seed: int
+        self, source: Any, mixer: ShuffleBuffer, batching: Batching, position: Position, seed: int
     ) -> None:
         self._source = source if has_state(source) else None
         self._name = type(source).__name__
@@ -65,7 +65,7 @@ class Cutter:
         # What a buffer or the spares hold is in no snapshot, so those replay from the beginning.
         self._advances = self._source is not None and not (mixer.buffer_size or batching.spares)
         self._recent: deque[Any] = deque(maxlen=2 * max(SPARES, batching.size or 0))
-        self._held: list[tuple[Ticket, Mark]] = []
+        self._held: list[tuple[BatchRequest, Mark]] = []
         if "source" in self._start:
             source.load_state_dict(copy.deepcopy(self._start["source"]))
         elif self._source is not None:
@@ -106,7 +106,7 @@ class Cutter:
         batching = self._batching
         indices = items if batching.size else as_list(items[0])
         positions = range(self._position, self._position + len(indices))
-        ticket = Ticket(self._number, indices, positions, self._seed)
+        ticket = BatchRequest(self._number, indices, positions, self._seed)
         mark = {"start": self._start, "check": [ticket.number, digest(indices)]}
         if self._check and self._check[0] == ticket.number:
             if self._check != mark["check"]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from asyncloader.loader.flow import Flow
-from asyncloader.runtime.background import background_loop, call_soon
+from asyncloader.runtime.loop import background_loop, call_soon
 
 
 class Grouper:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from asyncloader.engine.messages import BatchRequest
 from asyncloader.loader.flow import Feed, Flow
 from asyncloader.loader.position import Position
-from asyncloader.loader.tickets import Ticket
 from asyncloader.runtime.seeds import derive_seed
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.samplers.orders import Batches, random_below
@@ -49,7 +49,7 @@ class IndexedFeed(Feed):
                 else:
                     indices, positions = self._batches[number]
                     spares = self._spares(positions) if self._with_spares else ()
-                    flow.add(Ticket(number, indices, positions, self._seed, spares))
+                    flow.add(BatchRequest(number, indices, positions, self._seed, spares))
 
     def _prepare(self, make: Callable[[], Batches], flow: Flow) -> None:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 from asyncloader.loader.feeds.cutter import Cutter
 from asyncloader.loader.feeds.pulled import PulledFeed
 from asyncloader.loader.flow import Feed, Flow
-from asyncloader.runtime.background import background_loop, call_soon
+from asyncloader.runtime.loop import background_loop, call_soon
 
 _SHORT_LIST = 10_000
 

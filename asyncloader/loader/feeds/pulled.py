@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
-from asyncloader.loader.engine.contexts import unstoppable_future
-from asyncloader.loader.engine.notes import add_note
+from asyncloader.engine.contexts import unstoppable_future
+from asyncloader.engine.errors import add_note
 from asyncloader.loader.feeds.cutter import Cutter
 from asyncloader.loader.flow import Feed, Flow
-from asyncloader.runtime.sample import Cursor, Scope, current_cursor
+from asyncloader.runtime.sample import BatchContext, SampleContext, current_sample
 from asyncloader.runtime.seeds import derive_seed
 from asyncloader.runtime.threads import raisable
 
@@ -30,9 +30,9 @@ class PulledFeed(Feed):
         self._lock = threading.Lock()
         self._context = contextvars.copy_context()
         # This gives the source's own code a seeded get_rng().
-        scope = Scope(derive_seed("source", seed), [0])
-        self._context.run(current_cursor.set, Cursor(scope))
-        self.tally = scope.tally
+        scope = BatchContext(derive_seed("source", seed), [0])
+        self._context.run(current_sample.set, SampleContext(scope))
+        self.counters = scope.counters
 
     @contextlib.contextmanager
     def _taking_over(self) -> Iterator[list["Future[None]"]]:

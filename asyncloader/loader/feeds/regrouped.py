@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from asyncloader.datasets.stream_steps import DROPPED
+from asyncloader.datasets.streams.steps import DROPPED
+from asyncloader.engine.messages import BatchRequest, BatchResult
 from asyncloader.loader.feeds.cutter import Batching
 from asyncloader.loader.feeds.grouper import Grouper
 from asyncloader.loader.flow import Feed, Flow, Mark
-from asyncloader.loader.tickets import Result, Ticket
-from asyncloader.runtime.background import background_loop, call_soon
+from asyncloader.runtime.loop import background_loop, call_soon
 
 
 class RegroupedFeed(Feed):
@@ -22,7 +22,7 @@ class RegroupedFeed(Feed):
         batching: Batching,
         number: int,
         seed: int,
-        admit: Callable[[Ticket, Result], BaseException | None],
+        admit: Callable[[BatchRequest, BatchResult], BaseException | None],
     ) -> None:
         self.inner = inner
         self._batching = batching
@@ -66,9 +66,9 @@ class RegroupedFeed(Feed):
             elif inner.notify(self._pump_soon):
                 return
 
-    def _regroup(self, ticket: Ticket, mark: Mark | None, result: Result) -> None:
+    def _regroup(self, ticket: BatchRequest, mark: Mark | None, result: BatchResult) -> None:
         if (error := self._admit(ticket, result)) is not None:
-            self._outer.add(self._ticket([]), result=Result(self._number - 1, error=error))
+            self._outer.add(self._ticket([]), result=BatchResult(self._number - 1, error=error))
             return
         failed = {slot for slot, _ in result.failures}
         positions = [place for slot, place in enumerate(ticket.positions) if slot not in failed]
@@ -82,6 +82,6 @@ class RegroupedFeed(Feed):
         ticket.positions = [position for _, position, _ in items]
         self._outer.add(ticket, {**mark, "skip_to": position + 1})
 
-    def _ticket(self, samples: list[Any]) -> Ticket:
+    def _ticket(self, samples: list[Any]) -> BatchRequest:
         self._number += 1
-        return Ticket(self._number - 1, samples, (), self._seed)
+        return BatchRequest(self._number - 1, samples, (), self._seed)

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from types import AsyncGeneratorType
 from typing import Any
 
-from asyncloader.loader.engine.contexts import Hold
+from asyncloader.engine.contexts import Hold
 from asyncloader.loader.feeds.cutter import Cutter
 from asyncloader.loader.feeds.pulled import PulledFeed
 from asyncloader.loader.flow import Flow
-from asyncloader.runtime.background import background_loop, call_soon, on_loop, start_task
+from asyncloader.runtime.loop import background_loop, call_soon, on_loop, start_task
 
 _ITEMS_PER_TURN = 512  # of a source that never suspends, before other tasks get the loop
 

@@ -13,10 +13,10 @@ from xml.etree import ElementTree
 
 from asyncloader.runtime.extras import import_extra
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.storage.client import Settings, Transfer
 from asyncloader.storage.errors import AccessDeniedError
+from asyncloader.storage.http.curl import Settings, Transfer
+from asyncloader.storage.http.hosts import Site
 from asyncloader.storage.options import ReadOptions
-from asyncloader.storage.sites import Site
 
 # The clouds' libraries refresh credentials some minutes before they expire, if they are asked.
 _RENEW_EVERY = 30.0

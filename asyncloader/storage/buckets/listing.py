@@ -6,7 +6,7 @@ from xml.etree.ElementTree import ParseError
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.storage.buckets.bucket import Bucket
 from asyncloader.storage.errors import ReadError
-from asyncloader.storage.remote import Ask, Remote
+from asyncloader.storage.http.requests import Ask, Remote
 from asyncloader.storage.uris import redact, root_of
 
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote_plus
 import pycurl
 
 from asyncloader.storage.buckets.bucket import Access, Cloud, library, parse_xml
-from asyncloader.storage.client import Transfer
+from asyncloader.storage.http.curl import Transfer
 
 _AMAZON = re.compile(r"https://s3[\w.-]*\.amazonaws\.com(\.cn)?")
 _HOST_LABEL = re.compile(r"[a-z0-9-]{3,63}")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from asyncloader.runtime.background import on_loop
-from asyncloader.runtime.sample import current_tally
+from asyncloader.runtime.loop import on_loop
+from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.cache.appender import Blob
 from asyncloader.storage.cache.catalogue import Entry
@@ -95,7 +95,7 @@ class CachedReader(Reader):
         data = self.store.view(name, entry) if entry and self._is_current(entry) else None
         if data is None:
             return None
-        current_tally().cache_hits += 1
+        current_counters().cache_hits += 1
         return bytes(data)
 
     async def fetch(self, uri: str) -> bytes | None:
@@ -127,7 +127,7 @@ class CachedReader(Reader):
     async def _ask_validator(self, uri: str) -> str | None:
         """Ask for one byte: a presigned URL allows no HEAD request."""
         remote = await self._connect()
-        from asyncloader.storage.remote import WHOLE, Ask
+        from asyncloader.storage.http.requests import WHOLE, Ask
 
         ask = Ask(("Range: bytes=0-0",), good=(*WHOLE, 206, 416))
         validator = None
@@ -138,7 +138,7 @@ class CachedReader(Reader):
     async def _download(self, uri: str, old: Entry | None) -> bytes | None:
         name, asked = self.name_of(uri), time.time()
         data, validator = await self.read_if_changed(uri, old.note[0] if old else None)
-        current_tally().cache_misses += data is not None
+        current_counters().cache_misses += data is not None
         if old or not self.store.full:
             await self._keep(_Reply(name, old, data, validator, asked))
         return data

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
-from asyncloader.runtime.sample import current_tally
+from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.cache.appender import Blob
 from asyncloader.storage.cache.catalogue import Entry
@@ -49,13 +49,13 @@ class KeptStream:
                 delivered += len(piece)
                 yield piece
             else:
-                current_tally().cache_hits += 1
+                current_counters().cache_hits += 1
                 return
             kept_version, version = version, await ask_version()
             if delivered and version != kept_version:
                 raise SourceChangedError(f"{self._shown} changed while it was being read")
 
-        current_tally().cache_misses += 1
+        current_counters().cache_misses += 1
         try:
             async with contextlib.aclosing(
                 self._download(download, version, asked, on_size)

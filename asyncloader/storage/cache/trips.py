@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from asyncloader.runtime.background import call_soon, unless_done
+from asyncloader.runtime.loop import call_soon, unless_done
 from asyncloader.runtime.threads import blocking_pool
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ import pytest
 
 from asyncloader import transforms as T
 from asyncloader.datasets.tar import TarDataset
-from asyncloader.media.image import decode_image
+from asyncloader.media.images.decode import decode_image
 from tests.support.images import encoded, mean_error, picture
 from tests.support.shards import collect, tar_bytes
 

@@ -1,0 +1,1 @@
+"""The well-known datasets, in the folders that torchvision uses."""

@@ -1,0 +1,108 @@
+"""Images with annotations in COCO's format."""
+
+import functools
+import importlib
+import json
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.standard.coco_annotations import CocoAnnotations
+from asyncloader.datasets.tables.files import FileRecipe, Location, Transform, open_reader
+from asyncloader.datasets.tables.images import ImageDataset, take_decoding
+from asyncloader.index import Index, IndexFile
+from asyncloader.index.paths import PathColumn
+from asyncloader.index.source import absolute
+from asyncloader.runtime.awaitables import then
+from asyncloader.transforms.torchvision_inputs import input_converter
+
+
+class CocoDetection(ImageDataset):
+    """`(image, annotations)` for each image, in the order of `ids`.
+
+    Args:
+        root: The images' folder: a path, a URL or a bucket URI.
+        annFile: The JSON annotation file, likewise.
+        transform: Applied to the image.
+        target_transform: Applied to the list of annotations.
+        transforms: Instead of those two, a function from both to both.
+        **options: Those of `CsvImageDataset` for images, the cache and reading.
+
+    `classes` maps each `category_id` to its name.
+    """
+
+    def __init__(
+        self,
+        root: Location,
+        annFile: Location,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        transforms: Callable[[Any, Any], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if transforms is not None and (transform is not None or target_transform is not None):
+            raise ValueError("pass transforms, or transform and target_transform, but not both")
+        # COCO's coordinates are those of the stored pixels, so turning them would misplace boxes.
+        decoding = {"apply_exif": False} | take_decoding(options)
+        self.root = absolute(root)
+        self.transforms = transforms
+        reader = open_reader(root, annFile, **options)
+        self._file = IndexFile(absolute(annFile), reader, unit="image")
+        with self._file.open() as file:
+            self._annotations = CocoAnnotations(file.read(), self._file.place())
+        self.ids = self._annotations.ids
+        index = self._index()
+        super().__init__(index, transform, target_transform, reader=reader, decoding=decoding)
+
+    def _index(self) -> Index:
+        """A row's label is its own number, under which its annotations are found."""
+        rows = np.arange(len(self.ids))
+        paths = PathColumn(self._file, self.root)
+        paths.add(np.array(self.ids), self._annotations.file_names)
+        categories = self._annotations.categories
+        return Index(paths.finish(), self.root, rows, categories, local=paths.local)
+
+    @functools.cached_property
+    def coco(self) -> Any:
+        """The annotations as a `pycocotools.coco.COCO`, for evaluation. Needs pycocotools."""
+        coco = importlib.import_module("pycocotools.coco").COCO()
+        with self._file.open() as file:
+            coco.dataset = json.load(file)
+        coco.createIndex()
+        return coco
+
+    def _target(self, row: int) -> list[Any]:
+        return self._annotations.of(row)
+
+    def _recipe(self, fused: bool) -> Recipe:
+        recipe = cast(FileRecipe, super()._recipe(fused and self.transforms is None))
+        finish = self.target_transform or _same
+        recipe.target_transform = lambda row: finish(self._target(row))
+        if self.transforms is not None:
+            _add_joint_step(recipe, self.transforms)
+        return recipe
+
+
+class CocoCaptions(CocoDetection):
+    """`(image, captions)` for each image. The arguments are those of `CocoDetection`."""
+
+    def _target(self, row: int) -> list[str]:
+        try:
+            return [annotation["caption"] for annotation in super()._target(row)]
+        except KeyError:
+            raise self._file.error(self.ids[row], "an annotation has no caption") from None
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _add_joint_step(recipe: Recipe, transforms: Callable[[Any, Any], Any]) -> None:
+    decode, convert = recipe.decode, input_converter([transforms]) or _same
+
+    def apply(sample: tuple[Any, Any]) -> Any:
+        return transforms(convert(sample[0]), sample[1])
+
+    recipe.decode = lambda raw: then(decode(raw), apply)  # type: ignore[method-assign]

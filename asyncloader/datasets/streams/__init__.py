@@ -1,0 +1,1 @@
+"""Datasets that are read from start to end, and their operators."""

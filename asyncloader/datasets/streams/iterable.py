@@ -1,0 +1,93 @@
+"""The stream protocol and its operators."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from asyncloader.datasets.base import Dataset, T_co
+from asyncloader.datasets.streams.plan import StreamPlan, plan_for
+from asyncloader.datasets.streams.source import StreamSource
+from asyncloader.datasets.streams.steps import Step
+from asyncloader.runtime.indices import whole_number
+from asyncloader.runtime.ranks import find_rank
+
+if TYPE_CHECKING:
+    from asyncloader.datasets.streams.chain import ChainDataset
+
+
+class IterableDataset(Dataset[T_co]):
+    """Samples in a stream. Define `async def __aiter__` as a generator, or a plain `__iter__`.
+
+    Set `live = True` if what is taken from it is gone, as from a queue: a loader that is left
+    early then keeps what it has taken for its next iteration, instead of starting over.
+    """
+
+    def __aiter__(self) -> AsyncIterator[T_co]:
+        return self._own_plan().samples()
+
+    def __getitem__(self, index: Any) -> Any:
+        raise TypeError(f"{type(self).__name__} is a stream: go through it with `async for`")
+
+    def __add__(self, other: Any) -> "ChainDataset":  # type: ignore[override]
+        from asyncloader.datasets.streams.chain import ChainDataset
+
+        return ChainDataset([self, other])
+
+    @staticmethod
+    def from_iterable(source: AsyncIterable[Any] | Iterable[Any]) -> "IterableDataset[Any]":
+        """Give any iterable, async or not, the operators below."""
+        return _Derived(plan_for(source))
+
+    def map(self, function: Callable[[Any], Any]) -> "IterableDataset[Any]":
+        """Apply a function, sync or async, to many samples at once, keeping their order."""
+        return self._with_step(Step(function, filters=False))
+
+    def filter(self, predicate: Callable[[Any], Any]) -> "IterableDataset[T_co]":
+        """Keep the samples for which a function, sync or async, is true. Batches stay full."""
+        return self._with_step(Step(predicate, filters=True))
+
+    def shuffle(self, buffer_size: int) -> "IterableDataset[T_co]":
+        """Shuffle through a buffer, by the loader's seed and epoch."""
+        plan = self._plan()
+        total = plan.buffer_size + whole_number("buffer_size", buffer_size)
+        return _Derived(replace(plan, buffer_size=total))
+
+    def shard(
+        self, rank: int | None = None, world_size: int | None = None
+    ) -> "IterableDataset[T_co]":
+        """Keep one rank's share. The defaults are found as for `DistributedSampler`."""
+        return _Derived(self._plan().shard(*find_rank(rank, world_size)))
+
+    def _with_step(self, step: Step) -> "IterableDataset[Any]":
+        if not callable(step.function):
+            raise TypeError(f"expected a function, not {type(step.function).__name__}")
+        plan = self._plan()
+        return _Derived(replace(plan, steps=(*plan.steps, step)))
+
+    def _plan(self) -> StreamPlan:
+        if type(self).__aiter__ is IterableDataset.__aiter__:
+            return self._own_plan()
+        return StreamPlan(self, is_async=True)
+
+    def _own_plan(self) -> StreamPlan:
+        if isinstance(self, StreamSource):
+            return StreamPlan(self, is_async=True, ready=self, buffer_size=self._shuffle_buffer)
+        if not hasattr(self, "__iter__"):
+            raise NotImplementedError(f"{type(self).__name__} must define __aiter__ or __iter__")
+        return StreamPlan(self, is_async=False)
+
+
+class _Derived(IterableDataset[Any]):
+    def __init__(self, plan: StreamPlan) -> None:
+        self._given = plan
+
+    def __len__(self) -> int:
+        plan = self._given
+        if any(step.filters for step in plan.steps) or (
+            plan.ready is not None and plan.world_size > 1
+        ):
+            raise TypeError("the length of a filtered stream or a share of shards is not known")
+        return len(range(plan.rank, len(plan.source), plan.world_size))
+
+    def _own_plan(self) -> StreamPlan:
+        return self._given

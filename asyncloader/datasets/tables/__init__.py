@@ -1,0 +1,1 @@
+"""Datasets that are a table of files."""

@@ -1,0 +1,53 @@
+"""Images listed in an index file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from asyncloader.datasets.tables.files import Location, Transform, open_index
+from asyncloader.datasets.tables.images import ImageDataset, take_decoding
+from asyncloader.index.columns import Column
+from asyncloader.index.reading import Classes
+
+
+class CsvImageDataset(ImageDataset):
+    """`(image, label)` for each row of a CSV, Parquet or JSON Lines file.
+
+    Args:
+        annotations_file: The index: a path, a URL or a bucket URI.
+        img_dir: What the index's paths are relative to; by default, its own folder.
+        transform: Applied to the image. May be async.
+        target_transform: Applied to the label. May be async.
+        path_column: A name, in any letter case, or a position.
+        label_column: The same; a list for several labels, or `[]` for none.
+        classes: The names of text labels, in order. Pass `train.classes` to other splits.
+        cache: A folder for remote bytes and decoded pixels.
+        **options: For the index, `header`, `skip_rows`, `delimiter`, `decimal` and `encoding`.
+            For the images, `mode`, `apply_exif` and `max_pixels`. For the cache, `cache_size`
+            and `immutable`. For reading, `headers`, `origin`, `storage_options`, `timeout`,
+            `retries` and `max_bytes`.
+    """
+
+    def __init__(
+        self,
+        annotations_file: Location,
+        img_dir: Location | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        *,
+        path_column: Column | None = None,
+        label_column: Column | Sequence[Column] | None = None,
+        classes: Classes | None = None,
+        cache: Location | None = None,
+        **options: Any,
+    ) -> None:
+        decoding = take_decoding(options)
+        index, reader = open_index(
+            annotations_file,
+            img_dir,
+            path_column=path_column,
+            label_column=label_column,
+            classes=classes,
+            cache=cache,
+            **options,
+        )
+        super().__init__(index, transform, target_transform, reader=reader, decoding=decoding)

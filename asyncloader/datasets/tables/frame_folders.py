@@ -1,0 +1,137 @@
+"""Finding and reading the frames of a clip that is stored as a folder of images."""
+
+import asyncio
+import contextlib
+import os
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from html.parser import HTMLParser
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from asyncloader.index import Index
+from asyncloader.runtime.threads import blocking_pool, cpu_pool
+from asyncloader.storage import Reader, is_remote
+from asyncloader.storage.uris import is_bucket
+
+Read = Callable[[str], Awaitable[bytes]]
+
+_FRAME_NAME = re.compile(r"[^./][^/]*\.(jpe?g|png|webp|bmp|tiff?|ppm|pgm)", re.IGNORECASE)
+_DIGITS = re.compile(r"([0-9]+)")
+_HTML_START = re.compile(rb"\s*<")
+_FRAMES_IN_FLIGHT = 16
+
+
+class Numbering:
+    """Frames' names made from a pattern and each row's count, which needs no listing."""
+
+    def __init__(self, pattern: str, first: int, counts: Index) -> None:
+        try:
+            numbered = pattern.format(1) != pattern.format(2)
+        except (LookupError, ValueError):
+            numbered = False
+        if not numbered:
+            raise ValueError(f'frame_name must be like "img_{{:05d}}.jpg", not {pattern!r}')
+        if counts.labels is None or counts.classes or counts.labels.dtype.kind not in "iu":
+            raise ValueError("frame_count_column must hold whole numbers")
+        if counts.labels.min() < 1:
+            raise ValueError(f"{counts.describe(int(counts.labels.argmin()))} has no frames")
+        self.pattern = pattern
+        self.first = first
+        self.counts = counts.labels
+
+    def names(self, row: int) -> Sequence[str]:
+        return _Names(self.pattern, range(self.first, self.first + int(self.counts[row])))
+
+
+class _Names(Sequence[str]):
+    """Formats only the few names that are asked for."""
+
+    def __init__(self, pattern: str, numbers: range) -> None:
+        self._pattern = pattern
+        self._numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, position: Any) -> str:
+        return self._pattern.format(self._numbers[position])
+
+
+def local_frames(path: str) -> list[str] | None:
+    """The names of a local folder's frames, in order; None if `path` is no folder."""
+    return _in_order(os.listdir(path)) if os.path.isdir(path) else None
+
+
+async def file_or_frames(uri: str, read: Read, reader: Reader) -> bytes | list[str]:
+    """The content of the file at `uri`, or the names of the frames in the folder there."""
+    if not is_remote(uri):
+        return await blocking_pool.run(local_frames, uri) or await read(uri)
+    if is_bucket(uri):
+        with contextlib.suppress(FileNotFoundError):
+            if not uri.endswith("/") and (content := await read(uri)):
+                return content
+        names = await reader.list(uri)
+        return await cpu_pool.run(_in_order, names) if names else await read(uri)
+    content = await read(uri)
+    return await cpu_pool.run(_linked_frames, content) if _HTML_START.match(content) else content
+
+
+async def read_frames(uris: Sequence[str], read: Read, max_clip_bytes: int) -> list[bytes]:
+    """Read files concurrently. The first error is raised as it is, and stops the other reads."""
+    contents = [b""] * len(uris)
+    waiting = enumerate(uris)
+    total = 0
+
+    async def work() -> None:
+        nonlocal total
+        for slot, uri in waiting:
+            contents[slot] = await read(uri)
+            total += len(contents[slot])
+            if total > max_clip_bytes:
+                raise ValueError(
+                    f"the files of {len(uris)} frames exceed max_clip_bytes={max_clip_bytes:,}"
+                )
+
+    workers = [asyncio.create_task(work()) for _ in uris[:_FRAMES_IN_FLIGHT]]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+    return contents
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    """The images among `names`, with numbers compared as numbers: 9.jpg before 10.jpg."""
+
+    def key(name: str) -> tuple[list[str | int], str]:
+        parts = enumerate(_DIGITS.split(name))
+        return [int(part) if position % 2 else part for position, part in parts], name
+
+    if frames := sorted(filter(_FRAME_NAME.fullmatch, names), key=key):
+        return frames
+    raise ValueError("the folder holds no frame images")
+
+
+class _Links(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (target := dict(attrs).get("href")):
+            # Only the name is taken, so a page cannot send reads outside its own folder.
+            self.names.add(unquote(urlsplit(target).path).rpartition("/")[2])
+
+
+def _linked_frames(page: bytes) -> list[str]:
+    links = _Links()
+    links.feed(page.decode(errors="replace"))
+    try:
+        return _in_order(links.names)
+    except ValueError:
+        raise ValueError(
+            "the server sent a page that is neither a video nor a list of frame images; "
+            "for a server that lists no folders, pass frame_name= and frame_count_column="
+        ) from None

@@ -1,0 +1,171 @@
+"""Images in one folder for each class."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.tables.files import FileRecipe, Item, Location, Transform, open_reader
+from asyncloader.datasets.tables.images import ImageDataset, take_decoding
+from asyncloader.index import Index
+from asyncloader.index.arrays import from_file_names
+from asyncloader.index.source import absolute
+from asyncloader.runtime.awaitables import then
+from asyncloader.runtime.loop import run_blocking
+from asyncloader.storage import is_remote, join, redact
+from asyncloader.storage.cache import is_cache
+
+IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+
+
+class ImageFolder(ImageDataset):
+    """`(image, class number)` for each image under `root/<class>/`, in torchvision's order.
+
+    Args:
+        root: A folder, or a prefix at s3://, gs:// or az://.
+        transform: Applied to the image. May be async.
+        target_transform: Applied to the class number. May be async.
+        loader: Takes the place of reading and decoding: it is given the path, and may be async.
+        is_valid_file: Chooses the files by path, in the place of their extensions.
+        allow_empty: Accept a class that has no images.
+        cache: A folder for remote bytes and decoded pixels.
+        **options: As for `CsvImageDataset`, without those of the index.
+    """
+
+    def __init__(
+        self,
+        root: Location,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        loader: Callable[[str], Any] | None = None,
+        is_valid_file: Callable[[str], bool] | None = None,
+        allow_empty: bool = False,
+        *,
+        cache: Location | None = None,
+        **options: Any,
+    ) -> None:
+        if loader is not None and cache is not None:
+            raise ValueError("cache has no effect on what a loader reads; pass one or the other")
+        decoding = take_decoding(options)
+        self.root = os.path.expanduser(root) if isinstance(root, str) else root
+        self.loader = loader
+        self.extensions = None if is_valid_file else IMG_EXTENSIONS
+        reader = open_reader(root, cache=cache, **options)
+        self._listing: dict[str, list[str]] = defaultdict(list)
+        if is_remote(root):
+            for name in run_blocking(reader.list(os.fspath(root))):
+                if "/" in name:
+                    self._listing[name.partition("/")[0]].append(name)
+        classes, self.class_to_idx = self.find_classes(self.root)
+        index = self._build_index(is_valid_file, allow_empty)
+        index.classes = classes
+        self._listing.clear()
+        super().__init__(index, transform, target_transform, reader=reader, decoding=decoding)
+
+    def find_classes(self, directory: Location) -> tuple[list[str], dict[str, int]]:
+        """The class names and their numbers. Override it to choose or renumber classes."""
+        if is_remote(directory):
+            classes = sorted(self._listing)
+        else:
+            with os.scandir(directory) as entries:
+                folders = [entry for entry in entries if entry.is_dir()]
+            classes = sorted(folder.name for folder in folders if not is_cache(folder.path))
+        if not classes:
+            raise FileNotFoundError(
+                f"{redact(directory)} has no class folders; images belong in root/<class>/"
+            )
+        return classes, {name: number for number, name in enumerate(classes)}
+
+    @functools.cached_property
+    def samples(self) -> list[tuple[str, int]]:
+        """`(path, class number)` pairs, made on first use. The loader follows changes to them."""
+        paths = self.index.names(np.arange(len(self.index)))
+        return list(zip((join(self.root, path) for path in paths), self.targets, strict=True))
+
+    @property
+    def imgs(self) -> list[tuple[str, int]]:
+        return self.samples
+
+    @imgs.setter
+    def imgs(self, samples: list[tuple[str, int]]) -> None:
+        self.samples = samples
+
+    @functools.cached_property
+    def targets(self) -> list[int]:
+        return self.index.targets(np.arange(len(self.index)))
+
+    def __len__(self) -> int:
+        return len(vars(self).get("samples", self.index))
+
+    def _recipe(self, fused: bool) -> Recipe:
+        recipe = super()._recipe(fused) if self.loader is None else _LoaderRecipe(self, self.loader)
+        if "samples" in vars(self):
+            assert isinstance(recipe, FileRecipe)
+            recipe.index = _ListedIndex(self.samples, self.index)
+        return recipe
+
+    def _build_index(self, is_valid_file: Callable[[str], bool] | None, allow_empty: bool) -> Index:
+        names: list[str] = []
+        counts = {}
+        for name in sorted(self.class_to_idx):
+            paths = self._files_of(name)
+            if is_valid_file:
+                found = [path for path in paths if is_valid_file(join(self.root, path))]
+            else:
+                found = [path for path in paths if path.lower().endswith(IMG_EXTENSIONS)]
+            names += found
+            counts[name] = len(found)
+        if not allow_empty and (empty := [name for name, count in counts.items() if not count]):
+            raise FileNotFoundError(
+                f"found no valid file for the classes {', '.join(empty)} in {redact(self.root)}; "
+                + (f"the extensions are {', '.join(IMG_EXTENSIONS)}; " if self.extensions else "")
+                + "allow_empty=True accepts that"
+            )
+        labels = np.repeat([self.class_to_idx[name] for name in counts], list(counts.values()))
+        paths = from_file_names(names)
+        return Index(paths, absolute(self.root), labels, local=not is_remote(self.root))
+
+    def _files_of(self, name: str) -> list[str]:
+        """Relative to the root, sorted by folder and then by name."""
+        if is_remote(self.root):
+            return sorted(self._listing[name], key=lambda path: path.rpartition("/")[::2])
+        top = os.path.join(self.root, name)
+        paths = []
+        if os.path.isdir(top):
+            for folder, _, files in sorted(os.walk(top, onerror=_raise, followlinks=True)):
+                prefix = name + folder[len(top) :] + os.sep
+                paths += [prefix + file for file in sorted(files)]
+        return paths
+
+
+def _raise(error: OSError) -> None:
+    raise error  # by default, a folder that cannot be read would be left out silently
+
+
+class _ListedIndex(Index):
+    """The `samples` list, which programs written for torchvision filter and relabel."""
+
+    def __init__(self, samples: list[tuple[str, int]], original: Index) -> None:
+        super().__init__(samples, os.getcwd(), local=original.local)
+
+    def names(self, rows: Any) -> list[str]:
+        return [os.fspath(self.paths[row][0]) for row in rows.tolist()]
+
+    def targets(self, rows: Any) -> list[Any]:
+        return [self.paths[row][1] for row in rows.tolist()]
+
+
+class _LoaderRecipe(FileRecipe):
+    def __init__(self, dataset: ImageFolder, loader: Callable[[str], Any]) -> None:
+        super().__init__(dataset, dataset.transform or (lambda image: image))
+        self._loader = loader
+
+    def must_read(self, items: Any) -> bool:
+        return False
+
+    def decode(self, raw: Item) -> Any:
+        return self.labelled(then(self._loader(raw[0]), self.from_bytes), raw[1])

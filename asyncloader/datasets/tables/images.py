@@ -1,0 +1,42 @@
+"""Datasets whose files are images."""
+
+from typing import Any
+
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.tables.files import FileDataset, FileRecipe, Transform
+from asyncloader.datasets.tables.pixel_cache import CachedImageRecipe
+from asyncloader.index import Index
+from asyncloader.storage import Reader
+from asyncloader.storage.cache import CachedReader
+from asyncloader.transforms.pipeline import ImagePipeline
+
+
+class ImageDataset(FileDataset):
+    """`decoding` holds the keywords of `decode_image`."""
+
+    def __init__(
+        self,
+        index: Index,
+        transform: Transform | None,
+        target_transform: Transform | None,
+        *,
+        reader: Reader,
+        decoding: dict[str, Any],
+    ) -> None:
+        super().__init__(index, transform, target_transform, reader=reader)
+        self.decoding = decoding
+        self._pipeline(fused=False)  # refuses a wrong mode now
+
+    def _pipeline(self, fused: bool) -> ImagePipeline:
+        return ImagePipeline(self.transform, fused=fused, **self.decoding)
+
+    def _recipe(self, fused: bool) -> Recipe:
+        if isinstance(self.reader, CachedReader):
+            return CachedImageRecipe(self, self._pipeline(fused))
+        return FileRecipe(self, self._pipeline(fused).from_bytes)
+
+
+def take_decoding(options: dict[str, Any]) -> dict[str, Any]:
+    """Take the keywords of `decode_image` out of a dataset's options."""
+    names = ("mode", "apply_exif", "max_pixels")
+    return {name: options.pop(name) for name in names if name in options}

@@ -1,0 +1,171 @@
+"""The recipe for images when there is a cache: decoded pixels, else kept bytes, else the source."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
+from asyncloader.datasets.tables.files import FileDataset, FileRecipe, Item
+from asyncloader.runtime.loop import run_blocking
+from asyncloader.runtime.sample import current_counters
+from asyncloader.runtime.threads import blocking_pool
+from asyncloader.storage import is_remote
+from asyncloader.storage.cache import Blob, CachedReader, Entry, version_of_bytes
+from asyncloader.transforms.pipeline import Decoded, ImagePipeline
+
+_LARGEST_HELD_BACK = 128 << 10  # larger pixels are written at once, while the CPU's cache has them
+_MOST_HELD_BACK = 64
+
+
+class _Encoded(NamedTuple):
+    """A file whose pixels may be worth keeping. Any other goes as plain bytes."""
+
+    uri: str
+    data: bytes
+    version: Any
+
+
+class _Batch:
+    """Samples that share their trips to the catalogue, which cost more than a small image does."""
+
+    def __init__(self, uris: list[str]) -> None:
+        self.uris = uris
+        self.entries: dict[str, Entry | None] = {}
+        self.held_back: list[Blob] = []
+        self.unfinished = itertools.count(len(uris) - 1, -1)
+
+    def take_held_back(self) -> Iterator[Blob]:
+        with contextlib.suppress(IndexError):  # other threads may be taking them too
+            while True:
+                yield self.held_back.pop()
+
+
+class CachedImageRecipe(FileRecipe):
+    """An item's second part is its label and its `_Batch`."""
+
+    reader: CachedReader
+
+    def __init__(self, dataset: FileDataset, pipeline: ImagePipeline) -> None:
+        super().__init__(dataset, pipeline.from_bytes)
+        self._pipeline = pipeline
+        self._store = self.reader.store
+        self._prefix = f"pixels {pipeline.decode_key} "
+        self._remote_count = self._remote_bytes = 0
+        self._last_was_small = False
+
+    def locate(self, indices: Sequence[Any]) -> Sequence[Item]:
+        items = super().locate(indices)
+        batch = _Batch([uri for uri, _ in items])
+        return [(uri, (label, batch)) for uri, label in items]
+
+    def must_read(self, items: Sequence[Item]) -> bool:
+        return super().must_read(items) and not all(self._is_at_hand(uri) for uri, _ in items)
+
+    async def read(self, item: Item) -> Item:
+        uri, (_, batch) = item
+        try:
+            if not is_remote(uri):
+                return await blocking_pool.run(self._load, uri, batch), item[1]
+            data = await self.reader.fetch(uri)
+        except Exception:
+            if not next(batch.unfinished):
+                await blocking_pool.run(self._store.put, batch.take_held_back())
+            raise
+        return item if data is None else (self._sorted_by_size(uri, data), item[1])
+
+    def decode(self, raw: Item) -> Any:
+        image, (label, batch) = raw
+        try:
+            if type(image) is str:
+                image = self._load(image, batch)
+            if type(image) is _Encoded:
+                image = self._decode_and_keep(image, batch)
+        finally:
+            if not next(batch.unfinished) or len(batch.held_back) >= _MOST_HELD_BACK:
+                self._store.put(batch.take_held_back())
+        if type(image) is bytes:
+            return self.labelled(self.from_bytes(image), label)
+        return self.labelled(self._pipeline.from_decoded(image), label)
+
+    def _name(self, uri: str) -> str:
+        return self._prefix + (uri if self.index.local else self.reader.name_of(uri))
+
+    def _is_at_hand(self, uri: str) -> bool:
+        if is_remote(uri):
+            return self.reader.holds(uri)
+        return self._store.remembered(self._name(uri)) is not None
+
+    def _load(self, uri: str, batch: _Batch) -> Decoded | _Encoded | bytes:
+        if not self.index.local and is_remote(uri):
+            return self._load_remote(uri, batch)
+        # Among small files, even looking for pixels is a loss.
+        if (
+            self._last_was_small
+            and len(data := self.reader.read_local(uri)) < SMALLEST_CACHED_IMAGE
+        ):
+            current_counters().cache_misses += 1
+            return data
+        self._last_was_small = False
+        version = self.reader.version(uri)  # before reading, so that a later change is noticed
+        if decoded := self._find_pixels(uri, version, batch):
+            current_counters().cache_hits += 1
+            return decoded
+        current_counters().cache_misses += 1
+        return self._sorted_by_size(uri, self.reader.read_local(uri), version)
+
+    def _load_remote(self, uri: str, batch: _Batch) -> Decoded | _Encoded | bytes:
+        version = None if self._last_was_small else self.reader.version(uri)
+        if decoded := self._find_pixels(uri, version, batch):
+            current_counters().cache_hits += 1
+            return decoded
+        data = self.reader.read_kept(uri)
+        if data is None:  # damaged or evicted just now
+            data = run_blocking(self.reader.read(uri))
+        return self._sorted_by_size(uri, data)
+
+    def _sorted_by_size(self, uri: str, data: bytes, version: Any = None) -> _Encoded | bytes:
+        self._last_was_small = small = len(data) < SMALLEST_CACHED_IMAGE
+        return data if small else _Encoded(uri, data, version)
+
+    def _find_pixels(self, uri: str, version: Any, batch: _Batch) -> Decoded | None:
+        if version is None:
+            return None
+        name = self._name(uri)
+        if (entry := self._store.remembered(name)) is None:
+            if not batch.entries:
+                names = list(map(self._name, batch.uris))
+                batch.entries = dict(zip(names, self._store.find_all(names), strict=True))
+            entry = batch.entries[name]
+        if entry is None or (data := self._store.view(name, entry)) is None:
+            return None
+        kept_version, shape, (height, width) = entry.note
+        if kept_version != version:
+            self._store.discard(name, entry)
+            return None
+        return Decoded(np.ndarray(shape, np.uint8, data), (height, width))
+
+    def _decode_and_keep(self, image: _Encoded, batch: _Batch) -> Decoded | bytes:
+        uri, data, version = image
+        if remote := is_remote(uri):
+            version = version_of_bytes(data)  # the same bytes may have come again
+            if decoded := self._find_pixels(uri, version, batch):
+                return decoded
+        if self._store.full or version is None:
+            return data
+        pixels, full_size = decoded = self._pipeline.decode(data)
+        if not remote or self._leaves_room_for_bytes(len(data) + pixels.nbytes):
+            name, note = self._name(uri), [version, list(pixels.shape), list(map(int, full_size))]
+            if pixels.nbytes > _LARGEST_HELD_BACK:
+                self._store.put([Blob(name, pixels.reshape(-1).data, note)])
+            else:
+                batch.held_back.append(Blob(name, pixels.tobytes(), note))
+        return decoded
+
+    def _leaves_room_for_bytes(self, size: int) -> bool:
+        """Pixels take ten times the room of a JPEG. They must not crowd out remote bytes."""
+        self._remote_count += 1
+        self._remote_bytes += size
+        return self._remote_bytes / self._remote_count * len(self.index) <= self._store.limit * 0.9

@@ -1,0 +1,73 @@
+"""Saying which sample an error belongs to."""
+
+import contextlib
+import re
+import reprlib
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.engine.batch import PendingBatch
+from asyncloader.engine.messages import LoadSpec
+
+_MOST_NAMED = 8
+_SECRETS_IN_URL = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
+
+
+class Namer:
+    """Names a job's samples: by index, or in a stream by position."""
+
+    def __init__(self, job: LoadSpec, recipe: Recipe) -> None:
+        self._in_stream = job.is_stream
+        self._recipe = recipe
+
+    def key(self, assembly: PendingBatch, slot: int) -> Any:
+        return assembly.positions[slot] if self._in_stream else assembly.index_at(slot)
+
+    def name(self, assembly: PendingBatch, slots: Sequence[int]) -> str:
+        names = [self._name_one(assembly, slot) for slot in slots[:_MOST_NAMED]]
+        more = len(slots) - len(names)
+        return ", ".join(names) + (f" and {more} more" if more else "")
+
+    def _name_one(self, assembly: PendingBatch, slot: int) -> str:
+        index, origin = assembly.index_at(slot), ""
+        with contextlib.suppress(Exception):  # the index itself may be what is wrong
+            origin = self._recipe.describe(index)
+        if self._in_stream:
+            name = f"stream item {assembly.positions[slot]}"
+            origin = origin or (_short(index) if isinstance(index, str) else "")
+        else:
+            name = f"index {_short(index)}"
+        return f"{name} ({origin})" if origin else name
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, str):
+        return repr(_SECRETS_IN_URL.sub("", value)[:200])
+    return reprlib.repr(value)
+
+
+def add_note(error: BaseException, note: str) -> BaseException:
+    with contextlib.suppress(Exception):  # a note must never take the error's place
+        # `error.add_note` fails on a frozen dataclass.
+        vars(error).setdefault("__notes__", []).append(note)
+    return error
+
+
+def hint_at_missing_await(error: BaseException) -> None:
+    if type(error) in (TypeError, AttributeError) and "coroutine" in str(error):
+        add_note(error, "asyncloader's datasets are awaited: use `await dataset[i]` in `async def`")
+
+
+def drop_frames(error: BaseException) -> None:
+    """Trade an error's traceback for a note: its frames would keep whole batches alive."""
+    if steps := list(traceback.walk_tb(error.__traceback__)):
+        frame, line = steps[-1]
+        add_note(error, f"raised in {frame.f_code.co_name} at {frame.f_code.co_filename}:{line}")
+    chain, seen = [error], set()
+    while chain:
+        if id(link := chain.pop()) not in seen:
+            seen.add(id(link))
+            link.with_traceback(None)
+            chain += [cause for cause in (link.__cause__, link.__context__) if cause is not None]

@@ -1,0 +1,118 @@
+"""JPEG, through libjpeg-turbo."""
+
+import struct
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+from simplejpeg import decode_jpeg as _libjpeg
+
+from asyncloader.media.images.jpeg_header import (
+    PLAIN_HEADER,
+    end_of_scans,
+    read_header,
+    with_tidy_header,
+)
+from asyncloader.media.images.pillow import decode_with_pillow, to_pixels
+from asyncloader.media.orientation import UPRIGHT, turned
+from asyncloader.media.pixels import Decoded, Pixels, check_size
+
+JPEG_START = b"\xff\xd8"
+REDUCTIONS = (8, 4, 2, 1)
+"""The factors by which libjpeg can shrink an image while decoding, and save time by it."""
+
+MostReduction = Callable[[int, int], float]
+"""From an upright height and width, the factor by which that image may be shrunk."""
+
+_COLORSPACES = {"RGB": "RGB", "RGBX": "RGBX", "RGBA": "RGBA", "L": "GRAY"}
+_unpack_size = struct.Struct(">HH").unpack
+# Not zeros, which libjpeg makes up by itself; and with each restart marker that it may wait for.
+_FILLER = b"U" * 64 + b"".join(b"\xff%c" % marker + b"U" * 64 for marker in range(0xD0, 0xD8))
+_SMALLEST_REDUCED = 96  # on a shorter side, the error of partly covered edge pixels would show
+
+
+def decode_plain_jpeg(data: bytes, mode: str, max_pixels: int | None) -> Pixels | None:
+    """A shortcut for sound JPEG files with no metadata; None for all else.
+
+    On thumbnails, each microsecond under the GIL costs several in other threads' waiting.
+    """
+    if header := PLAIN_HEADER.match(data):
+        height, width = _unpack_size(header[1])
+        if max_pixels is None or height * width <= max_pixels:
+            try:
+                pixels: Pixels = _libjpeg(data, _COLORSPACES[mode])
+            except ValueError:
+                return None
+            return pixels
+    return None
+
+
+def decode_jpeg(
+    data: bytes,
+    mode: str,
+    apply_exif: bool,
+    max_pixels: int | None,
+    most_reduction: MostReduction | None,
+) -> Decoded:
+    height, width, components, orientation = read_header(data)
+    check_size(height, width, max_pixels)
+    if not apply_exif:
+        orientation = UPRIGHT
+    factor = _reduction(height, width, orientation, most_reduction) if most_reduction else 1
+    colorspace = "CMYK" if components == 4 else _COLORSPACES[mode]
+    options = (colorspace, False, False, -(-height // factor), -(-width // factor))
+    try:
+        pixels = _libjpeg(data, *options)
+    except ValueError:
+        odd = _decode_odd(with_tidy_header(data), options)
+        if odd is None:
+            return turned(_decode_rare(data, mode, max_pixels), orientation)
+        pixels = odd
+    if components == 4:  # simplejpeg's own conversion is a grey level too bright
+        inks = Image.frombuffer("CMYK", pixels.shape[1::-1], pixels, "raw", "CMYK;I", 0, 1)
+        pixels = to_pixels(inks, mode)
+    return turned(Decoded(pixels, (height, width)), orientation)
+
+
+def _reduction(height: int, width: int, orientation: int, most_reduction: MostReduction) -> int:
+    most = most_reduction(width, height) if orientation > 4 else most_reduction(height, width)
+    most = min(most, min(height, width) / _SMALLEST_REDUCED)
+    if most < 2:
+        return 1
+    # Turning would move a partly covered last row or column to the front, and shift the picture.
+    return next(
+        factor
+        for factor in REDUCTIONS
+        if factor <= most and (orientation == UPRIGHT or height % factor == width % factor == 0)
+    )
+
+
+def _decode_odd(data: bytes, options: tuple[object, ...]) -> Pixels | None:
+    """Decode a file that libjpeg complained of, unless pixels are missing from it.
+
+    None leaves it to `_decode_rare`: its subsampling is not among the few that simplejpeg knows,
+    or a warning of padding in its middle would hide one of a truncation.
+    """
+    pixels: Pixels | None = None
+    try:
+        pixels = _libjpeg(data, *options)
+    except ValueError as error:
+        complaint = str(error)
+        if "extraneous bytes before marker 0xd9" in complaint and b"\xff\xd9" in data:
+            pixels = _libjpeg(data, *options, strict=False)
+        elif "subsampling" not in complaint and "extraneous bytes" not in complaint:
+            raise ValueError(f"truncated or damaged JPEG: {complaint}") from None
+    return pixels
+
+
+def _decode_rare(data: bytes, mode: str, max_pixels: int | None) -> Decoded:
+    """Decode with Pillow, which silently fills a scan that ends early with grey.
+
+    More bytes at the end of the scan change the picture only if the decoder was short of some.
+    """
+    end = end_of_scans(data)
+    image = decode_with_pillow(data, mode, False, max_pixels)
+    extended = decode_with_pillow(data[:end] + _FILLER + data[end:], mode, False, max_pixels)
+    if not np.array_equal(image.pixels, extended.pixels):
+        raise ValueError("truncated JPEG: its last scan ends early")
+    return image

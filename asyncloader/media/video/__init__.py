@@ -1,0 +1,1 @@
+"""A video file's bytes to frames."""

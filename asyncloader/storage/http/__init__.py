@@ -1,0 +1,1 @@
+"""HTTP requests: connections, retries, hedging, and how many are in flight."""

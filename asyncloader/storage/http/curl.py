@@ -1,0 +1,238 @@
+"""libcurl on the background loop: the process's one pool of connections."""
+
+import asyncio
+import contextvars
+import os
+import re
+import resource
+from collections.abc import Callable
+from typing import Any
+
+import pycurl
+
+from asyncloader.storage.http.sockets import BestSockets
+
+Settings = tuple[tuple[int, Any], ...]
+"""libcurl's options. Requests that share the very same tuple skip setting them."""
+
+_COMMON: Settings = (
+    (pycurl.NOSIGNAL, 1),
+    (pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS),
+    # A connection to each request, so that a hedge never queues behind the read that it replaces.
+    (pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1),
+    (pycurl.PATH_AS_IS, 1),
+    (pycurl.TCP_KEEPALIVE, 1),
+    (pycurl.BUFFERSIZE, 256 << 10),
+    (pycurl.USERAGENT, "asyncloader"),
+    (pycurl.ACCEPT_ENCODING, "gzip"),
+)
+_MOST_CONNECTIONS = 2048
+_IDLE_SECONDS = 60.0
+_STATUS_LINE = re.compile(rb"HTTP/\S+ +(\d{3})")
+
+
+class Transfer:
+    """One request, and as much of its reply as has come."""
+
+    def __init__(self, max_bytes: int, keep_headers: bool) -> None:
+        self.max_bytes = max_bytes
+        self.headers: dict[str, str] | None = {} if keep_headers else None
+        self.handle: _Handle | None = None
+        self.on_reply: Callable[[Transfer], None] | None = None
+        self.parts: list[bytes] = []
+        self.size = self.status = self.retry_after = 0
+        self.fault = 0  # libcurl's error code, explained in `detail`
+        self.detail = self.location = ""
+        self.overdue = False  # it used up all of `timeout`
+        self.head_ended = False  # the reply is known not to have broken off among its headers
+
+    def write(self, data: bytes) -> int | None:
+        self.size += len(data)
+        if self.size > self.max_bytes:
+            return 0  # makes libcurl fail the transfer
+        self.parts.append(data)
+        return None
+
+    def write_header(self, line: bytes) -> None:
+        assert self.headers is not None
+        if status_line := _STATUS_LINE.match(line):
+            self.status = int(status_line[1])
+            self.headers.clear()
+            self.head_ended = False
+        elif line.isspace():
+            self.head_ended = True
+        else:
+            name, _, value = line.decode("latin-1").partition(":")
+            self.headers[name.lower()] = value.strip()
+
+    def announce(self) -> None:
+        """Tell whoever waits for the reply, once."""
+        on_reply, self.on_reply = self.on_reply, None
+        if on_reply:
+            on_reply(self)
+
+    def body(self) -> bytes:
+        return b"".join(self.parts)
+
+    def header(self, name: str) -> str:
+        return self.headers.get(name, "") if self.headers else ""
+
+    def validator(self) -> str | None:
+        """The request header that asks whether this content has changed."""
+        if tag := self.header("etag"):
+            return f"If-None-Match: {tag}"
+        # A date counts whole seconds: a file written in this very second may yet change unseen.
+        if (date := self.header("last-modified")) and date != self.header("date"):
+            return f"If-Modified-Since: {date}"
+        return None
+
+
+class _Handle(pycurl.Curl):
+    # pycurl looks in the class before the instance, so these can have no defaults.
+    settings: Settings | None
+    transfer: Transfer | None
+
+
+class Client:
+    """Drives transfers. Every method is for the loop's own thread."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        connections = self._most_connections = _connection_limit()
+        self.capacity = connections - connections // 16  # the rest is for hedges and streams
+        self.slots = asyncio.Semaphore(self.capacity)
+        self._context = contextvars.Context()  # a caller's context would keep its batch alive
+        self._idle: list[_Handle] = []
+        self._timer: asyncio.Handle | None = None
+        self._sockets = self._context.run(BestSockets, loop, self._act, self._collect)
+        self._multi = self._new_multi()
+        self._started = self._stopped = 0
+        self._idle_check: asyncio.Handle | None = None
+
+    def _new_multi(self) -> pycurl.CurlMulti:
+        multi = pycurl.CurlMulti()
+        multi.setopt(pycurl.M_MAXCONNECTS, self._most_connections)
+        multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self._most_connections)
+        multi.setopt(pycurl.M_SOCKETFUNCTION, self._sockets.watch)
+        multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
+        return multi
+
+    def start(self, transfer: Transfer, url: str, settings: Settings) -> None:
+        handle = self._idle.pop() if self._idle else _Handle()
+        if getattr(handle, "settings", None) is not settings:
+            handle.settings = None
+            handle.reset()
+            for option, value in _COMMON + settings:
+                handle.setopt(option, value)
+            handle.settings = settings
+        if transfer.headers is not None:  # on demand only: each line takes the GIL
+            handle.setopt(pycurl.HEADERFUNCTION, transfer.write_header)
+            handle.settings = None
+        handle.setopt(pycurl.URL, url)
+        handle.setopt(pycurl.WRITEFUNCTION, transfer.write)
+        handle.transfer, transfer.handle = transfer, handle
+        self._multi.add_handle(handle)
+        self._started += 1
+        if self._idle_check is None:
+            self._check_idle_later()
+
+    def stop(self, transfer: Transfer) -> None:
+        """Let go of a transfer. If it is still under way, its connection is closed."""
+        if handle := transfer.handle:
+            self._multi.remove_handle(handle)
+            handle.setopt(pycurl.WRITEFUNCTION, len)  # an idle handle must not keep the body alive
+            if transfer.headers is not None:
+                handle.reset()
+            handle.transfer = transfer.handle = None
+            self._idle.append(handle)
+            self._stopped += 1
+
+    def resume(self, transfer: Transfer) -> None:
+        """Go on with a transfer whose `write` paused it."""
+        if transfer.handle:
+            try:
+                transfer.handle.pause(pycurl.PAUSE_CONT)
+            except pycurl.error as error:
+                self._finish(transfer, *error.args)
+
+    def _check_idle_later(self) -> None:
+        self._idle_check = self.loop.call_later(
+            _IDLE_SECONDS, self._hang_up_if_idle, self._started, context=self._context
+        )
+
+    def _hang_up_if_idle(self, started_before: int) -> None:
+        """Give the descriptors back: libcurl closes old connections only when it is used."""
+        if started_before == self._started == self._stopped:
+            self._multi.close()
+            self._multi, self._idle, self._idle_check = self._new_multi(), [], None
+        else:
+            self._check_idle_later()
+
+    def _act(self, descriptor: int) -> None:
+        self._multi.socket_action(descriptor, 0)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._act(pycurl.SOCKET_TIMEOUT)
+        self._collect()
+
+    def _collect(self) -> None:
+        ended: tuple[int, Any, Any] = self._multi.info_read()
+        _, succeeded, failed = ended
+        for handle in succeeded:
+            self._finish(handle.transfer)
+        for handle, fault, detail in failed:
+            self._finish(handle.transfer, fault, detail)
+
+    def _finish(self, transfer: Transfer, fault: int = 0, detail: str = "") -> None:
+        handle: Any = transfer.handle
+        transfer.fault, transfer.detail = fault, detail
+        transfer.status = handle.getinfo(pycurl.RESPONSE_CODE)
+        if not (fault or transfer.size or transfer.head_ended):
+            # libcurl takes a hang-up among the headers for the end of an empty body.
+            if transfer.headers is None:
+                transfer.head_ended = handle.getinfo(pycurl.CONTENT_LENGTH_DOWNLOAD_T) == 0
+            else:
+                transfer.status, transfer.fault = 0, pycurl.E_PARTIAL_FILE
+        if transfer.status != 200:
+            transfer.status = transfer.status or _refusal_by_proxy(handle)
+            transfer.retry_after = handle.getinfo(pycurl.RETRY_AFTER)
+            written = transfer.header("location").encode("latin-1")
+            transfer.location = os.fsdecode(
+                written or handle.getinfo_raw(pycurl.REDIRECT_URL) or ""
+            )
+        self.stop(transfer)
+        transfer.announce()
+
+    def _set_timer(self, milliseconds: int) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        if milliseconds >= 0 and not self.loop.is_closed():
+            delay = milliseconds / 1000
+            self._timer = self.loop.call_later(delay, self._on_timer, context=self._context)
+
+
+def _refusal_by_proxy(handle: Any) -> int:
+    status: int = handle.getinfo(pycurl.HTTP_CONNECTCODE)
+    return status if status >= 400 else 0
+
+
+def _connection_limit() -> int:
+    """Three quarters of the descriptors that the process may still open."""
+    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if allowed == resource.RLIM_INFINITY:
+        return _MOST_CONNECTIONS
+    return max(4, min((allowed - len(os.listdir("/dev/fd"))) * 3 // 4, _MOST_CONNECTIONS))
+
+
+# A forked child keeps its parent's client: closing it would end the parent's TLS sessions.
+_clients: dict[asyncio.AbstractEventLoop, Client] = {}
+
+
+def shared_client() -> Client:
+    """The running loop's client."""
+    loop = asyncio.get_running_loop()
+    if loop not in _clients:
+        _clients[loop] = Client(loop)
+    return _clients[loop]

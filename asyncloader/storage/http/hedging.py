@@ -1,0 +1,154 @@
+"""Deadlines and hedges for requests in flight, kept by one sweep in the place of a timer each."""
+
+import asyncio
+import contextvars
+import math
+from time import monotonic
+
+import pycurl
+
+from asyncloader.runtime.sample import ReadCounters
+from asyncloader.storage.http.curl import Client, Settings, Transfer
+from asyncloader.storage.http.retries import is_throttled, may_pass
+
+_HEDGES_PER_READ = 0.05
+_MOST_SAVED_HEDGES = 100
+_MOST_RIVALS = 4
+_SOONEST_HEDGE = 0.02
+_QUIET_AFTER_THROTTLING = 1.0
+_SOONEST_RESTART = 0.5
+_MOST_EARNED_WAIT = 3.0
+_FEWEST_PEERS, _MOST_PEERS = 16, 256
+_LONGEST_SWEEP_GAP = 0.05
+
+
+class Race:
+    """One try at a URL: a transfer, and the hedges sent after it. The first answer wins."""
+
+    def __init__(
+        self, watch: "Watch", url: str, settings: Settings, counters: ReadCounters, patience: float
+    ) -> None:
+        self.watch = watch
+        self.url = url
+        self.settings = settings
+        self.counters = counters
+        self.patience = patience  # scales the wait before a straggler is given up for a retry
+        self.decided: asyncio.Future[Transfer] = watch.client.loop.create_future()
+        self.rivals: list[Transfer] = []
+        self.launched = 0
+        self.started = monotonic()
+
+    def launch(self, transfer: Transfer) -> None:
+        transfer.on_reply = self._on_reply
+        self.watch.client.start(transfer, self.url, self.settings)
+        self.rivals.append(transfer)
+        self.launched += 1
+
+    def _on_reply(self, transfer: Transfer) -> None:
+        if self.decided.done():
+            return
+        self.rivals.remove(transfer)
+        if is_throttled(transfer):
+            self.watch.hold_hedges(transfer.retry_after)
+        if not (self.rivals and may_pass(transfer)):
+            self.decided.set_result(transfer)
+
+    def give_up(self, *, overdue: bool) -> None:
+        first = self.rivals[0]
+        first.overdue = overdue
+        self.watch.client.stop(first)
+        first.status, first.fault = 0, pycurl.E_OPERATION_TIMEDOUT
+        self.decided.set_result(first)
+
+    def close(self) -> None:
+        for transfer in self.rivals:
+            transfer.on_reply = None
+            self.watch.client.stop(transfer)
+        self.watch.races.pop(self, None)
+
+
+class Watch:
+    """Compares one reader's requests with their recent peers."""
+
+    def __init__(self, client: Client, timeout: float) -> None:
+        self.client = client
+        self.races: dict[Race, bool] = {}  # oldest first; whether each may be hedged
+        self._timeout = timeout
+        self._slow_after = math.inf
+        self._usual_size = 1.0
+        self._slowest = 0.0  # of the reads that needed no hedge, fading with time
+        self._latencies: list[float] = []
+        self._bytes = 0
+        self._peers_wanted = _FEWEST_PEERS
+        self._hedges_saved = 0.0
+        self._no_hedges_until = 0.0
+        self._sweep_due: float | None = None
+
+    def add(self, race: Race, hedged: bool) -> None:
+        self.races[race] = hedged
+        if self._sweep_due is None:
+            self._sweep_later(race.started)
+
+    def succeeded(self, race: Race, seconds: float, size: int) -> None:
+        self._hedges_saved += _HEDGES_PER_READ
+        self._bytes += size
+        if seconds > self._slowest and race.launched == 1:
+            self._slowest = min(seconds, _MOST_EARNED_WAIT / 2)
+        latencies = self._latencies
+        latencies.append(seconds)
+        if (count := len(latencies)) >= self._peers_wanted:
+            latencies.sort()
+            median, high = latencies[count // 2], latencies[count * 9 // 10]
+            # Where over a tenth are stragglers, the 90th percentile is one of them.
+            self._slow_after = max(2 * median, min(1.5 * high, 8 * median), _SOONEST_HEDGE)
+            self._usual_size = max(self._bytes / count, 1.0)
+            self._slowest *= 0.95
+            self._hedges_saved = min(self._hedges_saved, _MOST_SAVED_HEDGES)
+            self._peers_wanted = min(2 * count, _MOST_PEERS)
+            self._latencies, self._bytes = [], 0
+
+    def hold_hedges(self, seconds: float) -> None:
+        until = monotonic() + max(seconds, _QUIET_AFTER_THROTTLING)
+        self._no_hedges_until = max(self._no_hedges_until, until)
+
+    def _sweep_later(self, now: float) -> None:
+        gap = min(self._slow_after / 4, self._timeout / 4, _LONGEST_SWEEP_GAP)
+        self._sweep_due = now + gap
+        self.client.loop.call_later(gap, self._sweep, context=contextvars.Context())
+
+    def _sweep(self) -> None:
+        assert self._sweep_due is not None
+        now = monotonic()
+        if (late := now - self._sweep_due) > _LONGEST_SWEEP_GAP:
+            for race in self.races:  # the process stood still, which is not the server's fault
+                race.started = min(race.started + late, now)
+        self._sweep_due = None
+        if self.races:
+            self._sweep_later(now)
+        for race, hedged in self.races.items():
+            age = now - race.started
+            if age < min(self._slow_after, self._timeout):
+                break
+            if race.decided.done():
+                continue
+            if age >= self._timeout:
+                race.give_up(overdue=True)
+            elif hedged:
+                self._help(race, age, now)
+
+    def _help(self, race: Race, age: float, now: float) -> None:
+        # A large file that is arriving at the usual pace is not a straggler.
+        age /= max(1.0, max(rival.size for rival in race.rivals) / self._usual_size)
+        # Where slow answers do come, as from behind a CDN, starting again would only delay them.
+        if age > race.patience * max(20 * self._slow_after, 2 * self._slowest, _SOONEST_RESTART):
+            race.give_up(overdue=False)
+        elif (
+            age > self._slow_after * race.launched
+            and race.launched < _MOST_RIVALS
+            and self._hedges_saved >= 1
+            and now >= self._no_hedges_until
+        ):
+            self._hedges_saved -= 1
+            race.counters.hedges += 1
+            first = race.rivals[0]
+            race.launch(Transfer(first.max_bytes, first.headers is not None))

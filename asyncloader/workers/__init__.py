@@ -1,0 +1,1 @@
+"""Running the engine in other processes, on this machine or on Ray."""
