@@ -15,12 +15,12 @@ from asyncloader.loader.epoch import Setup
 from asyncloader.loader.epochs import Epochs
 from asyncloader.loader.feeds.cutter import Batching
 from asyncloader.loader.iterator import BatchIterator, Numbered, Pass
-from asyncloader.loader.runner_choice import choose_runner
 from asyncloader.loader.schedules import StreamSchedule
 from asyncloader.loader.stats import LoaderStats
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.loop import background_loop, run_blocking
 from asyncloader.runtime.seeds import given_seed
+from asyncloader.workers.choice import choose_runner
 
 T_co = TypeVar("T_co", covariant=True)
 

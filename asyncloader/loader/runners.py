@@ -1,10 +1,5 @@
-"""The places where the engine can run."""
+"""A second public home of `RayActors`."""
 
-from typing import Any
+from asyncloader.workers.choice import RayActors
 
-
-class RayActors:
-    """`runner="ray"`, with options for each actor: those of `ray.remote`, such as `resources`."""
-
-    def __init__(self, **options: Any) -> None:
-        self.options = options
+__all__ = ["RayActors"]

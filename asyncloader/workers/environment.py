@@ -7,7 +7,7 @@ import warnings
 from typing import Any
 
 
-class Surroundings:
+class ParentEnvironment:
     """What imports, relative paths and warnings depend on."""
 
     def __init__(self) -> None:

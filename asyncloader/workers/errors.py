@@ -14,7 +14,7 @@ class WorkerTraceback(Exception):
     """The text of a traceback in a worker. It stands last among the error's causes."""
 
 
-def portable(error: BaseException, worker: int) -> BaseException:
+def picklable_error(error: BaseException, worker: int) -> BaseException:
     """A stand-in that unpickles as `error`, with its notes, its causes and its traceback's text."""
     chain = [error]
     while chain[-1].__cause__ is not None and len(chain) < _MOST_CAUSES:

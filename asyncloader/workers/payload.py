@@ -8,32 +8,34 @@ from typing import Any, Self
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.plan import StreamPlan
 from asyncloader.engine.messages import LoadSpec
-from asyncloader.workers.environment import Surroundings
+from asyncloader.workers.environment import ParentEnvironment
 from asyncloader.workers.pickling import Packed, pack_dataset
 
 
 @dataclass(frozen=True)
-class Cargo:
+class Payload:
     """The user's objects. They travel in one pickle, so what they share stays shared."""
 
-    job: LoadSpec
+    spec: LoadSpec
     stream_recipe: Recipe | None
     worker_init_fn: Callable[[int], Any] | None
 
     @classmethod
-    def of(cls, job: LoadSpec, recipe: Recipe, worker_init_fn: Callable[[int], Any] | None) -> Self:
-        if not isinstance(job.dataset, StreamPlan):
-            return cls(job, None, worker_init_fn)
+    def of(
+        cls, spec: LoadSpec, recipe: Recipe, worker_init_fn: Callable[[int], Any] | None
+    ) -> Self:
+        if not isinstance(spec.dataset, StreamPlan):
+            return cls(spec, None, worker_init_fn)
         # The parent alone reads a stream, so it is never repeated, and need not pickle.
-        return cls(replace(job, dataset=StreamPlan(None, is_async=False)), recipe, worker_init_fn)
+        return cls(replace(spec, dataset=StreamPlan(None, is_async=False)), recipe, worker_init_fn)
 
     @property
     def dataset(self) -> Any:
-        return None if self.stream_recipe else self.job.dataset
+        return None if self.stream_recipe else self.spec.dataset
 
     def recipe(self) -> Recipe:
         # Sync calls take turns in a worker, and `concurrency` must not change what they draw.
-        return self.stream_recipe or replace(self.job, concurrency=None).recipe()
+        return self.stream_recipe or replace(self.spec, concurrency=None).recipe()
 
     def pack(self, advice: str) -> tuple[Packed, bool]:
         """Also says whether it holds code that may draw from a global generator."""
@@ -48,7 +50,7 @@ class Cargo:
 
 
 @dataclass(frozen=True)
-class Opening:
+class OpenRequest:
     """The start of one worker's part in a run."""
 
     run: int
@@ -57,4 +59,4 @@ class Opening:
     seed: int
     persistent: bool
     may_draw: bool
-    surroundings: Surroundings
+    environment: ParentEnvironment

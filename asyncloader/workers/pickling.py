@@ -38,8 +38,8 @@ _CachedFunction = type(functools.cache(len))
 
 # Sending a class from a script or notebook back by value would overwrite the original's methods,
 # so a worker names it by its address in the parent.
-_lent: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
-_borrowed: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
+_sent_classes: "weakref.WeakValueDictionary[int, type]" = weakref.WeakValueDictionary()
+_parent_ids: "weakref.WeakKeyDictionary[type, int]" = weakref.WeakKeyDictionary()
 
 
 class Packed(NamedTuple):
@@ -59,8 +59,8 @@ def pack_dataset(value: Any) -> tuple[Packed, bool]:
 
 def unpack_request(packed: Packed) -> Any:
     value, classes = pickle.loads(packed.pickled, buffers=packed.buffers)
-    _borrowed.update((kind, address) for address, kind in classes.items())
-    _lent.update(classes)  # so that a worker can try out a reply on itself
+    _parent_ids.update((kind, address) for address, kind in classes.items())
+    _sent_classes.update(classes)  # so that a worker can try out a reply on itself
     return value
 
 
@@ -72,21 +72,23 @@ def unpack_reply(packed: Packed) -> Any:
     return pickle.loads(packed.pickled, buffers=packed.buffers)
 
 
-def lend_all_classes() -> None:
+def register_classes_for_fork() -> None:
     """Before a fork, which hands over every class without pickling it."""
     found, unvisited = {}, [object]
     while unvisited:
         if id(kind := unvisited.pop()) not in found:
             found[id(kind)] = kind
             unvisited += type.__subclasses__(kind)
-    _lent.update((address, kind) for address, kind in found.items() if not _is_importable(kind))
+    _sent_classes.update(
+        (address, kind) for address, kind in found.items() if not _is_importable(kind)
+    )
 
 
-def borrow_all_classes() -> None:
+def adopt_forked_classes() -> None:
     """After that fork."""
-    for address, kind in _lent.items():
+    for address, kind in _sent_classes.items():
         with contextlib.suppress(TypeError):  # its metaclass makes it unhashable
-            _borrowed[kind] = address
+            _parent_ids[kind] = address
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -117,8 +119,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class _ToParent(_Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type) and value in _borrowed:
-            return _lent_class, (_borrowed[value],)
+        if isinstance(value, type) and value in _parent_ids:
+            return _parent_class, (_parent_ids[value],)
         return super().reducer_override(value)
 
 
@@ -129,7 +131,7 @@ class _ToWorker(_Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and not _is_importable(value):
-            _lent[id(value)] = self._classes[id(value)] = value
+            _sent_classes[id(value)] = self._classes[id(value)] = value
         elif type(value) is types.CodeType:  # cloudpickle drops the file name that tracebacks need
             return marshal.loads, (marshal.dumps(value),)
         elif type(value) is _CachedFunction and not _is_importable(value):  # it pickles by name
@@ -180,8 +182,8 @@ def _carry_if_unfindable(name: str) -> None:
 _looked_for: set[str] = set()
 
 
-def _lent_class(address: int) -> type:
-    return _lent[address]
+def _parent_class(address: int) -> type:
+    return _sent_classes[address]
 
 
 def _global_generators() -> dict[str, Any]:

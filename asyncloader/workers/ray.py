@@ -12,10 +12,10 @@ import numpy as np
 from asyncloader.runtime.extras import import_extra
 from asyncloader.runtime.memory import allocate
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.workers.payload import Cargo
+from asyncloader.workers.payload import Payload
 from asyncloader.workers.pickling import Packed, unpack_reply, unpack_request
-from asyncloader.workers.pool import GRACE, Shipment, WorkerLost, spawn
-from asyncloader.workers.server import Host
+from asyncloader.workers.pool import GRACE, SharedPayload, WorkerLost, spawn
+from asyncloader.workers.server import WorkerServer
 
 ray = import_extra("ray", extra="ray", needed_for='runner="ray"')
 
@@ -25,7 +25,7 @@ _USUAL_OPTIONS = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
 _FIXED_OPTIONS = {"max_restarts": 0, "max_task_retries": 0, "max_concurrency": 1 << 20}
 
 
-class Actors:
+class RayBackend:
     elastic = True
     inherits = False
 
@@ -39,12 +39,12 @@ class Actors:
         ranks = int(os.environ.get("WORLD_SIZE") or 1)
         return max(1, int(ray.cluster_resources().get("CPU", 0)) // ranks)
 
-    def ship(self, cargo: Cargo) -> Shipment:
-        packed, may_draw = cargo.pack(advice="")
+    def share(self, payload: Payload) -> SharedPayload:
+        packed, may_draw = payload.pack(advice="")
         # Users' code may write to its arrays; ours reads them where they lie, once for each node.
-        return Shipment(_if_connected(ray.put, (_as_arrays(packed), may_draw)), may_draw)
+        return SharedPayload(_if_connected(ray.put, (_as_arrays(packed), may_draw)), may_draw)
 
-    def hire(self, shipment: Shipment) -> "_Handle":
+    def start(self, shared: SharedPayload) -> "_Handle":
         return _Handle(self._actor)
 
 
@@ -53,10 +53,10 @@ class _Handle:
         self.alive = True
         self._actor = spawn(blocking_pool.run(_if_connected, actor_class.remote))
 
-    async def call(self, request: Packed, shipment: Shipment | None = None) -> Any:
+    async def call(self, request: Packed, shared: SharedPayload | None = None) -> Any:
         try:
-            method, cargo = (await self._actor).call.remote, shipment and shipment.handle
-            reply = await _if_connected(method, _as_arrays(request), cargo)
+            method, payload = (await self._actor).call.remote, shared and shared.handle
+            reply = await _if_connected(method, _as_arrays(request), payload)
         except ray.exceptions.RayTaskError:
             raise
         except (ray.exceptions.RayError, ConnectionError) as error:
@@ -79,22 +79,24 @@ class _Handle:
 
 
 class _LoaderActor:
-    _host: Host | None = None
+    _server: WorkerServer | None = None
 
-    async def call(self, request: Packed, shipped: tuple[Packed, bool] | None) -> Packed:
-        def fetch_cargo() -> Any:
-            assert shipped
-            packed, copy = shipped
+    async def call(self, request: Packed, shared: tuple[Packed, bool] | None) -> Packed:
+        def fetch_payload() -> Any:
+            assert shared
+            packed, copy = shared
             return unpack_request(_copied(packed) if copy else packed)
 
-        self._host = self._host or Host(asyncio.get_running_loop(), shares_machine=False)
+        self._server = self._server or WorkerServer(
+            asyncio.get_running_loop(), shares_machine=False
+        )
         reply: Future[Packed] = Future()
-        self._host.handle(_copied(request), reply.set_result, fetch_cargo)
+        self._server.handle(_copied(request), reply.set_result, fetch_payload)
         return _as_arrays(await asyncio.wrap_future(reply))
 
     async def aclose(self) -> None:
-        if self._host:
-            await self._host.aclose()
+        if self._server:
+            await self._server.aclose()
 
 
 def _connect() -> None:

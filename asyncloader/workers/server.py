@@ -18,9 +18,9 @@ from asyncloader.engine.placement import OUR_COLLATES
 from asyncloader.runtime.cpus import usable_cpus
 from asyncloader.runtime.loop import call_soon
 from asyncloader.runtime.threads import cpu_pool, raisable
-from asyncloader.workers.errors import portable
+from asyncloader.workers.errors import picklable_error
 from asyncloader.workers.info import WorkerInfo, set_worker_info
-from asyncloader.workers.payload import Cargo, Opening
+from asyncloader.workers.payload import OpenRequest, Payload
 from asyncloader.workers.pickling import Packed, pack_reply, unpack_request
 from asyncloader.workers.pool import GRACE, WorkerStuck
 from asyncloader.workers.seeding import (
@@ -43,10 +43,10 @@ class Reply(NamedTuple):
     reads_in_flight: int = 0
 
 
-class Host:
+class WorkerServer:
     """Answers each request once, through its `send`, from whichever thread has the answer.
 
-    A request is `(verb, run, argument)`. A run is opened, given tickets to load, asked what they
+    A request is `(verb, run, argument)`. A run is opened, given requests to load, asked what they
     are awaiting, and closed. Users' async code runs on `loop`.
     """
 
@@ -60,15 +60,17 @@ class Host:
         self._recipes: dict[int, weakref.ref[Recipe]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def handle(self, request: Packed, send: Send, fetch_cargo: Callable[[], Cargo] | None) -> None:
-        """From any one thread. Only "open" comes with cargo."""
+    def handle(
+        self, message: Packed, send: Send, fetch_payload: Callable[[], Payload] | None
+    ) -> None:
+        """From any one thread. Only "open" comes with payload."""
         try:
-            verb, run, argument = unpack_request(request)
+            verb, run, argument = unpack_request(message)
         except Exception as error:
             return self._answer(send, Reply(error=add_note(error, "while unpickling in a worker")))
         if verb == "open":
-            assert fetch_cargo
-            call_soon(self._loop, self._start, self._open(argument, fetch_cargo), send)
+            assert fetch_payload
+            call_soon(self._loop, self._start, self._open(argument, fetch_payload), send)
         elif run not in self._engines:  # Ray may let "close" overtake
             self._answer(send, Reply())
         elif verb == "load":
@@ -84,58 +86,58 @@ class Host:
         closing = [self._stop(run).closed() for run in list(self._engines)]
         await asyncio.gather(*closing, *self._tasks, return_exceptions=True)
 
-    async def _open(self, opening: Opening, fetch_cargo: Callable[[], Cargo]) -> None:
-        self._id = opening.worker
-        job, recipe = loaded = self._kept or await self._unload(opening, fetch_cargo)
-        self._kept = loaded if opening.persistent else None
-        self._unanswered[opening.run] = {}
-        if not opening.persistent:
-            self._recipes[opening.run] = weakref.ref(recipe)
-        emit = functools.partial(self._emit, opening.run)
-        self._engines[opening.run] = LocalRunner().start(job, recipe, emit, self._loop)
+    async def _open(self, request: OpenRequest, fetch_payload: Callable[[], Payload]) -> None:
+        self._id = request.worker
+        spec, recipe = loaded = self._kept or await self._set_up(request, fetch_payload)
+        self._kept = loaded if request.persistent else None
+        self._unanswered[request.run] = {}
+        if not request.persistent:
+            self._recipes[request.run] = weakref.ref(recipe)
+        emit = functools.partial(self._emit, request.run)
+        self._engines[request.run] = LocalRunner().start(spec, recipe, emit, self._loop)
 
-    async def _unload(
-        self, opening: Opening, fetch_cargo: Callable[[], Cargo]
+    async def _set_up(
+        self, request: OpenRequest, fetch_payload: Callable[[], Payload]
     ) -> tuple[LoadSpec, Recipe]:
         prepare_process()
         await self._drop_old_datasets()
         if not self._engines and turn_is_taken():
             raise WorkerStuck
-        opening.surroundings.adopt()
-        share = usable_cpus() // opening.workers if self._shares_machine else 1
-        cpu_pool.limit = 1 if opening.may_draw else max(1, share)
-        seed_globals(opening.seed, "start")
+        request.environment.adopt()
+        share = usable_cpus() // request.workers if self._shares_machine else 1
+        cpu_pool.limit = 1 if request.may_draw else max(1, share)
+        seed_globals(request.seed, "start")
         try:
-            cargo = fetch_cargo()
+            payload = fetch_payload()
         except Exception as error:
             raise add_note(error, "while unpickling the dataset in a worker")  # noqa: B904
-        set_worker_info(WorkerInfo(opening.worker, opening.workers, opening.seed, cargo.dataset))
-        if init := cargo.worker_init_fn:
+        set_worker_info(WorkerInfo(request.worker, request.workers, request.seed, payload.dataset))
+        if init := payload.worker_init_fn:
             # On the thread that will call the dataset: a database connection may insist on that.
-            lane = cargo.recipe().lane
+            lane = payload.recipe().lane
             try:
-                outcome = await lane.run(init, opening.worker) if lane else init(opening.worker)
+                outcome = await lane.run(init, request.worker) if lane else init(request.worker)
                 if inspect.isawaitable(outcome):
                     await outcome
             except Exception as error:
-                raise add_note(error, _in_init(opening.worker, error))  # noqa: B904
-        job, recipe = cargo.job, cargo.recipe()
-        if not opening.may_draw:
-            return job, recipe
-        if job.collate_fn and job.collate_fn not in OUR_COLLATES:
-            job = dataclasses.replace(job, collate_fn=seeded(job.collate_fn))
-        return job, Seeded(recipe)
+                raise add_note(error, _in_init(request.worker, error))  # noqa: B904
+        spec, recipe = payload.spec, payload.recipe()
+        if not request.may_draw:
+            return spec, recipe
+        if spec.collate_fn and spec.collate_fn not in OUR_COLLATES:
+            spec = dataclasses.replace(spec, collate_fn=seeded(spec.collate_fn))
+        return spec, Seeded(recipe)
 
-    def _load(self, run: int, ticket: BatchRequest, send: Send) -> None:
-        self._unanswered[run][ticket.number] = send
-        self._engines[run].submit(ticket)
+    def _load(self, run: int, request: BatchRequest, send: Send) -> None:
+        self._unanswered[run][request.number] = send
+        self._engines[run].submit(request)
 
     def _emit(self, run: int, result: BatchResult) -> None:
         if send := self._unanswered.get(run, {}).pop(result.number, None):
             if result.error is not None:
-                result.error = portable(result.error, self._id)
+                result.error = picklable_error(result.error, self._id)
             result.failures = [
-                (slot, Failure(index, portable(error, self._id)))
+                (slot, Failure(index, picklable_error(error, self._id)))
                 for slot, (index, error) in result.failures
             ]
             if result.costs:
@@ -178,18 +180,18 @@ class Host:
             else:
                 self._answer(send, Reply())
 
-        task = self._loop.create_task(finish(), name="asyncloader.host")
+        task = self._loop.create_task(finish(), name="asyncloader.server")
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     def _answer(self, send: Send, reply: Reply) -> None:
         try:
             if reply.error is not None:
-                reply = Reply(error=portable(reply.error, self._id))
+                reply = Reply(error=picklable_error(reply.error, self._id))
             send(pack_reply(tuple(reply)))
         except Exception as error:
             add_note(error, "while sending a batch from a worker, for which it must pickle")
-            send(pack_reply((None, portable(error, self._id))))
+            send(pack_reply((None, picklable_error(error, self._id))))
 
 
 def _in_init(worker: int, error: Exception) -> str:

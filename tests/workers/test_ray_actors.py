@@ -7,8 +7,7 @@ from unittest import mock
 
 import pytest
 
-from asyncloader import DataLoader
-from asyncloader.loader.runners import RayActors
+from asyncloader import DataLoader, RayActors
 from tests.support.ray_cluster import add_node, remove_node
 from tests.support.workers import Applied, Deadly, Numbers, Stuck, column, epoch, has_ended, until
 

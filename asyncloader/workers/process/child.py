@@ -15,18 +15,18 @@ from typing import NoReturn
 
 import uvloop
 
-from asyncloader.workers.payload import Cargo
+from asyncloader.workers.payload import Payload
 from asyncloader.workers.pickling import LARGE, Packed, unpack_request
 from asyncloader.workers.pool import GRACE
 from asyncloader.workers.process.shared_memory import SharedFile, Space, sizes_of
 from asyncloader.workers.process.wire import LENGTH, frame, keep_from_forks
-from asyncloader.workers.server import Host
+from asyncloader.workers.server import WorkerServer
 
 _PR_SET_PDEATHSIG = 1
 
 
 def serve(
-    parent: int, messages: int, files: int, outbox: int, inherited: Cargo | None = None
+    parent: int, messages: int, files: int, outbox: int, inherited: Payload | None = None
 ) -> NoReturn:
     """Answer the parent until it hangs up. The arguments after its pid are descriptors."""
     # Ctrl-C reaches the whole process group, and is the parent's to act on.
@@ -40,8 +40,8 @@ def serve(
         os.set_inheritable(descriptor, False)
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
-    line = _Line(messages, files, outbox, inherited)
-    threading.Thread(target=_listen, args=(line, loop), name="asyncloader-line").start()
+    connection = _Connection(messages, files, outbox, inherited)
+    threading.Thread(target=_listen, args=(connection, loop), name="asyncloader-requests").start()
     try:
         loop.run_forever()
     finally:
@@ -56,23 +56,23 @@ def leave(status: int) -> NoReturn:
     os._exit(status)
 
 
-def _listen(line: "_Line", loop: asyncio.AbstractEventLoop) -> None:
-    host = Host(loop, shares_machine=True)
+def _listen(connection: "_Connection", loop: asyncio.AbstractEventLoop) -> None:
+    server = WorkerServer(loop, shares_machine=True)
     try:
-        line.pass_requests_to(host)
+        connection.pass_requests_to(server)
     except (EOFError, ConnectionError):
         with contextlib.suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(host.aclose(), loop).result(GRACE / 2)
+            asyncio.run_coroutine_threadsafe(server.aclose(), loop).result(GRACE / 2)
         leave(0)
     except BaseException:
         sys.excepthook(*sys.exc_info())
         leave(1)
 
 
-class _Line:
+class _Connection:
     """The worker's end of the connection."""
 
-    def __init__(self, messages: int, files: int, outbox: int, inherited: Cargo | None) -> None:
+    def __init__(self, messages: int, files: int, outbox: int, inherited: Payload | None) -> None:
         self._messages = keep_from_forks(socket.socket(fileno=messages))
         self._files = keep_from_forks(socket.socket(fileno=files))
         self._incoming = self._messages.makefile("rb")
@@ -81,22 +81,22 @@ class _Line:
         self._space = Space()
         self._sending = threading.Lock()
 
-    def pass_requests_to(self, host: Host) -> None:
+    def pass_requests_to(self, server: WorkerServer) -> None:
         while True:
             (length,) = LENGTH.unpack(self._read(LENGTH.size))
             match pickle.loads(self._read(length)):
                 case "free", start:
                     self._space.free(start)
-                case "call", call, pickled, buffers, cargo:
+                case "call", call, pickled, buffers, payload:
                     send = functools.partial(self._send, call)
-                    host.handle(Packed(pickled, buffers), send, self._cargo_fetcher(cargo))
+                    server.handle(Packed(pickled, buffers), send, self._payload_fetcher(payload))
 
     def _read(self, length: int) -> bytes:
         if len(data := self._incoming.read(length)) < length:
             raise EOFError
         return data
 
-    def _cargo_fetcher(self, sizes: list[int] | None) -> Callable[[], Cargo] | None:
+    def _payload_fetcher(self, sizes: list[int] | None) -> Callable[[], Payload] | None:
         if inherited := self._inherited:
             return lambda: inherited
         if sizes is None:

@@ -12,8 +12,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from asyncloader.workers.payload import Cargo
-from asyncloader.workers.pickling import borrow_all_classes
+from asyncloader.workers.payload import Payload
+from asyncloader.workers.pickling import adopt_forked_classes
 from asyncloader.workers.process.child import leave, serve
 
 _FORK_SECONDS = 20.0
@@ -34,7 +34,7 @@ class Child(Protocol):
     def kill(self) -> None: ...
 
 
-def launch(descriptors: Sequence[int], inherited: Cargo | None) -> Child:
+def launch(descriptors: Sequence[int], inherited: Payload | None) -> Child:
     """Call this on a thread that lasts: Linux takes that thread's end for the parent's death."""
     parent = os.getpid()
     with _interrupts_blocked():
@@ -61,7 +61,7 @@ def _interrupts_blocked() -> Iterator[None]:
 
 
 class _Fork:
-    def __init__(self, parent: int, descriptors: Sequence[int], cargo: Cargo) -> None:
+    def __init__(self, parent: int, descriptors: Sequence[int], payload: Payload) -> None:
         for stream in sys.stdout, sys.stderr:  # or the child would print what is buffered again
             with contextlib.suppress(Exception):
                 stream.flush()
@@ -77,9 +77,9 @@ class _Fork:
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 asyncio._set_running_loop(None)
-                borrow_all_classes()
+                adopt_forked_classes()
                 messages, files, outbox = descriptors
-                contextvars.Context().run(serve, parent, messages, files, outbox, cargo)
+                contextvars.Context().run(serve, parent, messages, files, outbox, payload)
             finally:
                 leave(1)
         with ours, theirs:

@@ -10,9 +10,9 @@ import socket
 from typing import Any
 
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.workers.payload import Cargo
-from asyncloader.workers.pickling import Packed, lend_all_classes, unpack_reply
-from asyncloader.workers.pool import GRACE, Shipment, WorkerLost, spawn
+from asyncloader.workers.payload import Payload
+from asyncloader.workers.pickling import Packed, register_classes_for_fork, unpack_reply
+from asyncloader.workers.pool import GRACE, SharedPayload, WorkerLost, spawn
 from asyncloader.workers.process.launching import Child, launch
 from asyncloader.workers.process.shared_memory import SharedFile, sizes_of
 from asyncloader.workers.process.wire import LENGTH, frame, keep_from_forks
@@ -21,29 +21,29 @@ _LIGHT_BYTES = 1 << 20  # copied in about the time that a trip to a thread and b
 _PATIENCE_AT_EXIT = 0.2
 
 
-class Processes:
+class ProcessBackend:
     elastic = False
 
     def __init__(self, fork: bool) -> None:
         self.inherits = fork
 
-    def ship(self, cargo: Cargo) -> Shipment:
+    def share(self, payload: Payload) -> SharedPayload:
         if self.inherits:
-            lend_all_classes()
-            return Shipment(cargo, may_draw=True)
-        packed, may_draw = cargo.pack(', or pass multiprocessing_context="fork"')
+            register_classes_for_fork()
+            return SharedPayload(payload, may_draw=True)
+        packed, may_draw = payload.pack(', or pass multiprocessing_context="fork"')
         file = SharedFile()
         file.write(packed, 0)
-        return Shipment((file, sizes_of(packed)), may_draw)
+        return SharedPayload((file, sizes_of(packed)), may_draw)
 
-    def hire(self, shipment: Shipment) -> "_Process":
-        return _Process(shipment.handle if self.inherits else None)
+    def start(self, shared: SharedPayload) -> "_Process":
+        return _Process(shared.handle if self.inherits else None)
 
 
 class _Process:
     """The parent's end of the connection to one worker."""
 
-    def __init__(self, inherited: Cargo | None) -> None:
+    def __init__(self, inherited: Payload | None) -> None:
         self.alive = True
         self._inherits = inherited is not None
         self._outbox = SharedFile()
@@ -52,23 +52,23 @@ class _Process:
         self._writer: asyncio.StreamWriter | None = None
         self._connected = asyncio.Event()
         self._hung_up = asyncio.Event()
-        self._fate = "was dismissed"
+        self._cause_of_death = "was closed"
         self._life = spawn(self._live(inherited))
 
-    async def call(self, request: Packed, shipment: Shipment | None = None) -> Any:
+    async def call(self, request: Packed, shared: SharedPayload | None = None) -> Any:
         await self._connected.wait()
         if self._life.done():
-            raise WorkerLost(self._fate)
+            raise WorkerLost(self._cause_of_death)
         sizes = None
-        if shipment and not self._inherits:
-            file, sizes = shipment.handle
+        if shared and not self._inherits:
+            file, sizes = shared.handle
             with contextlib.suppress(OSError):  # it has died, which `_live` is about to find
                 socket.send_fds(self._files, [b"."], [file.descriptor])
         answer = self._calls[call := next(self._ids)] = asyncio.get_running_loop().create_future()
         buffers = list(map(pickle.PickleBuffer, request.buffers))
         self._send("call", call, request.pickled, buffers, sizes)
         if (found := await answer) is None:
-            raise WorkerLost(self._fate)
+            raise WorkerLost(self._cause_of_death)
         body, start = found
         if start is None:
             return unpack_reply(Packed(body, ()))
@@ -91,7 +91,7 @@ class _Process:
         if self._writer and not self._writer.is_closing():
             self._writer.write(frame(message))
 
-    async def _live(self, inherited: Cargo | None) -> None:
+    async def _live(self, inherited: Payload | None) -> None:
         try:
             with contextlib.ExitStack() as stack:
                 child, messages = await self._launch(stack, inherited)
@@ -107,9 +107,9 @@ class _Process:
                 self._writer.transport.abort()
                 status = await _exit_status(child, patience)
                 if died:
-                    self._fate = f"(pid {child.pid}) {_in_words(status)}"
+                    self._cause_of_death = f"(pid {child.pid}) {_in_words(status)}"
         except Exception as error:
-            self._fate = f"could not be started: {error}"
+            self._cause_of_death = f"could not be started: {error}"
         finally:
             self.alive = False
             self._connected.set()
@@ -118,7 +118,7 @@ class _Process:
                     answer.set_result(None)
 
     async def _launch(
-        self, stack: contextlib.ExitStack, inherited: Cargo | None
+        self, stack: contextlib.ExitStack, inherited: Payload | None
     ) -> tuple[Child, socket.socket]:
         async with _launching():  # a sibling forked meanwhile would keep this worker's end open
             messages, theirs = socket.socketpair()

@@ -1,7 +1,7 @@
 """What a parent and a worker process say over their socket.
 
 A message is a tuple of plain values, pickled, after its length. The parent sends
-`("call", id, pickled, buffers, cargo)` and `("free", start)`. The worker answers a call with
+`("call", id, pickled, buffers, payload)` and `("free", start)`. The worker answers a call with
 `(id, pickled, None)`, or with `(id, sizes, start)` for a reply that is in its shared file.
 """
 

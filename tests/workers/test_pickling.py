@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asyncloader import CsvImageDataset
-from asyncloader.workers.errors import portable
+from asyncloader.workers.errors import picklable_error
 from asyncloader.workers.pickling import (
     LARGE,
     pack_dataset,
@@ -111,5 +111,5 @@ class Frozen(Exception):
 )
 def test_errors_keep_their_type_message_and_notes(error):
     object.__setattr__(error, "__notes__", ["while loading index 3"])
-    copy = trip(portable(error, worker=0))
+    copy = trip(picklable_error(error, worker=0))
     assert (type(copy), str(copy), copy.__notes__) == (type(error), str(error), error.__notes__)

@@ -78,13 +78,13 @@ async def test_failures_and_resuming_across_runners(workers, on_error):
 
     local = make()
     whole = await epoch(local)
-    async with make(**workers()) as remote:
-        assert await epoch(remote) == whole
-        assert [i for i, _ in remote.failures] == [i for i, _ in local.failures]
-        for index, error in remote.failures:
+    async with make(**workers()) as in_workers:
+        assert await epoch(in_workers) == whole
+        assert [i for i, _ in in_workers.failures] == [i for i, _ in local.failures]
+        for index, error in in_workers.failures:
             assert (type(error), error.args) == (KeyError, (f"no {index}",))
             assert f"while loading index {index}" in error.__notes__
-        for before, after in (remote, make(runner="loop")), (make(), remote):
+        for before, after in (in_workers, make(runner="loop")), (make(), in_workers):
             before.set_epoch(0)
             async with contextlib.aclosing(aiter(before)) as batches:
                 head = [plain(await anext(batches)) for _ in range(2)]
@@ -195,7 +195,7 @@ async def test_leaving_cancels_reads_and_exits_the_dataset(workers, tmp_path, ca
     async for _ in loader:
         await until(lambda: len(dataset.marks("started")) >= 4)
         break
-    # A worker that was slow to start may get its tickets and its stop at any time.
+    # A worker that was slow to start may get its requests and its stop at any time.
     await until(lambda: dataset.marks("exited") == dataset.marks("entered"))
     await until(lambda: dataset.marks("cancelled") == dataset.marks("started"))
     assert len(dataset.marks("started")) <= 8
@@ -240,10 +240,10 @@ async def test_a_stream_is_read_once_and_its_steps_run_in_workers(workers):
         return DataLoader(stream, 4, seed=0, **options)
 
     async with make(**workers()) as loader:
-        remote, local = await epoch(loader), await epoch(make())
-    assert sorted(column(remote)) == [i for i in range(30) if i % 3]
-    assert [batch[:2] for batch in remote] == [batch[:2] for batch in local]
-    assert all(column(remote, 2))
+        in_workers, local = await epoch(loader), await epoch(make())
+    assert sorted(column(in_workers)) == [i for i in range(30) if i % 3]
+    assert [batch[:2] for batch in in_workers] == [batch[:2] for batch in local]
+    assert all(column(in_workers, 2))
 
 
 @pytest.mark.parametrize("persistent", [False, True])
