@@ -1,3 +1,7 @@
+import ast
+import importlib
+from pathlib import Path
+
 import pytest
 
 import asyncloader
@@ -10,13 +14,31 @@ Sampler SequentialSampler RandomSampler SubsetRandomSampler WeightedRandomSample
 DistributedSampler BucketBatchSampler DataLoader get_worker_info get_rng default_collate
 default_convert pad_sequence pad_collate concat_collate CsvImageDataset CsvVideoDataset ImageFolder
 TarDataset MNIST FashionMNIST CIFAR10 CIFAR100 CocoDetection CocoCaptions read_bytes decode_image
-decode_video transforms Batcher Overloaded
+decode_video transforms Batcher Overloaded RayActors
 """
 
 
 def test_the_public_names():
     assert sorted(asyncloader.__all__) == sorted(PUBLIC.split())
     assert all(hasattr(asyncloader, name) for name in asyncloader.__all__)
+
+
+def test_type_checkers_see_the_same_names():
+    stub = ast.parse(Path(asyncloader.__file__).with_suffix(".pyi").read_text())
+    declared = {
+        name.asname: getattr(
+            importlib.import_module(f".{line.module or ''}", "asyncloader"), name.name
+        )
+        for line in stub.body
+        for name in line.names
+    }
+    assert declared == {name: getattr(asyncloader, name) for name in asyncloader.__all__}
+
+
+def test_ray_actors_has_a_second_home():
+    from asyncloader.loader.runners import RayActors
+
+    assert RayActors is asyncloader.RayActors
 
 
 def test_importing_loads_no_heavy_library_and_starts_no_thread():
