@@ -20,7 +20,7 @@ _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CHUNK = 1 << 20
 _SLOW_SECONDS = 150e-6  # about three times the cost of handing a read to another thread
 _SECONDS_PER_CACHED_BYTE = 1e-9
-_EVIDENCE = 16  # how many more slow reads than quick ones change the verdict, and back
+_SLOW_AFTER = 16  # how many more slow reads than quick ones change `slow`, and back
 
 
 class Files:
@@ -50,8 +50,8 @@ class Files:
         # Every call above also waited for the GIL. So did `close`, which waits for nothing else.
         excused = 6 * (perf_counter() - finished) + size * _SECONDS_PER_CACHED_BYTE
         if finished - started - excused > _SLOW_SECONDS:
-            self._score = min(self._score + 1, _EVIDENCE)
-            self.slow |= self._score == _EVIDENCE
+            self._score = min(self._score + 1, _SLOW_AFTER)
+            self.slow |= self._score == _SLOW_AFTER
         elif self._score > 0:
             self._score -= 1
         else:

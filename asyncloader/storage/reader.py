@@ -10,12 +10,12 @@ from asyncloader.runtime.awaitables import on_any_loop
 from asyncloader.runtime.loop import background_loop, on_loop, running_loop
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.files import Files, stream_file
-from asyncloader.storage.http.concurrency import FIRST_WIDTH
+from asyncloader.storage.http.concurrency import FIRST_CONCURRENCY
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import Location, is_bucket, is_remote, redact, root_of
 
 if TYPE_CHECKING:
-    from asyncloader.storage.http.requests import Remote
+    from asyncloader.storage.http.session import Session
 
 
 class Reader:
@@ -50,15 +50,15 @@ class Reader:
     def __setstate__(self, options: ReadOptions) -> None:
         self.options = options
         self._files = Files(options.max_bytes)
-        self._remote: Remote | None = None
+        self._session: Session | None = None
 
     def must_await(self, uris: Iterable[Location]) -> bool:
         """Whether overlapping these reads pays: one is remote, or the disk has been slow."""
         return self._files.slow or any(map(is_remote, uris))
 
-    def width(self) -> int:
+    def concurrency(self) -> int:
         """How many reads are worth having in flight now."""
-        return self._remote.width.value if self._remote else FIRST_WIDTH
+        return self._session.tuner.value if self._session else FIRST_CONCURRENCY
 
     def read_local(self, path: Location) -> bytes:
         """Read a local file on this thread."""
@@ -68,11 +68,11 @@ class Reader:
         uri = os.fspath(uri)
         if not (root := root_of(uri)):
             return await blocking_pool.run(self._files.read, uri)
-        remote = self._remote
-        if remote and remote.loop is running_loop():
-            return (await remote.get(root, uri)).body()
-        remote = await self._connect()
-        return (await on_loop(remote.loop, remote.get(root, uri))).body()
+        session = self._session
+        if session and session.loop is running_loop():
+            return (await session.get(root, uri)).body()
+        session = await self._connect()
+        return (await on_loop(session.loop, session.get(root, uri))).body()
 
     async def read_if_changed(
         self, uri: str, validator: str | None
@@ -80,8 +80,8 @@ class Reader:
         """A remote file and its validator; no bytes if it still matches `validator`."""
         if not is_remote(uri):
             raise ValueError(f"{redact(uri)} is not remote")
-        remote = await self._connect()
-        reply = await on_loop(remote.loop, remote.get_if_changed(uri, validator))
+        session = await self._connect()
+        reply = await on_loop(session.loop, session.get_if_changed(uri, validator))
         return (None, validator) if reply.status == 304 else (reply.body(), reply.validator())
 
     async def stream(
@@ -93,10 +93,10 @@ class Reader:
         """
         uri = os.fspath(uri)
         if is_remote(uri):
-            remote = await self._connect()
+            session = await self._connect()
             from asyncloader.storage.http.streaming import stream_remote
 
-            chunks = stream_remote(remote, uri, on_size)
+            chunks = stream_remote(session, uri, on_size)
         else:
             chunks = stream_file(uri, on_size)
         async with contextlib.aclosing(chunks):
@@ -107,24 +107,24 @@ class Reader:
         """The sorted names of all files under a bucket's folder, relative to it."""
         if not is_bucket(uri):
             raise ValueError(f"only s3://, gs:// and az:// can be listed, not {redact(uri)}")
-        remote = await self._connect()
+        session = await self._connect()
         from asyncloader.storage.buckets.listing import list_folder
 
-        return await on_loop(remote.loop, list_folder(remote, uri))
+        return await on_loop(session.loop, list_folder(session, uri))
 
-    async def _connect(self) -> "Remote":
+    async def _connect(self) -> "Session":
         loop = background_loop()
-        if self._remote is None or self._remote.loop is not loop:  # it is new after a fork
-            remote = await on_loop(loop, _new_remote(self.options))
-            if self._remote is None or self._remote.loop is not loop:
-                self._remote = remote
-        return self._remote
+        if self._session is None or self._session.loop is not loop:  # it is new after a fork
+            session = await on_loop(loop, _new_session(self.options))
+            if self._session is None or self._session.loop is not loop:
+                self._session = session
+        return self._session
 
 
-async def _new_remote(options: ReadOptions) -> "Remote":
-    from asyncloader.storage.http.requests import Remote
+async def _new_session(options: ReadOptions) -> "Session":
+    from asyncloader.storage.http.session import Session
 
-    return Remote(options)
+    return Session(options)
 
 
 @on_any_loop

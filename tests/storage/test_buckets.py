@@ -246,9 +246,9 @@ async def test_follows_a_bucket_to_its_region(server):
 def test_amazon_addresses(name, url):
     from asyncloader.storage.buckets.s3 import S3
 
-    cloud = S3(name, region="eu-west-3", **KEYS)
-    cloud.find_credentials()
-    assert cloud.access().url == url
+    provider = S3(name, region="eu-west-3", **KEYS)
+    provider.find_credentials()
+    assert provider.access().url == url
 
 
 async def test_buckets_follow_the_one_policy_and_keep_their_signatures(server):

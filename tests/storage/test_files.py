@@ -59,7 +59,8 @@ async def test_a_stream_cancelled_at_any_step_closes_its_file(tmp_path, monkeypa
 
     def close(file):
         io.FileIO.close(file)
-        closed.set()
+        if getattr(file, "name", None) == str(path):  # the collector may close an earlier test's
+            closed.set()
 
     (path := tmp_path / "a").write_bytes(b"a")
     loop, cancelled, closed = asyncio.get_running_loop(), threading.Event(), threading.Event()

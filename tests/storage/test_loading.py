@@ -11,7 +11,7 @@ from PIL import Image
 
 from asyncloader import CsvImageDataset, DataLoader, IterableDataset, read_bytes
 from asyncloader import transforms as T
-from asyncloader.storage.http import hedging as race
+from asyncloader.storage.http import hedging
 from tests.support import buckets
 from tests.support.server import Server, drip, hold, reset, serve, short_body, stall, status
 
@@ -71,7 +71,7 @@ async def test_a_stream_of_urls_is_read_while_the_callers_loop_is_blocked():
 
 
 async def test_a_loader_for_each_request_reuses_connections(files, monkeypatch):
-    monkeypatch.setattr(race, "_HEDGES_PER_READ", 0)
+    monkeypatch.setattr(hedging, "_HEDGES_PER_READ", 0)
     with Server(files | {"few.csv": b"path,label\n" + b"photos/0/0.jpg,0\n" * 8}) as server:
         for _ in range(10):
             assert len(await epoch(await CsvImageDataset.open(f"{server.url}/few.csv"))) == 1

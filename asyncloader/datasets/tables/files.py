@@ -83,7 +83,7 @@ class FileRecipe(Recipe):
         return then(self.target_transform(label), lambda target: (sample, target))
 
     def width(self) -> int:
-        return self.reader.width()
+        return self.reader.concurrency()
 
     def describe(self, index: Any) -> str:
         try:

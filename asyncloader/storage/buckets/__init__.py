@@ -6,20 +6,20 @@ Each cloud's own library finds and refreshes the credentials; libcurl makes the 
 import inspect
 
 from asyncloader.storage.buckets.azure import Azure
-from asyncloader.storage.buckets.bucket import Bucket, Cloud
+from asyncloader.storage.buckets.bucket import Bucket, Provider
 from asyncloader.storage.buckets.gcs import Gcs
 from asyncloader.storage.buckets.s3 import S3
 from asyncloader.storage.options import ReadOptions
 
 __all__ = ["Bucket", "open_bucket"]
 
-_CLOUDS: dict[str, type[Cloud]] = {"s3": S3, "gs": Gcs, "az": Azure}
+_PROVIDERS: dict[str, type[Provider]] = {"s3": S3, "gs": Gcs, "az": Azure}
 
 
 def open_bucket(root: str, options: ReadOptions) -> Bucket:
     scheme, _, name = root.partition("://")
-    cloud = _CLOUDS[scheme.lower()]
-    known = set(inspect.signature(cloud).parameters) - {"bucket"}
+    provider = _PROVIDERS[scheme.lower()]
+    known = set(inspect.signature(provider).parameters) - {"bucket"}
     if unknown := options.storage_options.keys() - known:
         raise ValueError(
             f"storage_options has {sorted(unknown)}, but {scheme}:// takes {sorted(known)}"
@@ -37,4 +37,4 @@ def open_bucket(root: str, options: ReadOptions) -> Bucket:
     if anonymous not in ("true", "false", "1", "0"):
         raise ValueError(f"storage_options['anonymous'] must be true or false, not {anonymous!r}")
     settings["anonymous"] = anonymous in ("true", "1")
-    return Bucket(root, options, cloud(name, **settings))
+    return Bucket(root, options, provider(name, **settings))

@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import unquote
 
-from asyncloader.storage.buckets.bucket import Access, Cloud, library, parse_xml
+from asyncloader.storage.buckets.bucket import Access, Provider, library, parse_xml
 
 _SCOPE = "https://storage.azure.com/.default"
 _VERSION = "2021-12-02"
 
 
 @dataclass(repr=False)
-class Azure(Cloud):
+class Azure(Provider):
     account: str | None = None
     account_key: str | None = None
     sas_token: str | None = None

@@ -15,7 +15,7 @@ from asyncloader.runtime.extras import import_extra
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.errors import AccessDeniedError
 from asyncloader.storage.http.curl import Settings, Transfer
-from asyncloader.storage.http.hosts import Site
+from asyncloader.storage.http.hosts import Host
 from asyncloader.storage.options import ReadOptions
 
 # The clouds' libraries refresh credentials some minutes before they expire, if they are asked.
@@ -47,7 +47,7 @@ class Access:
 
 
 @dataclass(repr=False)
-class Cloud(ABC):
+class Provider(ABC):
     """One bucket's dialect. The fields after `bucket` are its `storage_options`."""
 
     bucket: str
@@ -79,10 +79,10 @@ class Cloud(ABC):
         return False
 
 
-class Bucket(Site):
-    def __init__(self, root: str, options: ReadOptions, cloud: Cloud) -> None:
+class Bucket(Host):
+    def __init__(self, root: str, options: ReadOptions, provider: Provider) -> None:
         super().__init__(root, options)
-        self.cloud = cloud
+        self.provider = provider
         self.renew_at = -math.inf
         self._access = Access("")
         self._lock = asyncio.Lock()
@@ -93,10 +93,10 @@ class Bucket(Site):
     def url_for(self, uri: str) -> str:
         if not (key := uri[len(self.root) + 1 :]):
             raise IsADirectoryError(f"{uri} is a bucket, not a file in it")
-        return self.cloud.object_url(self._access, key)
+        return self.provider.object_url(self._access, key)
 
     def page_url(self, prefix: str, token: str) -> str:
-        fields = {k: v for k, v in self.cloud.page_query(prefix, token).items() if v}
+        fields = {k: v for k, v in self.provider.page_query(prefix, token).items() if v}
         query = filter(None, (urlencode(fields, quote_via=quote), self._access.query))
         return f"{self._access.url}?{'&'.join(query)}"
 
@@ -112,9 +112,9 @@ class Bucket(Site):
         if reply.status not in (301, 307, 400, 401, 403):
             return bool(reply.fault) and await super().recover(reply, sent_at)
         async with self._lock:
-            if self.cloud.follow(reply):
+            if self.provider.follow(reply):
                 await self._renew(search=False)
-            elif not self.cloud.anonymous and self._may_search():
+            elif not self.provider.anonymous and self._may_search():
                 await self._renew(search=True)  # the user may have logged in, or got new keys
         return self._changed_at > sent_at
 
@@ -124,8 +124,8 @@ class Bucket(Site):
     async def _renew(self, search: bool) -> None:
         try:
             if search:
-                await blocking_pool.run(self.cloud.find_credentials)
-            self._use(await blocking_pool.run(self.cloud.access))
+                await blocking_pool.run(self.provider.find_credentials)
+            self._use(await blocking_pool.run(self.provider.access))
         except Exception as error:  # the access that we have, if any, is good for some minutes
             self._failure = error
         else:
@@ -136,7 +136,7 @@ class Bucket(Site):
             self.renew_at = monotonic() + _RENEW_EVERY
         if self._failure:
             self.hint = f"renewing the credentials raised {type(self._failure).__name__}"
-        elif self._access.anonymous and not self.cloud.anonymous:
+        elif self._access.anonymous and not self.provider.anonymous:
             self.hint = "no credentials were found, so none were sent (see storage_options)"
         else:
             self.hint = self._usual_hint

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from asyncloader.storage.buckets.bucket import Access, Cloud, library
+from asyncloader.storage.buckets.bucket import Access, Provider, library
 
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_only"]
 
 
 @dataclass(repr=False)
-class Gcs(Cloud):
+class Gcs(Provider):
     credentials: Any = None
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from urllib.parse import unquote_plus
 
 import pycurl
 
-from asyncloader.storage.buckets.bucket import Access, Cloud, library, parse_xml
+from asyncloader.storage.buckets.bucket import Access, Provider, library, parse_xml
 from asyncloader.storage.http.curl import Transfer
 
 _AMAZON = re.compile(r"https://s3[\w.-]*\.amazonaws\.com(\.cn)?")
@@ -15,7 +15,7 @@ _HOST_LABEL = re.compile(r"[a-z0-9-]{3,63}")
 
 
 @dataclass(repr=False)
-class S3(Cloud):
+class S3(Provider):
     region: str | None = None
     profile: str | None = None
     access_key_id: str | None = None

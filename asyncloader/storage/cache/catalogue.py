@@ -17,7 +17,7 @@ MOST_AT_ONCE = 128
 
 _FILE = "catalogue.sqlite"
 _ROW_BYTES = 192  # what an entry adds to the catalogue, roughly
-_PATIENCE = 10.0
+_LOCK_TIMEOUT = 10.0
 _SET_UP = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = OFF;  -- checksums catch what a power cut tears
@@ -151,7 +151,10 @@ class Catalogue:
     def _connect(self) -> sqlite3.Connection:
         self._folder.mkdir(parents=True, exist_ok=True)
         db = sqlite3.connect(
-            self._folder / _FILE, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+            self._folder / _FILE,
+            timeout=_LOCK_TIMEOUT,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             _set_up(db)
@@ -175,7 +178,7 @@ class Catalogue:
 
 def _set_up(db: sqlite3.Connection) -> None:
     """SQLite does not wait for its lock when several processes switch a new file to WAL."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     while True:
         try:
             db.executescript(_SET_UP)

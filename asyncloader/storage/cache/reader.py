@@ -15,9 +15,9 @@ from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.cache.appender import Blob
 from asyncloader.storage.cache.catalogue import Entry
+from asyncloader.storage.cache.coalescing import CoalescedCalls
 from asyncloader.storage.cache.store import Store
-from asyncloader.storage.cache.streams import KeptStream
-from asyncloader.storage.cache.trips import SharedTrips
+from asyncloader.storage.cache.streams import CachedStream
 from asyncloader.storage.errors import TooLargeError
 from asyncloader.storage.reader import Reader
 from asyncloader.storage.uris import Location, is_bucket, is_remote, redact, root_of
@@ -48,17 +48,17 @@ class CachedReader(Reader):
         super().__init__(**options)
         # An endpoint or an Accept header may change the bytes; a renewed token does not.
         settings = {**self.options.headers, **self.options.storage_options}
-        telling = [
+        selecting = [
             (name, value)
             for name, value in sorted(settings.items())
             if isinstance(value, str) and not _CREDENTIAL.search(name)
         ]
-        self._attach(store, immutable, xxhash.xxh3_64_hexdigest(ascii(telling).encode()))
+        self._attach(store, immutable, xxhash.xxh3_64_hexdigest(ascii(selecting).encode()))
 
     def _attach(self, store: Store, immutable: bool, scope: str) -> None:
         self.store, self.immutable, self._scope = store, immutable, scope
-        self._find = SharedTrips(store.find_all)
-        self._keep = SharedTrips(functools.partial(_keep_all, store))
+        self._find = CoalescedCalls(store.find_all)
+        self._keep = CoalescedCalls(functools.partial(_keep_all, store))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.options, self.store, self.immutable, self._scope)
@@ -120,19 +120,21 @@ class CachedReader(Reader):
         download = functools.partial(super().stream, uri)
         if not is_remote(uri):
             return download(on_size=on_size)
-        kept = KeptStream(self.store, self.name_of(uri), redact(uri))
+        kept = CachedStream(self.store, self.name_of(uri), redact(uri))
         ask_version = functools.partial(self._ask_validator, uri)
         return kept.chunks(download, ask_version, self._is_current, on_size)
 
     async def _ask_validator(self, uri: str) -> str | None:
         """Ask for one byte: a presigned URL allows no HEAD request."""
-        remote = await self._connect()
-        from asyncloader.storage.http.requests import WHOLE, Ask
+        session = await self._connect()
+        from asyncloader.storage.http.session import WHOLE, RequestOptions
 
-        ask = Ask(("Range: bytes=0-0",), good=(*WHOLE, 206, 416))
+        how = RequestOptions(("Range: bytes=0-0",), good=(*WHOLE, 206, 416))
         validator = None
         with contextlib.suppress(TooLargeError):  # the server ignored the range
-            validator = (await on_loop(remote.loop, remote.get(root_of(uri), uri, ask))).validator()
+            validator = (
+                await on_loop(session.loop, session.get(root_of(uri), uri, how))
+            ).validator()
         return validator or ("immutable" if self.immutable else None)
 
     async def _download(self, uri: str, old: Entry | None) -> bytes | None:

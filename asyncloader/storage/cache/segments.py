@@ -81,7 +81,7 @@ class Mappings:
         self._mapped: dict[str, Mapping] = {}
         self._trusted: dict[str, Mapping] = {}
 
-    def doubt(self) -> None:
+    def recheck(self) -> None:
         """Compare each mapping with its file before its next use."""
         self._trusted = {}
 

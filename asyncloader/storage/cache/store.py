@@ -34,7 +34,7 @@ class Store:
     def __setstate__(self, state: tuple[Path, int, float]) -> None:
         self.folder, self.limit, self.run_started = state
         self.full = False
-        self.promised: dict[object, int] = {}
+        self.reserved: dict[object, int] = {}
         """The sizes of the files that are being put piece by piece."""
         self._warned = False
         self._catalogue = Catalogue(self.folder)
@@ -46,7 +46,7 @@ class Store:
 
     def start_epoch(self) -> None:
         """Look again at what may have changed: the room that is left, and the mapped files."""
-        self._mappings.doubt()
+        self._mappings.recheck()
         self.full = False
 
     def remembered(self, name: str) -> Entry | None:
@@ -58,7 +58,7 @@ class Store:
     def find_all(self, names: Sequence[str]) -> list[Entry | None]:
         found = {name: self._entries.get(name) for name in names}
         unknown = {key_of(name): name for name, entry in found.items() if entry is None}
-        with self._surviving():
+        with self._faults_as_misses():
             for key, entry in self._catalogue.find(list(unknown)).items():
                 found[unknown[key]] = entry
                 self._remember(unknown[key], entry)
@@ -80,7 +80,7 @@ class Store:
             mapping.intact.add(start)
         if time.time() - self._touched.get(entry.segment, 0) > _IDLE_SECONDS / 10:
             self._touched[entry.segment] = time.time()
-            with self._surviving():
+            with self._faults_as_misses():
                 self._catalogue.touch(entry.segment)
         return data
 
@@ -89,14 +89,14 @@ class Store:
         for group in self._appender.groups(blobs):
             if self.full:
                 return
-            with self._surviving(writing=True):
+            with self._faults_as_misses(writing=True):
                 listed = self._appender.append(group, self._idle_since())
                 self.full |= listed is None
                 for entry in listed or ():
                     self._remember(group[entry.key].name, entry)
 
     def room(self) -> int:
-        with self._surviving():
+        with self._faults_as_misses():
             return self.limit - self._catalogue.bytes_in_use(self._idle_since())
         return 0
 
@@ -104,13 +104,13 @@ class Store:
         """Note when their sources were last known to match."""
         for name, entry in entries.items():
             self._remember(name, entry._replace(checked=checked))
-        with self._surviving():
+        with self._faults_as_misses():
             self._catalogue.confirm(list(entries.values()), checked)
 
     def discard(self, name: str, entry: Entry) -> None:
         self._entries.pop(name, None)
         self.full = False
-        with self._surviving():
+        with self._faults_as_misses():
             self._catalogue.remove(entry)
 
     def _idle_since(self) -> float:
@@ -121,7 +121,7 @@ class Store:
             self._entries[name] = entry
 
     @contextlib.contextmanager
-    def _surviving(self, writing: bool = False) -> Iterator[None]:
+    def _faults_as_misses(self, writing: bool = False) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.Error) as error:

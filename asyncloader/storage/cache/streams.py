@@ -17,7 +17,7 @@ Download = Callable[..., AsyncGenerator[bytes, None]]
 OnSize = Callable[[int], object]
 
 
-class KeptStream:
+class CachedStream:
     """The pieces are entries of their own. One more, written last, gives their version and size."""
 
     def __init__(self, store: Store, name: str, shown: str) -> None:
@@ -65,21 +65,21 @@ class KeptStream:
                         yield chunk[delivered:]
                     delivered = max(0, delivered - len(chunk))
         finally:
-            self._store.promised.pop(self, None)
+            self._store.reserved.pop(self, None)
 
     async def _download(
         self, download: Download, version: str | None, asked: float, on_size: OnSize
     ) -> AsyncGenerator[bytes, None]:
         """Shards come several at once: if each took what room there was, none would be whole."""
-        promised = self._store.promised
+        reserved = self._store.reserved
         room = await blocking_pool.run(self._store.room)
         keeping = version is not None
         written, pending = 0, bytearray()
 
         def admit(size: int) -> None:
             nonlocal keeping
-            keeping = keeping and size + sum(promised.copy().values()) < room
-            promised[self] = size * keeping
+            keeping = keeping and size + sum(reserved.copy().values()) < room
+            reserved[self] = size * keeping
             on_size(size)
 
         async with contextlib.aclosing(download(on_size=admit)) as stream:

@@ -13,7 +13,7 @@ from asyncloader.storage.http.retries import is_throttled, may_pass
 
 _HEDGES_PER_READ = 0.05
 _MOST_SAVED_HEDGES = 100
-_MOST_RIVALS = 4
+_MOST_TRANSFERS = 4
 _SOONEST_HEDGE = 0.02
 _QUIET_AFTER_THROTTLING = 1.0
 _SOONEST_RESTART = 0.5
@@ -22,57 +22,64 @@ _FEWEST_PEERS, _MOST_PEERS = 16, 256
 _LONGEST_SWEEP_GAP = 0.05
 
 
-class Race:
+class HedgedRequest:
     """One try at a URL: a transfer, and the hedges sent after it. The first answer wins."""
 
     def __init__(
-        self, watch: "Watch", url: str, settings: Settings, counters: ReadCounters, patience: float
+        self,
+        policy: "HedgePolicy",
+        url: str,
+        settings: Settings,
+        counters: ReadCounters,
+        stall_factor: float,
     ) -> None:
-        self.watch = watch
+        self.policy = policy
         self.url = url
         self.settings = settings
         self.counters = counters
-        self.patience = patience  # scales the wait before a straggler is given up for a retry
-        self.decided: asyncio.Future[Transfer] = watch.client.loop.create_future()
-        self.rivals: list[Transfer] = []
-        self.launched = 0
+        self.stall_factor = (
+            stall_factor  # scales the wait before a straggler is given up for a retry
+        )
+        self.reply: asyncio.Future[Transfer] = policy.client.loop.create_future()
+        self.transfers: list[Transfer] = []
+        self.sent = 0
         self.started = monotonic()
 
-    def launch(self, transfer: Transfer) -> None:
+    def send(self, transfer: Transfer) -> None:
         transfer.on_reply = self._on_reply
-        self.watch.client.start(transfer, self.url, self.settings)
-        self.rivals.append(transfer)
-        self.launched += 1
+        self.policy.client.start(transfer, self.url, self.settings)
+        self.transfers.append(transfer)
+        self.sent += 1
 
     def _on_reply(self, transfer: Transfer) -> None:
-        if self.decided.done():
+        if self.reply.done():
             return
-        self.rivals.remove(transfer)
+        self.transfers.remove(transfer)
         if is_throttled(transfer):
-            self.watch.hold_hedges(transfer.retry_after)
-        if not (self.rivals and may_pass(transfer)):
-            self.decided.set_result(transfer)
+            self.policy.hold_hedges(transfer.retry_after)
+        if not (self.transfers and may_pass(transfer)):
+            self.reply.set_result(transfer)
 
     def give_up(self, *, overdue: bool) -> None:
-        first = self.rivals[0]
+        first = self.transfers[0]
         first.overdue = overdue
-        self.watch.client.stop(first)
+        self.policy.client.stop(first)
         first.status, first.fault = 0, pycurl.E_OPERATION_TIMEDOUT
-        self.decided.set_result(first)
+        self.reply.set_result(first)
 
     def close(self) -> None:
-        for transfer in self.rivals:
+        for transfer in self.transfers:
             transfer.on_reply = None
-            self.watch.client.stop(transfer)
-        self.watch.races.pop(self, None)
+            self.policy.client.stop(transfer)
+        self.policy.requests.pop(self, None)
 
 
-class Watch:
+class HedgePolicy:
     """Compares one reader's requests with their recent peers."""
 
     def __init__(self, client: Client, timeout: float) -> None:
         self.client = client
-        self.races: dict[Race, bool] = {}  # oldest first; whether each may be hedged
+        self.requests: dict[HedgedRequest, bool] = {}  # oldest first; whether each may be hedged
         self._timeout = timeout
         self._slow_after = math.inf
         self._usual_size = 1.0
@@ -84,15 +91,15 @@ class Watch:
         self._no_hedges_until = 0.0
         self._sweep_due: float | None = None
 
-    def add(self, race: Race, hedged: bool) -> None:
-        self.races[race] = hedged
+    def add(self, request: HedgedRequest, hedged: bool) -> None:
+        self.requests[request] = hedged
         if self._sweep_due is None:
-            self._sweep_later(race.started)
+            self._sweep_later(request.started)
 
-    def succeeded(self, race: Race, seconds: float, size: int) -> None:
+    def succeeded(self, request: HedgedRequest, seconds: float, size: int) -> None:
         self._hedges_saved += _HEDGES_PER_READ
         self._bytes += size
-        if seconds > self._slowest and race.launched == 1:
+        if seconds > self._slowest and request.sent == 1:
             self._slowest = min(seconds, _MOST_EARNED_WAIT / 2)
         latencies = self._latencies
         latencies.append(seconds)
@@ -120,35 +127,39 @@ class Watch:
         assert self._sweep_due is not None
         now = monotonic()
         if (late := now - self._sweep_due) > _LONGEST_SWEEP_GAP:
-            for race in self.races:  # the process stood still, which is not the server's fault
-                race.started = min(race.started + late, now)
+            for (
+                request
+            ) in self.requests:  # the process stood still, which is not the server's fault
+                request.started = min(request.started + late, now)
         self._sweep_due = None
-        if self.races:
+        if self.requests:
             self._sweep_later(now)
-        for race, hedged in self.races.items():
-            age = now - race.started
+        for request, hedged in self.requests.items():
+            age = now - request.started
             if age < min(self._slow_after, self._timeout):
                 break
-            if race.decided.done():
+            if request.reply.done():
                 continue
             if age >= self._timeout:
-                race.give_up(overdue=True)
+                request.give_up(overdue=True)
             elif hedged:
-                self._help(race, age, now)
+                self._hedge_or_give_up(request, age, now)
 
-    def _help(self, race: Race, age: float, now: float) -> None:
+    def _hedge_or_give_up(self, request: HedgedRequest, age: float, now: float) -> None:
         # A large file that is arriving at the usual pace is not a straggler.
-        age /= max(1.0, max(rival.size for rival in race.rivals) / self._usual_size)
+        age /= max(1.0, max(transfer.size for transfer in request.transfers) / self._usual_size)
         # Where slow answers do come, as from behind a CDN, starting again would only delay them.
-        if age > race.patience * max(20 * self._slow_after, 2 * self._slowest, _SOONEST_RESTART):
-            race.give_up(overdue=False)
+        if age > request.stall_factor * max(
+            20 * self._slow_after, 2 * self._slowest, _SOONEST_RESTART
+        ):
+            request.give_up(overdue=False)
         elif (
-            age > self._slow_after * race.launched
-            and race.launched < _MOST_RIVALS
+            age > self._slow_after * request.sent
+            and request.sent < _MOST_TRANSFERS
             and self._hedges_saved >= 1
             and now >= self._no_hedges_until
         ):
             self._hedges_saved -= 1
-            race.counters.hedges += 1
-            first = race.rivals[0]
-            race.launch(Transfer(first.max_bytes, first.headers is not None))
+            request.counters.hedges += 1
+            first = request.transfers[0]
+            request.send(Transfer(first.max_bytes, first.headers is not None))

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from asyncloader.storage import Reader, ReadError, SourceChangedError
-from asyncloader.storage.http import retries as verdicts
+from asyncloader.storage.http import retries
 from tests.support import server as faults
 from tests.support.server import Server, redirect, reset, short_body, stall, status
 
@@ -17,7 +17,7 @@ DATA = random.Random(0).randbytes(6 << 20)
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(verdicts, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
     with Server({"a": DATA, "empty": b""}) as server:
         yield server
 

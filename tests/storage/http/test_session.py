@@ -22,7 +22,7 @@ from asyncloader.storage import (
     TooLargeError,
     read_bytes,
 )
-from asyncloader.storage.http import retries as verdicts
+from asyncloader.storage.http import retries
 from tests.support import server as faults
 from tests.support.server import Server, drip, redirect, reset, short_body, stall, status
 
@@ -31,7 +31,7 @@ DATA = random.Random(0).randbytes(50_000)
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(verdicts, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
     with Server({"a": DATA, "empty": b""}) as server:
         yield server
 
@@ -76,7 +76,7 @@ async def test_a_read_that_runs_out_of_time_is_retried(server, fault):
 )
 async def test_a_reply_cut_off_among_its_headers_is_not_an_empty_file(server, head):
     reader, url, cut = Reader(), f"{server.url}/a", faults.cut_head(b"HTTP/1.1 " + head)
-    for _ in range(2):  # headers are kept for a site's first read only
+    for _ in range(2):  # headers are kept for a host's first read only
         server.script("a", cut, cut)
         assert await reader.read(url) == DATA
     server.script("a", cut, short_body(), cut)
@@ -173,8 +173,8 @@ async def test_an_absurd_retry_after_is_raised(server):
 
 
 def test_pauses_grow_with_jitter_up_to_a_bound():
-    reply = verdicts.Transfer(1, keep_headers=False)
-    first, late = ({verdicts.pause_before_retry(reply, n) for _ in range(20)} for n in (1, 5000))
+    reply = retries.Transfer(1, keep_headers=False)
+    first, late = ({retries.pause_before_retry(reply, n) for _ in range(20)} for n in (1, 5000))
     assert len(first) == len(late) == 20
     assert max(first) <= 0.05 < 2.5 <= min(late) <= max(late) <= 5
 

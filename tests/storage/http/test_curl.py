@@ -48,7 +48,7 @@ async def test_a_used_reader_pickles_and_can_be_collected(server):
     copy = pickle.loads(pickle.dumps(reader))
     assert await on_loop(background_loop(), copy.read(f"{server.url}/a")) == b"content"
     assert server.requests[1].headers["x-key"] == "1"
-    gone = weakref.ref(reader._remote)
+    gone = weakref.ref(reader._session)
     del reader
     gc.collect()
     assert gone() is None
@@ -141,7 +141,7 @@ def test_reads_stay_inside_the_descriptor_limit(server):
                 files = [os.open(os.devnull, os.O_RDONLY) for _ in range(40)]
                 list(map(os.close, files))
                 await asyncio.wait([reads], timeout=0.01)
-            print(set(await reads), reader.width() <= 192)
+            print(set(await reads), reader.concurrency() <= 192)
         asyncio.run(main())
     """
     assert run_program(server, program) == "{b'content'} True\n"

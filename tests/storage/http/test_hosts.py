@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from asyncloader.storage import AccessDeniedError, Reader, ReadError, read_bytes
-from asyncloader.storage.http.hosts import Site
+from asyncloader.storage.http.hosts import Host
 from tests.support.server import Server, redirect, short_body, status
 
 FILES = {"a": b"content"}
@@ -50,9 +50,9 @@ async def test_urls_are_sent_byte_for_byte(server, written, sent):
 
 
 def test_international_host_names():
-    site = Site("https://é:é@bücher.example:8443", Reader().options)
+    host = Host("https://é:é@bücher.example:8443", Reader().options)
     assert (
-        site.url_for(f"{site.root}/ü") == "https://%C3%A9:%C3%A9@xn--bcher-kva.example:8443/%C3%BC"
+        host.url_for(f"{host.root}/ü") == "https://%C3%A9:%C3%A9@xn--bcher-kva.example:8443/%C3%BC"
     )
 
 

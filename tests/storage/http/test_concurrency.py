@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from asyncloader.storage.http.concurrency import MOST_BYTES_IN_FLIGHT, Width
+from asyncloader.storage.http.concurrency import MOST_BYTES_IN_FLIGHT, ConcurrencyTuner
 
 LIMIT = 700
 
@@ -23,7 +23,7 @@ class World:
     timeout: float = 60
 
     def __post_init__(self):
-        self.width = Width(LIMIT, self.timeout, 0.0)
+        self.tuner = ConcurrencyTuner(LIMIT, self.timeout, 0.0)
         self.now = self._link_free = self._next_start = 0.0
         self._flying, self._admitted = [], 0
         self._rng = random.Random(0)
@@ -32,16 +32,16 @@ class World:
         """Go on for a while; the result is the rate of good reads."""
         end, reads = self.now + seconds, 0
         while self.now < end:
-            while len(self._flying) < self.width.value:
+            while len(self._flying) < self.tuner.value:
                 self._start()
             self.now, started, stage = heapq.heappop(self._flying)
             if stage == "refused":
-                self.width.refused(self.now)
+                self.tuner.refused(self.now)
             elif stage == "at the link":
                 self._link_free = max(self.now, self._link_free) + 1 / self.link_rate
                 heapq.heappush(self._flying, (self._link_free, started, "done"))
             else:
-                self.width.succeeded(self.now, self.now - started, self.size)
+                self.tuner.succeeded(self.now, self.now - started, self.size)
                 self._admitted -= 1
                 reads += 1
         return reads / seconds
@@ -62,7 +62,7 @@ def test_reaches_the_best_rate_within_seconds(latency):
     world = World(latency)
     world.run(3)
     assert world.run(3) > 0.9 * world.best_rate()
-    assert world.width.value <= LIMIT
+    assert world.tuner.value <= LIMIT
 
 
 @pytest.mark.parametrize("limit", ["link_rate", "consumer_rate"])
@@ -71,23 +71,23 @@ def test_does_not_balloon_when_something_else_is_the_limit(limit):
     world.run(3)
     for _ in range(10):
         assert world.run(5) > 0.95 * 800
-        assert world.width.value < 160
+        assert world.tuner.value < 160
 
 
 def test_sees_through_a_queue_that_is_there_from_the_start():
     world = World(0.001, link_rate=15_000)
     world.run(2)
     assert world.run(3) > 0.95 * world.best_rate()
-    assert world.width.value < 64
+    assert world.tuner.value < 64
 
 
-def test_a_rate_that_comes_and_goes_does_not_widen_it():
+def test_a_rate_that_comes_and_goes_does_not_raise_it():
     world, rng = World(0.001, link_rate=15_000), random.Random(0)
     world.run(2)
     for _ in range(100):
         world.link_rate = rng.uniform(7000, 15_000)
         world.run(0.1)
-        assert world.width.value < 128
+        assert world.tuner.value < 128
 
 
 @pytest.mark.parametrize("later", [0.001, 0.065, 0.1, 0.3])
@@ -105,7 +105,7 @@ def test_shrinks_in_a_spell_of_refusals_and_returns_to_full_speed(latency):
     world.run(3)
     world.most_admitted = 0
     world.run(5)
-    assert world.width.value <= 8
+    assert world.tuner.value <= 8
     world.most_admitted = math.inf
     world.run(5)
     assert world.run(2) > 0.85 * world.best_rate()
@@ -122,7 +122,7 @@ def test_is_back_at_full_speed_soon_after_an_outage(seconds):
     assert world.run(1) > 0.85 * world.best_rate()
 
 
-def test_stays_narrow_if_the_server_admits_less_after_an_outage():
+def test_stays_low_if_the_server_admits_less_after_an_outage():
     world = World(0.05)
     world.run(3)
     world.most_admitted = 0
@@ -131,7 +131,7 @@ def test_stays_narrow_if_the_server_admits_less_after_an_outage():
     world.run(3)
     for _ in range(10):
         assert world.run(1) > 0.85 * 10 / 0.05
-        assert world.width.value < 20
+        assert world.tuner.value < 20
 
 
 def test_settles_near_what_the_server_admits():
@@ -139,7 +139,7 @@ def test_settles_near_what_the_server_admits():
     world.run(3)
     for _ in range(10):
         assert world.run(1) > 0.85 * 40 / 0.05
-        assert world.width.value < 60
+        assert world.tuner.value < 60
 
 
 def test_a_few_refusals_do_not_hold_it_back():
@@ -148,28 +148,28 @@ def test_a_few_refusals_do_not_hold_it_back():
     assert world.run(3) > 0.9 * world.best_rate()
 
 
-def test_a_flaky_server_is_not_read_at_the_narrowest():
-    world, widths = World(0.03, share_refused=0.07), []
+def test_a_flaky_server_is_not_read_at_the_lowest():
+    world, values = World(0.03, share_refused=0.07), []
     for _ in range(60):
         world.run(1)
-        widths.append(world.width.value)
-    assert 14 <= sorted(widths)[30] < 64
+        values.append(world.tuner.value)
+    assert 14 <= sorted(values)[30] < 64
 
 
 def test_settles_near_what_a_very_small_server_admits():
     world = World(0.05, most_admitted=5)
     world.run(5)
     assert world.run(5) > 0.85 * 5 / 0.05
-    assert world.width.value <= 8
+    assert world.tuner.value <= 8
 
 
 def test_bytes_in_flight_are_bounded():
     world = World(0.3, size=32 << 20)
     world.run(1)
-    assert world.width.value == MOST_BYTES_IN_FLIGHT // world.size
+    assert world.tuner.value == MOST_BYTES_IN_FLIGHT // world.size
 
 
 def test_reads_on_a_slow_link_keep_clear_of_their_deadline():
     world = World(0.03, link_rate=1)
     world.run(300)
-    assert world.width.value / world.link_rate < world.timeout / 2
+    assert world.tuner.value / world.link_rate < world.timeout / 2

@@ -10,10 +10,9 @@ import pytest
 
 from asyncloader.runtime.sample import BatchContext, SampleContext, current_sample
 from asyncloader.storage import Reader
-from asyncloader.storage.http import hedging as race
-from asyncloader.storage.http import retries as verdicts
+from asyncloader.storage.http import hedging, retries
 from asyncloader.storage.http.curl import Transfer
-from asyncloader.storage.http.requests import Remote
+from asyncloader.storage.http.session import Session
 from tests.support.server import Server, drip, stall, status
 
 
@@ -23,10 +22,10 @@ class World:
     create_future = Future
 
     def __init__(self, monkeypatch, timeout=60):
-        monkeypatch.setattr(race, "monotonic", lambda: self.now)
+        monkeypatch.setattr(hedging, "monotonic", lambda: self.now)
         self.loop, self.now, self.sent = self, 0.0, []
         self._calls, self._order = [], itertools.count()
-        self.watch = race.Watch(self, timeout)
+        self.policy = hedging.HedgePolicy(self, timeout)
 
     def call_later(self, delay, callback, context=None):
         heapq.heappush(self._calls, (self.now + delay, next(self._order), callback))
@@ -45,32 +44,34 @@ class World:
             callback()
         self.now = end
 
-    def ask(self, patience=1.0):
-        asked = race.Race(self.watch, "url", (), BatchContext(0, [0]).counters, patience)
-        asked.launch(Transfer(1 << 30, keep_headers=False))
-        self.watch.add(asked, hedged=True)
-        return asked
+    def ask(self, stall_factor=1.0):
+        request = hedging.HedgedRequest(
+            self.policy, "url", (), BatchContext(0, [0]).counters, stall_factor
+        )
+        request.send(Transfer(1 << 30, keep_headers=False))
+        self.policy.add(request, hedged=True)
+        return request
 
-    def answer(self, asked, code=200, retry_after=0):
-        reply = asked.rivals[-1]
+    def answer(self, request, code=200, retry_after=0):
+        reply = request.transfers[-1]
         reply.status, reply.retry_after = code, retry_after
         reply.announce()
-        asked.close()
+        request.close()
         if code == 200:
-            self.watch.succeeded(asked, self.now - asked.started, 1000)
+            self.policy.succeeded(request, self.now - request.started, 1000)
 
     def read(self, seconds, times=1):
         for _ in range(times):
-            asked = self.ask(math.inf)
+            request = self.ask(math.inf)
             self.run(seconds)
-            self.answer(asked)
+            self.answer(request)
 
-    def given_up_after(self, patience=1.0):
-        asked, start = self.ask(patience), self.now
-        while not asked.decided.done():
+    def given_up_after(self, stall_factor=1.0):
+        request, start = self.ask(stall_factor), self.now
+        while not request.reply.done():
             self.run(0.01)
-        asked.close()
-        return pytest.approx(self.now - start, abs=0.03), asked.decided.result().overdue
+        request.close()
+        return pytest.approx(self.now - start, abs=0.03), request.reply.result().overdue
 
 
 @pytest.fixture
@@ -90,38 +91,38 @@ def test_hedges_add_at_most_a_twentieth(world):
 @pytest.mark.parametrize(("code", "retry_after", "quiet"), [(429, 0, 1), (503, 0, 1), (503, 7, 7)])
 def test_no_hedge_while_the_server_asks_us_to_slow_down(world, code, retry_after, quiet):
     world.answer(world.ask(), code, retry_after)
-    asked = world.ask(math.inf)
+    request = world.ask(math.inf)
     world.run(quiet - 0.01)
-    assert asked.counters.hedges == 0
+    assert request.counters.hedges == 0
     world.run(0.1)
-    assert asked.counters.hedges > 0
+    assert request.counters.hedges > 0
 
 
 def test_a_large_file_on_its_way_is_no_straggler(world):
-    asked = world.ask()
+    request = world.ask()
     for _ in range(1000):
-        asked.rivals[0].size += 1000
+        request.transfers[0].size += 1000
         world.run(0.01)
-    assert (asked.counters.hedges, asked.decided.done()) == (0, False)
+    assert (request.counters.hedges, request.reply.done()) == (0, False)
 
 
 def test_a_stall_is_given_up_long_before_the_deadline(world):
     assert world.given_up_after() == (0.5, False)
-    assert world.given_up_after(patience=2) == (1, False)
-    assert world.given_up_after(patience=math.inf) == (60, True)
+    assert world.given_up_after(stall_factor=2) == (1, False)
+    assert world.given_up_after(stall_factor=math.inf) == (60, True)
 
 
 def test_only_stalls_lengthen_the_wait_and_the_last_try_gets_all_of_it():
-    remote = Remote.__new__(Remote)
-    remote.options = Reader(retries=5).options
+    session = Session.__new__(Session)
+    session.options = Reader(retries=5).options
     tries = [(0, 0), (3, 0), (3, 2), (5, 0)]
-    assert [remote._patience(*counts) for counts in tries] == [1, 1, 4, math.inf]
+    assert [session._stall_factor(*counts) for counts in tries] == [1, 1, 4, math.inf]
 
 
 def test_it_waits_longer_where_slow_answers_do_come(world):
     world.read(1.2)  # by a hedge, which shows nothing
     assert world.given_up_after() == (0.5, False)
-    world.watch.hold_hedges(1000)
+    world.policy.hold_hedges(1000)
     world.read(1.2)
     assert world.given_up_after() == (2.4, False)
     world.read(30)
@@ -130,12 +131,12 @@ def test_it_waits_longer_where_slow_answers_do_come(world):
 
 def test_time_for_which_the_process_stood_still_is_not_held_against_a_read(monkeypatch):
     world = World(monkeypatch, timeout=1)
-    asked = world.ask()
+    request = world.ask()
     world.now += 100
     world.run(0.8)
-    assert not asked.decided.done()
+    assert not request.reply.done()
     world.run(0.3)
-    assert asked.decided.result().overdue
+    assert request.reply.result().overdue
 
 
 @pytest.fixture
@@ -154,7 +155,7 @@ async def warmed(server, **options):
 
 @pytest.mark.parametrize("faults", [[stall], [drip(1)], [stall, stall], [stall, status(500)]])
 async def test_a_straggler_is_hedged_and_so_is_its_hedge(server, faults, monkeypatch):
-    monkeypatch.setattr(race, "_HEDGES_PER_READ", 1)  # a busy machine spends some while warming
+    monkeypatch.setattr(hedging, "_HEDGES_PER_READ", 1)  # a busy machine spends some while warming
     reader, counters = await warmed(server, retries=0)
     server.script("slow", *faults)
     assert await reader.read(f"{server.url}/slow") == bytes(1000)
@@ -175,8 +176,8 @@ async def test_the_loser_is_hung_up_on(server):
 
 
 async def test_an_unhedged_stall_is_retried(server, monkeypatch):
-    monkeypatch.setattr(race, "_HEDGES_PER_READ", 0)
-    monkeypatch.setattr(verdicts, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(hedging, "_HEDGES_PER_READ", 0)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
     reader, counters = await warmed(server, timeout=math.inf)
     server.script("slow", stall)
     assert await reader.read(f"{server.url}/slow") == bytes(1000)
