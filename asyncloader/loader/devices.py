@@ -1,117 +1,142 @@
-"""Batches as torch tensors: converted, pinned, and copied to a device ahead of their use."""
+"""The form and the place in which the consumer gets its batches."""
 
 import importlib.util
-import threading
+import inspect
+import operator
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from asyncloader.collate.nesting import leaves, map_leaves
+from asyncloader.collate.nesting import members_of, parts_of, rebuild
 from asyncloader.collate.tensors import as_tensor, is_tensor
-from asyncloader.engine.errors import add_note
-from asyncloader.engine.messages import BatchResult
-from asyncloader.engine.runner import Emit
-from asyncloader.runtime.threads import blocking_pool
-
-
-@dataclass(frozen=True)
-class _InTransit:
-    batch: Any
-    copied: Any
-    """An event on the side stream."""
+from asyncloader.loader.gpu import Gpu, Transfer, accelerator_type, is_plain_cpu_tensor
 
 
 class Destination:
-    """The form and the place in which the consumer wants its batches."""
+    """Takes a collated batch through `prepare`, `start_copy` and `hand_over`, in that order.
+
+    Attributes:
+        prepare: Converts and pins a batch. It blocks, and may be called from any thread. None
+            unless batches are pinned.
+        start_copy: Starts a batch's copy to the device, on the consumer's thread, and returns what
+            `hand_over` takes. The batch occupies the device from then on. None without a device.
+    """
 
     def __init__(self, output: str | None, pin_memory: bool, pin_device: str, device: Any) -> None:
         if output not in (None, "numpy", "torch"):
             raise ValueError(f"output must be 'numpy', 'torch' or None, not {output!r}")
-        if output == "numpy" and (pin_memory or device is not None):
+        wants_accelerator = pin_memory or device is not None
+        if output == "numpy" and wants_accelerator:
             raise ValueError("pin_memory and device give tensors, which output='numpy' excludes")
-        has_torch = bool(output or pin_memory or device is not None) and _has_torch()
-        if (output == "torch" or device is not None) and not has_torch:
+        torch: Any = _import_torch() if output or wants_accelerator else None
+        if torch is None and (output == "torch" or device is not None):
             raise ModuleNotFoundError("output='torch' and device= need torch: pip install torch")
-        self._convert = (_as_numpy if output == "numpy" else as_tensor) if has_torch else None
-        torch: Any = importlib.import_module("torch") if has_torch else None
-        self._torch = torch
-        self._device: Any = None
-        self._stream: Any = None
-        self._stream_lock = threading.Lock()
-        accelerator = self._accelerator() if pin_memory or device is not None else None
-        self._pin = pin_memory and accelerator is not None
-        if self._pin and pin_device and self._torch.device(pin_device).type != accelerator:
-            raise ValueError(
-                f"pin_memory_device={pin_device!r}, but the accelerator is {accelerator}"
-            )
-        if pin_memory and not self._pin:
-            warnings.warn("pin_memory is skipped, as there is no accelerator", stacklevel=3)
-        if device is not None:
-            self._aim_at(self._torch.device(device), accelerator)
+        accelerator = accelerator_type(torch) if torch and wants_accelerator else None
+        if pin_memory:
+            _check_pinning(torch, accelerator, pin_device)
+        device = None if device is None else torch.device(device)
+        if device is not None and device.type not in ("cpu", "meta", accelerator):
+            raise ValueError(f"device={str(device)!r}, but torch finds no such accelerator")
 
-    @property
-    def stage(self) -> Callable[[BatchResult, Emit], None] | None:
-        """What to do with a result on its way from the runner to the window."""
-        return self._stage if self._pin or self._device is not None else None
+        self._convert = (_as_numpy if output == "numpy" else as_tensor) if torch else None
+        self._device: Any = None if device is None or device.type == "cpu" else device
+        self._to_gpu = device is not None and device.type == accelerator != "mps"
+        self.prepare: Callable[[Any], Any] | None = None
+        self.start_copy = None if self._device is None else self._start_copy
+        if self._to_gpu or (pin_memory and accelerator not in (None, "mps")):
+            self._gpu = Gpu(torch, device if self._to_gpu else torch.device(accelerator))
+            self.prepare = self._prepare
+
+    def begin_epoch(self) -> None:
+        """Call this on the consumer's thread, whose current GPU is the one that "cuda" means."""
+        if self.prepare:
+            self._gpu.follow_current_device()
 
     def hand_over(self, batch: Any) -> Any:
         """The last step, on the consumer's thread."""
-        if type(batch) is _InTransit:
-            stream = self._torch.accelerator.current_stream(self._device)
-            stream.wait_event(batch.copied)
-            for tensor in filter(is_tensor, leaves(batch.batch)):
-                tensor.record_stream(stream)  # or the side stream could reuse its memory too soon
-            return batch.batch
-        return map_leaves(self._convert, batch) if self._convert else batch
+        if type(batch) is Transfer:
+            batch = batch.finish()
+        elif self._convert and not self.prepare:
+            batch = _map(self._convert, batch)
+        return batch if self._device is None else _map(self._move, batch, stop_at="to")
 
-    def _accelerator(self) -> str | None:
-        if self._torch is None or not self._torch.accelerator.is_available():
-            return None
-        return str(self._torch.accelerator.current_accelerator().type)
+    def _prepare(self, batch: Any) -> Any:
+        with self._gpu.selected():
+            return _map(self._pin, _map(as_tensor, batch), stop_at="pin_memory")
 
-    def _aim_at(self, device: Any, accelerator: str | None) -> None:
-        if device.type not in ("cpu", "meta", accelerator):
-            raise ValueError(f"device={str(device)!r}, but torch finds no such accelerator")
-        if device.type == accelerator and accelerator != "mps":  # which shares the host's memory
-            # Other threads have their own current device, so it is fixed here.
-            index = self._torch.accelerator.current_device_index()
-            device = self._torch.device(accelerator, index) if device.index is None else device
-            self._pin, self._stream = True, self._torch.Stream(device)
-        self._device = None if device.type == "cpu" else device
+    def _pin(self, value: Any) -> Any:
+        if is_plain_cpu_tensor(value):
+            return self._gpu.pinned(value)
+        on_cpu = value.is_cpu if is_tensor(value) else True
+        return value.pin_memory() if on_cpu and _has_method(value, "pin_memory") else value
 
-    def _stage(self, result: BatchResult, emit: Emit) -> None:
-        def move() -> None:
-            try:
-                result.batch = self._move(result.batch)
-            except Exception as error:
-                result.error = add_note(error, "while pinning a batch or copying it to the device")
-            emit(result)
+    def _start_copy(self, batch: Any) -> Any:
+        """Only plain tensors go ahead: the memory that another `to` allocates is out of sight."""
+        if not self._to_gpu:
+            return batch
+        pairs = []
 
-        blocking_pool.submit(move)
+        def reserve(value: Any) -> Any:
+            if not is_plain_cpu_tensor(value):
+                return value
+            pairs.append((value, target := self._gpu.empty_like(value)))
+            return target
 
-    def _move(self, batch: Any) -> Any:
-        batch = map_leaves(as_tensor, batch)
-        if self._pin:
-            batch = (
-                batch.pin_memory() if hasattr(batch, "pin_memory") else map_leaves(_pinned, batch)
-            )
-        if self._stream is None:
-            return batch if self._device is None else map_leaves(self._to_device, batch)
-        with self._stream_lock, self._stream:  # entering a stream is not thread-safe
-            return _InTransit(map_leaves(self._to_device, batch), self._stream.record_event())
+        return self._gpu.start_transfer(_map(reserve, batch, stop_at="to"), pairs)
 
-    def _to_device(self, value: Any) -> Any:
-        return value.to(self._device, non_blocking=self._pin) if is_tensor(value) else value
-
-
-def _has_torch() -> bool:
-    return importlib.util.find_spec("torch") is not None
+    def _move(self, value: Any) -> Any:
+        if is_tensor(value):
+            if self._device.type == "mps" and str(value.dtype) == "torch.float64":
+                raise TypeError(
+                    "device='mps' cannot hold float64, which is also what Python floats collate "
+                    "to; make them float32 in the dataset or in collate_fn"
+                )
+        elif not _has_method(value, "to"):
+            return value
+        device = self._gpu.device if self._to_gpu else self._device
+        if self._to_gpu and (is_tensor(value) or _takes_non_blocking(value.to)):
+            moved = value.to(device, non_blocking=True)
+        else:
+            moved = value.to(device)
+        return value if moved is None else moved  # some move in place
 
 
-def _pinned(value: Any) -> Any:
-    on_host = getattr(value, "is_cpu", True)
-    return value.pin_memory() if on_host and hasattr(value, "pin_memory") else value
+def _import_torch() -> Any:
+    return importlib.import_module("torch") if importlib.util.find_spec("torch") else None
+
+
+def _check_pinning(torch: Any, accelerator: str | None, pin_device: str) -> None:
+    if accelerator is None:
+        warnings.warn("pin_memory is skipped, as there is no accelerator", stacklevel=4)
+    elif accelerator == "mps":
+        warnings.warn("pin_memory is skipped, as torch cannot pin for MPS", stacklevel=4)
+    elif pin_device and torch.device(pin_device).type != accelerator:
+        raise ValueError(f"pin_memory_device={pin_device!r}, but the accelerator is {accelerator}")
+
+
+def _map(function: Callable[[Any], Any], value: Any, stop_at: str | None = None) -> Any:
+    """Apply `function` to the leaves, among them any container that has the method `stop_at`.
+
+    A container in which nothing changes is kept, since not every kind can be rebuilt.
+    """
+    parts = None if stop_at and _has_method(value, stop_at) else parts_of(value)
+    if parts is None:
+        return function(value)
+    members = members_of(parts)
+    mapped = [_map(function, member, stop_at) for member in members]
+    return value if all(map(operator.is_, mapped, members)) else rebuild(value, mapped)
+
+
+def _has_method(value: Any, name: str) -> bool:
+    return callable(getattr(type(value), name, None))  # a field may have the same name
+
+
+def _takes_non_blocking(method: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(method).bind("device", non_blocking=True)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _as_numpy(value: Any) -> Any:

@@ -3,14 +3,16 @@
 import contextlib
 import dataclasses
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from asyncloader.collate import default_collate
 from asyncloader.datasets.recipe import DEFAULT_WIDTH, Recipe
 from asyncloader.datasets.streams.plan import StreamPlan
+from asyncloader.engine.errors import add_note
 from asyncloader.engine.local import LocalRunner
 from asyncloader.engine.messages import BatchRequest, BatchResult, LoadSpec
-from asyncloader.engine.runner import Runner
+from asyncloader.engine.runner import Emit, Runner
 from asyncloader.loader.devices import Destination
 from asyncloader.loader.failures import FailureLog
 from asyncloader.loader.feeds.regrouped import RegroupedFeed
@@ -20,6 +22,7 @@ from asyncloader.loader.schedules import Schedule, StreamSchedule
 from asyncloader.loader.stats import LoaderStats, Recorder, Setting
 from asyncloader.loader.window import Window
 from asyncloader.runtime.sample import ReadCounters
+from asyncloader.runtime.threads import blocking_pool
 
 PENDING: Any = object()
 END: Any = object()
@@ -57,7 +60,11 @@ class Epoch:
             job.is_stream and job.dataset.ready is None,
         )
         self.recorder = Recorder(setting)
-        self._hand_over = setup.destination.hand_over
+        setup.destination.begin_epoch()
+        self._start_copy, self._hand_over = (
+            setup.destination.start_copy,
+            setup.destination.hand_over,
+        )
         self._raised: tuple[int, Mark | None] | None = None
         self._promised_length = _promised_length(schedule)
         self._regrouped = isinstance(schedule, StreamSchedule) and schedule.plan.filters
@@ -66,7 +73,7 @@ class Epoch:
             self.flow = self._regrouped_flow(setup, seed, order_seed)
         else:
             feed = schedule.feed(position, seed, order_seed)
-            window, stage = _window(setup, recipe), setup.destination.stage
+            window, stage = _window(setup, recipe), _stage(setup.destination)
             self.flow = Flow(feed, job, recipe, setup.runner, window, job.in_order, stage)
 
     def poll(self) -> Any:
@@ -85,7 +92,8 @@ class Epoch:
                 self._raised = None if flow.holds(ticket.number) else (ticket.number, mark)
                 flow.pause()
                 raise error
-            batch = self._hand_over(result.batch)
+            batch = self._start_copy(result.batch) if self._start_copy else result.batch
+            batch = self._hand_over(batch)
             flow.top_up()
             self.position.deliver(ticket.number, mark)
             if result.count:
@@ -148,8 +156,22 @@ class Epoch:
             inner, setup.schedule.batching, self.position.next, seed, self._admit
         )
         collating = dataclasses.replace(setup.job, dataset=StreamPlan((), is_async=False))
-        window, stage = Window(setup.prefetch_factor or 2, 1, 1), setup.destination.stage
+        window, stage = Window(setup.prefetch_factor or 2, 1, 1), _stage(setup.destination)
         return Flow(regrouped, collating, collating.recipe(), LocalRunner(), window, True, stage)
+
+
+def _stage(destination: Destination) -> Callable[[BatchResult, Emit], None] | None:
+    if (prepare := destination.prepare) is None:
+        return None
+
+    def work(result: BatchResult, emit: Emit) -> None:
+        try:
+            result.batch = prepare(result.batch)
+        except Exception as error:
+            result.error = add_note(error, "while pinning a batch")
+        emit(result)
+
+    return lambda result, emit: blocking_pool.submit(lambda: work(result, emit))
 
 
 def _window(setup: Setup, recipe: Recipe) -> Window:

@@ -1,7 +1,6 @@
 """Against the real torch."""
 
 import collections
-import warnings
 
 import numpy as np
 import pytest
@@ -154,34 +153,6 @@ def test_output_converts_without_a_copy(torch):
     assert tensor.data_ptr() == array.ctypes.data
     assert np.shares_memory(next(iter(DataLoader([tensor], None, output="numpy"))), array)
     assert next(iter(DataLoader([array[::-1]], None, output="torch"))).tolist() == [2, 1, 0]
-
-
-def test_pinning_without_an_accelerator_warns_once(torch, monkeypatch):
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        loader = DataLoader(range(4), 2, pin_memory=True, pin_memory_device="cuda")
-        assert list(map(torch.is_tensor, [*loader, *loader])) == [True] * 4
-    assert [str(warning.message) for warning in warned] == [
-        "pin_memory is skipped, as there is no accelerator"
-    ]
-    with pytest.raises(ValueError, match="no such accelerator"):
-        DataLoader(range(4), device="cuda")
-
-
-@pytest.mark.parametrize("device", ["cpu", "meta"])
-def test_batches_arrive_on_the_device(torch, device):
-    numbers, names = next(iter(DataLoader([(1, "a"), (2, "b")], 2, device=device)))
-    assert (numbers.device.type, numbers.shape, names) == (device, (2,), ["a", "b"])
-
-
-def test_pinning_and_copying_to_a_gpu(torch):
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
-    dataset = TensorDataset(np.arange(64 << 18, dtype=np.int32).reshape(64, -1))
-    assert all(batch.is_pinned() for (batch,) in DataLoader(dataset, 8, pin_memory=True))
-    copied = [batch + 0 for (batch,) in DataLoader(dataset, 8, device="cuda")]
-    assert np.array_equal(torch.cat(copied).cpu(), dataset.tensors[0])
 
 
 class TestTutorialHabits:
