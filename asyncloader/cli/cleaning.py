@@ -44,7 +44,7 @@ def write_cleaned(source: Source, kept: Rows, target: Path) -> Cleaned:
     with replacing(target) as draft:
         if index.file is None:
             spreadsheet.write_rows(draft, _listed(source, kept, _prefixer(prefix)))
-        elif layout := spreadsheet.find_layout(index.file, source.layout):
+        elif layout := spreadsheet.find_layout(index.file, index.base, source.layout):
             if prefix and (redact(prefix) != prefix or source.dataset.reader.options.headers):
                 # A secret stays out of the file, and headers follow img_dir, never a cell.
                 needs["img_dir"], prefix = redact(prefix), ""

@@ -30,9 +30,9 @@ class Layout(NamedTuple):
     skip_rows: int
 
 
-def find_layout(file: IndexFile, options: dict[str, Any]) -> Layout | None:
+def find_layout(file: IndexFile, base: str, options: dict[str, Any]) -> Layout | None:
     """None for the formats that spreadsheets do not open."""
-    found = find_delimiter_and_path(file, options)
+    found = find_delimiter_and_path(file, base, options)
     return found and Layout(*found, options.get("skip_rows", 0))
 
 

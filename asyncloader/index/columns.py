@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from asyncloader.index.blocks import Sheet
 from asyncloader.index.source import IndexFile
@@ -12,9 +15,12 @@ _PATH_NAME = re.compile(
     r"(image|img|video|clip|photo|picture|file|rel|relative|full)?"
     r"(path|filepath|file|filename|url|uri|)|fname|(image|img|video|clip)name"
 )
-_FILE_ID_NAME = re.compile(r"(image|img|video|clip|photo|picture|file)id")
-_LABEL_NAME = re.compile(r"(label|class|category|target)(s|es|id|idx|index|name|label)?|y")
-_ROW_NUMBER_NAME = re.compile(r"id|idx|index|no|nr|row|unnamed\d+|indexlevel\d+")
+_LABEL_NAME = re.compile(r"(label|class|category|target)(s|es|id|idx|index|name|label)?")
+_NEVER_LABEL_NAME = re.compile(
+    r"id|idx|index|no|nr|row(id|no|num|number)?|(unnamed|indexlevel|level)\d+"
+    r"|(image|img|video|clip|photo|picture|file)id"
+    r"|(n|nb|num|numberof|total)?frames|frames?(count|num)"
+)
 _EXTENSION = re.compile(
     r"\.(jpe?g|jfif|png|webp|bmp|tiff?|gif|p[pgbn]m|avif|heic|mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv"
     r"|flv)$",
@@ -40,15 +46,40 @@ def looks_like_file(cell: str) -> bool:
 
 
 def choose_columns(
-    file: IndexFile, sheet: Sheet, path: Column | None, labels: Sequence[Column] | None
+    file: IndexFile,
+    sheet: Sheet,
+    path: Column | None,
+    labels: Sequence[Column] | None,
+    frame_count: Column | None = None,
 ) -> list[int]:
-    """The position of the path column, and then those of the label columns."""
+    """The position of the path column, then those of the label columns and the frame counts."""
     chooser = _Chooser(file, sheet)
     chosen = [chooser.find(label, "label_column") for label in labels or ()]
-    first = chooser.usual_path(chosen) if path is None else chooser.find(path, "path_column")
+    counts = [] if frame_count is None else [chooser.find(frame_count, "frame_count_column")]
+    taken = chosen + counts
+    first = chooser.usual_path(taken) if path is None else chooser.find(path, "path_column")
     if first in chosen:
         raise file.error(None, f"column {chooser.title(first)} cannot be both path and label")
-    return [first, *(chooser.usual_label(first) if labels is None else chosen)]
+    return [first, *(chooser.usual_label(first, counts) if labels is None else chosen), *counts]
+
+
+def refuse_running_number(
+    file: IndexFile, sheet: Sheet, path: int, label: int, values: NDArray[Any]
+) -> None:
+    """For a column that is the label only since there is no other."""
+    name = sheet.names[label]
+    if is_label_name(name) or values.dtype.kind != "i" or len(values) < 2:
+        return
+    running = (values[1:] > values[:-1]).all()  # the numbers of a filtered table have gaps
+    if label > path:  # where lists without a header have their labels
+        first, last = int(values[0]), int(values[-1])
+        running &= bool(name) and first in (0, 1) and last - first + 1 == len(values) > 2
+    if running:
+        raise file.error(
+            None,
+            f"column {_Chooser(file, sheet).title(label)} seems to number the rows; pass "
+            "label_column=[] to load without labels, or label_column= if it holds the labels",
+        )
 
 
 def _plain(name: str) -> str:
@@ -93,18 +124,16 @@ class _Chooser:
         first = [i for i in others if not is_label_name(self.names[i])][:1]
         return self._only([i for i in named if i in files] or files or named or first, "path")
 
-    def usual_label(self, path: int) -> list[int]:
-        others = [i for i in self.present if i != path and not is_path_name(self.names[i])]
+    def usual_label(self, path: int, taken: Sequence[int]) -> list[int]:
+        others = [i for i in self.present if i != path and i not in taken]
+        others = [i for i in others if not is_path_name(self.names[i])]
         if named := [i for i in others if is_label_name(self.names[i])]:
             return [self._only(named, "label")]
         if any(self.names):
             # Data frames are often saved with their row numbers, in a first column with no name.
             others = [i for i in others if self.names[i] or i > path]
-            others = [i for i in others if not _ROW_NUMBER_NAME.fullmatch(_plain(self.names[i]))]
+            others = [i for i in others if not _NEVER_LABEL_NAME.fullmatch(_plain(self.names[i]))]
         others = [i for i in others if self.cells[i]] or others
-        usual = is_path_name(self.names[path]) or _FILE_ID_NAME.fullmatch(_plain(self.names[path]))
-        if not usual and others and path < others[0]:
-            others = others[:1]  # with no name to go by, the first two columns
         if len(others) == 1 and others[0] in self.holding_files:
             raise self.file.error(
                 None,

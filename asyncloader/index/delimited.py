@@ -31,9 +31,16 @@ class DelimitedSheet:
         delimiter: str | None,
         header: bool | None,
         known_names: Sequence[str],
+        base: str,
     ) -> None:
         self.delimiter, top, rows = find_layout(
-            file, lines, skip_rows + 1, delimiter=delimiter, header=header, known_names=known_names
+            file,
+            lines,
+            skip_rows + 1,
+            delimiter=delimiter,
+            header=header,
+            known_names=known_names,
+            base=base,
         )
         self.names = top.cells if top else [""] * len(rows[0].cells)
         self.head = [(row.cells + [""] * len(self.names))[: len(self.names)] for row in rows]

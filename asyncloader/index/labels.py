@@ -1,5 +1,6 @@
 """A label column: whether it holds integers, other numbers or class names, and its values."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from asyncloader.index.arrays import from_strings, to_numpy
+from asyncloader.index.arrays import from_numpy, to_numpy
 from asyncloader.index.blocks import Coded, in_parallel
 from asyncloader.index.source import IndexFile
 from asyncloader.index.strings import as_text, is_empty, matching
 
-# A leading zero makes a name of a number, and so does a length that int64 may not hold.
-_WHOLE = r"(0|[1-9]\d{0,17})"
+EXACT_IN_FLOAT = 2**53
+
+_WHOLE = r"(0|[1-9]\d*)"  # a leading zero makes a name of a number
 _MINUS = "\u2212"  # as spreadsheets write it in some languages
 _INTEGER = f"^[-+{_MINUS}]?{_WHOLE}$"
 _NUMBER = {
@@ -23,6 +25,10 @@ _NUMBER = {
     rf"|[{mark}]\d+)([eE][-+]?\d+)?$"
     for mark, group in (".,", ",.")
 }
+# `147 616` and `3,10` may be lists and `1e3` an id, unless another cell can only be a fraction.
+_DOUBTFUL = r"[ ,.]|\d[eE]\d"
+_FRACTION = {".": r"\.|[eE][-+]", ",": r",|[eE][-+]"}
+_FRACTION_AMONG_COMMAS = r"\..*,|,0\d|[eE][-+]"
 _WITH_UNIT = r"^[-+]?(\p{Sc}\pZ?[-+]?[\d.,]+|[\d.,]+\pZ?[%\p{Sc}])$"
 _MISSING = r"(?i)^(#?n/?a|nan|null|none|[-+]?inf|-+|\?|#[a-z/0]+[!?])$"
 _NAMES_HINT = "if the labels are names, pass them as classes="
@@ -54,25 +60,37 @@ class LabelColumn:
         self._parts = [part._replace(distinct=as_text(part.distinct)) for part in self._parts]
         if classes is None:
             if self._all_match(_INTEGER):
-                return Labels(self._expand(_to_integers), None)
+                try:
+                    return Labels(self._expand(_to_integers), None)
+                except pa.ArrowInvalid:
+                    self._refuse(_is_past_int64, f"does not fit in 64 bits; {_NAMES_HINT}")
+                    raise
             marks = [decimal] if decimal else [usual, *set(".,") - {usual}]
             for mark in marks:
                 if self._all_match(_NUMBER[mark]):
                     if not decimal:
-                        self._check_mark(mark, usual)
-                    return Labels(self._expand(lambda text: _to_floats(text, mark)), None)  # noqa: B023
+                        self._refuse_doubtful(mark, usual)
+                    return Labels(self._floats(mark), None)
             classes = self._find_classes(marks)
         return Labels(self._number_classes(classes), list(classes))
 
     def _all_match(self, pattern: str) -> bool:
         return all(in_parallel(lambda part: matching(part.distinct, pattern).all(), self._parts))
 
-    def _check_mark(self, mark: str, usual: str) -> None:
-        """A mark that is unusual for the file must not also be readable as one of thousands."""
-        thousands = rf"^[-+{_MINUS}]?[1-9]\d{{0,2}}[{',' if mark == '.' else '.'}]\d{{3}}$"
-        if mark == usual and self._all_match(f"{_INTEGER}|{thousands}"):
-            problem = "may be a fraction or thousands; pass decimal='.' or decimal=','"
-            self._refuse(lambda text: matching(text, thousands), problem)
+    def _refuse_doubtful(self, mark: str, usual: str) -> None:
+        fraction = _FRACTION_AMONG_COMMAS if mark == "," != usual else _FRACTION[mark]
+        if not any(matching(part.distinct, fraction).any() for part in self._parts):
+            fix = "pass decimal='.' or decimal=','" if self._quoted else "save it as a number"
+            problem = f"has more than one reading; if it is one number, {fix}; {_NAMES_HINT}"
+            self._refuse(lambda text: matching(text, _DOUBTFUL), problem)
+
+    def _floats(self, mark: str) -> NDArray[Any]:
+        def is_rounded(text: pa.Array) -> NDArray[np.bool_]:
+            sizes = np.abs(to_numpy(_to_floats(text, mark)))
+            return np.where(matching(text, "[eE]"), np.isinf(sizes), sizes >= EXACT_IN_FLOAT)
+
+        self._refuse(is_rounded, f"would lose digits in a column of floats; {_NAMES_HINT}")
+        return self._expand(lambda text: _to_floats(text, mark))
 
     def _find_classes(self, marks: Sequence[str]) -> list[str]:
         names = self._distinct()
@@ -93,17 +111,27 @@ class LabelColumn:
         if self._quoted:
             problem = "holds a line break; is a quote not closed?"
             self._refuse(lambda text: matching(text, "\n"), problem)
-        return sorted(names.to_pylist())
+        # A name keeps its spelling, and so its place in the order, unless it has several.
+        spellings: dict[str, str] = {}
+        for name in names.to_pylist():
+            composed = _composed(name)
+            spellings[composed] = composed if composed in spellings else name
+        return sorted(spellings.values())
 
     def _number_classes(self, classes: Sequence[Any]) -> NDArray[Any]:
-        names = from_strings([str(name) for name in classes])
-        if len(names.unique()) != len(names):
+        numbers = {_composed(str(name)): number for number, name in enumerate(classes)}
+        if len(numbers) != len(classes):
             raise ValueError("classes holds a name more than once")
-        if pc.is_in(self._distinct(), names).false_count:
-            shown = ", ".join(map(repr, names[:5].to_pylist())) + ", ..." * (len(names) > 5)
-            problem = f"is not in classes=[{shown}]"
-            self._refuse(lambda text: ~to_numpy(pc.is_in(text, names)), problem)
-        return self._expand(lambda text: pc.index_in(text, names))
+        names = self._distinct()
+        found = np.array([numbers.get(_composed(name), -1) for name in names.to_pylist()])
+
+        def number(text: pa.Array) -> NDArray[Any]:
+            return found.take(to_numpy(pc.index_in(text, names)))
+
+        if found.min() < 0:
+            shown = ", ".join(map(repr, list(numbers)[:5])) + ", ..." * (len(numbers) > 5)
+            self._refuse(lambda text: number(text) < 0, f"is not in classes=[{shown}]")
+        return self._expand(lambda text: from_numpy(number(text)))
 
     def _distinct(self) -> pa.Array:
         return pa.chunked_array([part.distinct for part in self._parts]).unique()
@@ -143,6 +171,16 @@ class LabelColumn:
 def _is_missing(labels: pa.Array) -> NDArray[np.bool_]:
     is_text = pa.types.is_string(labels.type)
     return is_empty(labels) if is_text else to_numpy(labels.is_null(nan_is_null=True))
+
+
+def _composed(name: str) -> str:
+    """macOS writes é as two characters, and other systems as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _is_past_int64(text: pa.Array) -> NDArray[np.bool_]:
+    cells = (cell.replace(_MINUS, "-") for cell in text.to_pylist())
+    return np.array([len(cell) > 20 or not -(2**63) <= int(cell) < 2**63 for cell in cells])
 
 
 def _to_integers(text: pa.Array) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,10 +15,10 @@ from asyncloader.index.columns import (
     looks_like_file,
 )
 from asyncloader.index.source import IndexFile
+from asyncloader.storage import is_remote
 
 _DELIMITERS = "\t;,"  # rarest first: a comma may well be part of a cell
 _TITLE_ROWS = 20
-_OTHER_DELIMITER = re.compile(r"(\S+)([ |]) *[^|]+")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 
 
@@ -57,6 +58,7 @@ def find_layout(
     delimiter: str | None,
     header: bool | None,
     known_names: Sequence[str],
+    base: str,
 ) -> Layout:
     known = {name.strip().casefold() for name in known_names}
     splits = {mark: _records(lines, mark, first_line) for mark in delimiter or _DELIMITERS}
@@ -69,23 +71,50 @@ def find_layout(
     if not records:
         raise file.error(None, "the file has no rows")
     if len(splits) > 1:
-        _refuse_other_delimiter(file, records)
+        _refuse_other_delimiter(file, records, known, base)
     position = _find_header(file, records, known) if header is None else 0 if header else None
     if position is None:
         return Layout(delimiter, None, records)
     return Layout(delimiter, records[position], records[position + 1 :])
 
 
-def _refuse_other_delimiter(file: IndexFile, records: Sequence[Record]) -> None:
-    """Rows such as `a.jpg 3` would otherwise pass for paths that have no label."""
-    for record in records[1:] or records:
-        match = len(record.cells) == 1 and _OTHER_DELIMITER.fullmatch(record.cells[0])
-        if not (match and has_extension(match[1])) or has_extension(match[0]):
-            return
-    assert match
-    raise file.error(
-        None, f"its cells seem to be split by {match[2]!r}; pass delimiter={match[2]!r}"
-    )
+def _refuse_other_delimiter(
+    file: IndexFile, records: Sequence[Record], known: set[str], base: str
+) -> None:
+    """Rows such as `a.jpg 3` or `3 a.jpg` would otherwise pass for paths that have no label."""
+
+    def exists(name: str) -> bool:
+        return not is_remote(base) and os.path.exists(os.path.join(base, name))
+
+    top, rows = records[0].cells[0], records[1:] or records
+    mark = "|" if "|" in rows[0].cells[0] else " "
+
+    def words(cell: str) -> list[str]:
+        return cell.replace(mark, " ").split()
+
+    def is_split(row: Record) -> bool:
+        cell, parts = row.cells[0], words(row.cells[0])
+        if len(parts) < 2 or exists(cell) or any(map(looks_like_file, row.cells[1:])):
+            return False
+        if any(map(has_extension, parts)) and not has_extension(cell):
+            return True
+        if len(row.cells) > 1 or _is_usual_name(top, known):
+            return False
+        # A file's name may have spaces too, so it takes another sign.
+        return (
+            mark == "|"
+            or sum(not _NUMBER.fullmatch(part) for part in parts) <= 1
+            or any(map(exists, parts))
+            or any(map(is_remote, parts[1:]))
+            or all(_is_usual_name(word, known) for word in words(top))
+        )
+
+    if all(map(is_split, rows)):
+        raise file.error(
+            None,
+            f"its cells seem to be split by {mark!r}; pass delimiter={mark!r}, or delimiter=',' "
+            "if they are not",
+        )
 
 
 def _records(lines: Sequence[str], delimiter: str, first_line: int) -> list[Record]:
@@ -114,7 +143,7 @@ def _is_usual_header(record: Record, known: set[str]) -> bool:
 
 
 def _is_usual_name(cell: str, known: set[str]) -> bool:
-    return is_path_name(cell) or is_label_name(cell) or cell.casefold() in known
+    return is_path_name(cell) or is_label_name(cell) or cell.casefold() in known | {"y"}
 
 
 def _find_header(file: IndexFile, records: Sequence[Record], known: set[str]) -> int | None:

@@ -13,9 +13,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from asyncloader.index.blocks import Sheet
-from asyncloader.index.columns import Column, choose_columns, looks_like_file
+from asyncloader.index.columns import Column, choose_columns, looks_like_file, refuse_running_number
 from asyncloader.index.delimited import DelimitedSheet
-from asyncloader.index.labels import LabelColumn
+from asyncloader.index.labels import EXACT_IN_FLOAT, LabelColumn
 from asyncloader.index.paths import PathColumn
 from asyncloader.index.source import (
     IndexFile,
@@ -52,6 +52,7 @@ def read_index(
     reader: Reader | None = None,
     path_column: Column | None = None,
     label_column: Column | Sequence[Column] | None = None,
+    frame_count_column: Column | None = None,
     classes: Classes | None = None,
     header: bool | None = None,
     skip_rows: int = 0,
@@ -65,11 +66,12 @@ def read_index(
     base = parent(file.uri) if base is None else absolute(base)
     several = isinstance(label_column, Iterable) and not isinstance(label_column, str)
     wanted = _label_columns(label_column)
-    with _open_sheet(file, path_column, wanted, header, skip_rows, delimiter) as sheet:
+    named = [path_column, frame_count_column, *(wanted or ())]
+    with _open_sheet(file, base, named, header, skip_rows, delimiter) as sheet:
         is_delimited = isinstance(sheet, DelimitedSheet)
         if decimal == "," and not is_delimited:
             raise file.error(None, "decimal=',' is for CSV files only")
-        columns = choose_columns(file, sheet, path_column, wanted)
+        columns = choose_columns(file, sheet, path_column, wanted, frame_count_column)
         lines = _LineNumbers()
         paths = PathColumn(file, base)
         labels = [
@@ -88,6 +90,10 @@ def read_index(
         raise file.error(None, "the table has no rows")
     _refuse_total(file, index)
     mark = "," if isinstance(sheet, DelimitedSheet) and sheet.delimiter == ";" else "."
+    if frame_count_column is not None:
+        index.frame_counts, names = labels.pop().finish(None, decimal, mark)
+        if names or index.frame_counts.dtype.kind != "i":
+            raise file.error(None, "frame_count_column must hold whole numbers")
     if several and wanted:
         found = [
             label.finish(
@@ -96,24 +102,34 @@ def read_index(
             for key, label in zip(wanted, labels, strict=True)
         ]
         dtype = np.result_type(*(values for values, _ in found))
+        for values, _ in found:
+            large = (values > EXACT_IN_FLOAT) | (values < -EXACT_IN_FLOAT)
+            if dtype.kind == "f" != values.dtype.kind and large.any():
+                problem = "would lose digits in one array with the floats of another label column"
+                row = int(large.argmax())
+                raise file.error(index.lines[row], f"the label {values[row]} {problem}")
         index.labels = np.stack([values for values, _ in found], axis=1, dtype=dtype)
-        named = {key: names for key, (_, names) in zip(wanted, found, strict=True) if names}
-        index.classes = named or None
+        by_column = {key: names for key, (_, names) in zip(wanted, found, strict=True) if names}
+        index.classes = by_column or None
     elif labels:
         if isinstance(classes, Mapping):
             raise TypeError("classes must be a list of names for one label column, not a mapping")
         index.labels, index.classes = labels[0].finish(classes, decimal, mark)
+        if wanted is None and index.classes is None:
+            refuse_running_number(file, sheet, columns[0], columns[1], index.labels)
     else:
         index.classes = classes
     pa.default_memory_pool().release_unused()
     return index
 
 
-def find_delimiter_and_path(file: IndexFile, options: Mapping[str, Any]) -> tuple[str, int] | None:
+def find_delimiter_and_path(
+    file: IndexFile, base: str, options: Mapping[str, Any]
+) -> tuple[str, int] | None:
     """The delimiter and the path's position that `read_index` finds; None unless it is CSV."""
     path, labels = options.get("path_column"), _label_columns(options.get("label_column"))
     layout = options.get("header"), options.get("skip_rows", 0), options.get("delimiter")
-    with _open_sheet(file, path, labels, *layout) as sheet:
+    with _open_sheet(file, base, [path, *(labels or ())], *layout) as sheet:
         if not isinstance(sheet, DelimitedSheet):
             return None
         return sheet.delimiter, choose_columns(file, sheet, path, labels)[0]
@@ -149,8 +165,8 @@ def _check_options(
 @contextlib.contextmanager
 def _open_sheet(
     file: IndexFile,
-    path: Column | None,
-    labels: Sequence[Column] | None,
+    base: str,
+    columns: Sequence[Column | None],
     header: bool | None,
     skip_rows: int,
     delimiter: str | None,
@@ -189,7 +205,8 @@ def _open_sheet(
                         skip_rows=skip_rows,
                         delimiter=delimiter,
                         header=header,
-                        known_names=[n for n in (path, *(labels or ())) if isinstance(n, str)],
+                        known_names=[name for name in columns if isinstance(name, str)],
+                        base=base,
                     )
     except (pa.ArrowException, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise file.error(None, f"the file is damaged ({error})") from error

@@ -45,6 +45,9 @@ class Index:
     local: bool = False
     """Every row is known to name a local file."""
 
+    frame_counts: NDArray[Any] | None = None
+    """For rows that name folders of frames, if the index counts them."""
+
     def __len__(self) -> int:
         return len(self.paths)
 

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet
 
-from asyncloader.index.arrays import from_strings
+from asyncloader.index.arrays import from_strings, to_numpy
 from asyncloader.index.blocks import Block, in_parallel
 from asyncloader.index.columns import looks_like_file
+from asyncloader.index.labels import EXACT_IN_FLOAT
 from asyncloader.index.source import HEAD_ROWS, IndexFile, text_blocks
 
 _BLOCK_ROWS = 65_535
@@ -116,6 +117,9 @@ def _read_regular(text: str, schema: pa.Schema) -> Block | None:
         return None
     if len(table) != len(ends) or any(column.null_count for column in table.columns):
         return None
+    floats = (column.chunk(0) for column in table.columns if column.type == pa.float64())
+    if any((np.abs(to_numpy(column)) >= EXACT_IN_FLOAT).any() for column in floats):
+        return None  # an integer may have been rounded
     return Block.of(np.arange(len(ends)), [column.chunk(0) for column in table.columns])
 
 

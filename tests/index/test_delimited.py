@@ -123,6 +123,42 @@ def test_another_delimiter(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        "3 x.jpg\n4 y.jpg\n",
+        "cat a.jpg\ndog b.jpg\n",
+        "1 x.jpg cat\n",
+        "cat|x.jpg\n",
+        "cat http://h/x.jpg\n",
+        "label path\ncat x.jpg\n",
+        "v1 5 98\nv2 7 85\n",
+        "x.jpg 3,10\ny.jpg 4,1\n",
+        "a.jpg a.png\n",
+    ],
+)
+def test_other_delimiters_are_noticed_in_any_column_order(tmp_path, content):
+    (tmp_path / "a.jpg").touch()
+    (tmp_path / "b.jpg").touch()
+    with pytest.raises(IndexFileError, match=r"pass delimiter='[ |]'"):
+        read(tmp_path, content)
+
+
+def test_names_may_hold_spaces(tmp_path):
+    assert read(tmp_path, "my cat.jpg\nmy dog.jpg\n")[0] == ["my cat.jpg", "my dog.jpg"]
+    assert read(tmp_path, "path\n1 a.jpg\n")[0] == ["1 a.jpg"]
+    assert read(tmp_path, "1 a.jpg\n", delimiter=",")[0] == ["1 a.jpg"]
+    (tmp_path / "1 a.jpg").touch()
+    assert read(tmp_path, "1 a.jpg\n")[0] == ["1 a.jpg"]
+
+
+def test_labels_may_count_up(tmp_path):
+    rows = "a.jpg,0\nb.jpg,1\nc.jpg,2\n"
+    assert read(tmp_path, rows)[1] == read(tmp_path, "path,label\n" + rows)[1] == [0, 1, 2]
+    assert read(tmp_path, "path,n\n" + rows, label_column="n")[1] == [0, 1, 2]
+    assert read(tmp_path, "path,n\n" + rows * 2)[1] == [0, 1, 2] * 2
+
+
+@pytest.mark.parametrize(
     ("content", "problem"),
     [
         ("", "no rows"),
@@ -147,7 +183,11 @@ def test_other_faults(tmp_path, content, problem):
 @pytest.mark.parametrize(
     ("content", "options", "labels"),
     [
-        ("A,B,C\na.jpg,1,2\n", {}, [1]),
+        ("A,B\na.jpg,1\n", {}, [1]),
+        ("path,num_frames,action\na.jpg,30,4\n", {}, [4]),
+        ("path,image_id\na.jpg,30\n", {}, [None]),
+        ("a.jpg,30,4\n", {"frame_count_column": 1}, [4]),
+        ("path,length\na.jpg,30\n", {"frame_count_column": "length"}, [None]),
         ("A,B,C\na.jpg,1,2\n", {"path_column": "a", "label_column": "c"}, [2]),
         ("1,a.jpg,2\n", {"path_column": 1, "label_column": -1}, [2]),
         ("1,a.jpg\n", {}, [1]),
@@ -167,6 +207,12 @@ def test_choosing_columns(tmp_path, content, options, labels):
     [
         ("path,width,height\na.jpg,1,2\n", {}, "'width', 'height' holds the labels"),
         ("image_id,rust,scab\na.jpg,0,1\n", {}, "'rust', 'scab' holds the labels"),
+        ("A,B,C\na.jpg,1,2\n", {}, "'B', 'C' holds the labels"),
+        ("a.jpg,1,2\n", {}, "1, 2 holds the labels"),
+        ("path,x,y\na.jpg,1,2\n", {}, "'x', 'y' holds the labels"),
+        ("0,a.jpg\n1,b.jpg\n", {}, "column 0 seems to number the rows"),
+        ("n,path\n4,a.jpg\n9,b.jpg\n", {}, "'n' seems to number the rows"),
+        ("path,n\na.jpg,1\nb.jpg,2\nc.jpg,3\n", {}, "'n' seems to number the rows"),
         ("image,mask\na.jpg,a.png\n", {}, "'mask' holds files"),
         ("path,label,class\na.jpg,1,2\n", {}, "pass label_column="),
         ("file,url,label\na.jpg,b.jpg,2\n", {}, "pass path_column="),

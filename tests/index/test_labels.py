@@ -25,7 +25,11 @@ def labelled(folder, labels, delimiter=",", **options):
         (["\u22121", "2"], ";", [-1, 2]),
         (["\u22121,5", "2"], ";", [-1.5, 2.0]),
         (["1,234"], ";", [1.234]),
-        (["0,5", "1,234"], ",", [0.5, 1.234]),
+        (["0,05", "1,234"], ",", [0.05, 1.234]),
+        (["3,1", "3,10", "5"], ";", [3.1, 3.1, 5.0]),
+        (["1e-3", "1e3"], ",", [0.001, 1000.0]),
+        (["1\u202f000", "2"], ";", [1000.0, 2.0]),
+        ([str(2**63 - 1), str(-(2**63))], ",", [2**63 - 1, -(2**63)]),
         (["0.5", "1.234"], ";", [0.5, 1.234]),
         (["1.234,5", "1 000"], ";", [1234.5, 1000.0]),
         (["1,234.5"], ",", [1234.5]),
@@ -37,7 +41,13 @@ def test_numbers(tmp_path, labels, delimiter, values):
 
 @pytest.mark.parametrize(
     "labels",
-    [["dog", "cat", "dog"], ["007", "7", "NA"], ["NA", "US"], ["1", "2", "3", "x"], ["9" * 20]],
+    [
+        ["dog", "cat", "dog"],
+        ["007", "7", "NA"],
+        ["NA", "US"],
+        ["1", "2", "3", "x"],
+        ["1_000", "2_000"],
+    ],
 )
 def test_text_becomes_sorted_classes(tmp_path, labels):
     values, classes = labelled(tmp_path, labels)
@@ -60,6 +70,55 @@ def test_an_ambiguous_mark_is_not_guessed(tmp_path, label, delimiter):
         labelled(tmp_path, ["1", label], delimiter)
     assert labelled(tmp_path, [label], delimiter, decimal=label[1])[0] == [1.234]
     assert labelled(tmp_path, [label], delimiter, decimal=",."[label[1] == ","])[0] == [1234]
+
+
+@pytest.mark.parametrize(
+    ("label", "delimiter", "decimal", "value"),
+    [
+        ("3,10", ",", ",", 3.1),
+        ("3,10", "\t", ",", 3.1),
+        ("147 616", ",", ".", 147616),
+        ("147 616", ";", ",", 147616),
+        ("51,616,734", ",", ".", 51616734),
+        ("1.234.567", ";", ",", 1234567),
+        ("12e3", ",", ".", 12000),
+    ],
+)
+def test_a_list_or_an_id_is_not_taken_for_a_number(tmp_path, label, delimiter, decimal, value):
+    with pytest.raises(IndexFileError, match=rf"line 3: the label '{label}' .*decimal=.*classes="):
+        labelled(tmp_path, ["5", label], delimiter)
+    assert labelled(tmp_path, ["5", label], delimiter, decimal=decimal) == ([5, value], None)
+    assert labelled(tmp_path, ["5", label], delimiter, classes=[label, "5"])[0] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("labels", "problem"),
+    [
+        (["1", str(2**63)], "64 bits"),
+        (["1", "-" + "9" * 30], "64 bits"),
+        (["0.5", str(2**53 + 1)], "lose digits"),
+        (["1.0", f"{2**53 + 1}.0"], "lose digits"),
+        (["0.5", "1e999"], "lose digits"),
+    ],
+)
+def test_no_integer_loses_a_digit_or_becomes_a_class(tmp_path, labels, problem):
+    with pytest.raises(IndexFileError, match=f"line 3: .*{problem}.*classes="):
+        labelled(tmp_path, labels)
+    assert labelled(tmp_path, labels, classes=labels) == ([0, 1], labels)
+
+
+def test_long_integers_among_several_label_columns(tmp_path):
+    content = f"path,id,size,score\na.jpg,1,2,0.5\nb.jpg,{2**53 + 1},3,1\n"
+    assert read(tmp_path, content, label_column=["id", "size"])[1] == [[1, 2], [2**53 + 1, 3]]
+    with pytest.raises(IndexFileError, match=r"line 3: .*lose digits"):
+        read(tmp_path, content, label_column=["id", "score"])
+
+
+def test_a_name_in_two_unicode_forms_is_one_class(tmp_path):
+    one, two = "\u00e9t\u00e9", "e\u0301te\u0301"
+    assert labelled(tmp_path, [two, "hiver", one]) == ([1, 0, 1], ["hiver", one])
+    assert labelled(tmp_path, [two, "hiver"]) == ([0, 1], [two, "hiver"])
+    assert labelled(tmp_path, [one, two], classes=["hiver", two])[0] == [1, 1]
 
 
 def test_given_classes(tmp_path):

@@ -61,9 +61,30 @@ def test_damaged_parquet(tmp_path):
             read(tmp_path, damaged)
 
 
-def test_integers_past_int64_are_names(tmp_path):
-    content = parquet({"path": ["a.jpg"], "label": pa.array([2**64 - 1], pa.uint64())})
-    assert read(tmp_path, content)[1:] == ([0], [str(2**64 - 1)])
+def test_integers_past_int64_are_refused(tmp_path):
+    def unsigned(label):
+        return parquet({"path": ["a.jpg"], "label": pa.array([label], pa.uint64())})
+
+    assert read(tmp_path, unsigned(2**63 - 1))[1:] == ([2**63 - 1], None)
+    for content in unsigned(2**64 - 1), json_lines({"path": ["a.jpg"], "label": [10**30]}):
+        with pytest.raises(IndexFileError, match=r" 1: .*64 bits.*classes="):
+            read(tmp_path, content)
+    assert read(tmp_path, unsigned(2**64 - 1), classes=[0, 2**64 - 1])[1] == [1]
+
+
+def test_json_integers_are_not_rounded_among_floats(tmp_path):
+    with pytest.raises(IndexFileError, match=r"line 2: .*lose digits"):
+        read(tmp_path, json_lines({"path": PATHS, "label": [0.5, 2**53 + 1, 1]}))
+    assert read(tmp_path, json_lines({"path": PATHS, "label": [0.5, 1e30, 1]}))[1] == [0.5, 1e30, 1]
+
+
+@pytest.mark.parametrize("write", [parquet, json_lines])
+def test_neither_lists_nor_row_numbers_become_labels(tmp_path, write):
+    with pytest.raises(IndexFileError, match="'3,10' has more than one reading"):
+        read(tmp_path, write({"path": PATHS, "label": ["3,10", "3,1", "5"]}))
+    with pytest.raises(IndexFileError, match="'sample' seems to number the rows"):
+        read(tmp_path, write({"path": PATHS, "sample": [1, 2, 3]}))
+    assert read(tmp_path, write({"path": PATHS, "__index_level_0__": [7, 2, 5]}))[1] == [None] * 3
 
 
 def test_decimal_commas_are_for_csv(tmp_path):

@@ -1,6 +1,5 @@
 """Videos listed in an index file."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,16 +53,19 @@ class CsvVideoDataset(FileDataset):
         self.num_frames = None if num_frames is None else whole_number("num_frames", num_frames)
         self.stride = None if stride is None else whole_number("stride", stride)
         self.max_clip_bytes = max_clip_bytes
-        open_columns = functools.partial(
-            open_index, annotations_file, video_dir, path_column=path_column, cache=cache, **options
-        )
-        index, reader = open_columns(label_column=label_column, classes=classes)
-        self.numbering = None
-        if frame_name is not None and frame_count_column is not None:
-            counts, _ = open_columns(label_column=frame_count_column)
-            self.numbering = Numbering(frame_name, first_frame, counts)
-        elif frame_name is not None or frame_count_column is not None:
+        if (frame_name is None) != (frame_count_column is None):
             raise ValueError("frame_name and frame_count_column must be passed together")
+        index, reader = open_index(
+            annotations_file,
+            video_dir,
+            path_column=path_column,
+            label_column=label_column,
+            frame_count_column=frame_count_column,
+            classes=classes,
+            cache=cache,
+            **options,
+        )
+        self.numbering = None if frame_name is None else Numbering(frame_name, first_frame, index)
         super().__init__(index, transform, target_transform, reader=reader)
 
     def _recipe(self, fused: bool) -> Recipe:

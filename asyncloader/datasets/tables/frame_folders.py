@@ -25,20 +25,20 @@ _FRAMES_IN_FLIGHT = 16
 class Numbering:
     """Frames' names made from a pattern and each row's count, which needs no listing."""
 
-    def __init__(self, pattern: str, first: int, counts: Index) -> None:
+    def __init__(self, pattern: str, first: int, index: Index) -> None:
         try:
             numbered = pattern.format(1) != pattern.format(2)
         except (LookupError, ValueError):
             numbered = False
         if not numbered:
             raise ValueError(f'frame_name must be like "img_{{:05d}}.jpg", not {pattern!r}')
-        if counts.labels is None or counts.classes or counts.labels.dtype.kind not in "iu":
-            raise ValueError("frame_count_column must hold whole numbers")
-        if counts.labels.min() < 1:
-            raise ValueError(f"{counts.describe(int(counts.labels.argmin()))} has no frames")
+        counts = index.frame_counts
+        assert counts is not None
+        if counts.min() < 1:
+            raise ValueError(f"{index.describe(int(counts.argmin()))} has no frames")
         self.pattern = pattern
         self.first = first
-        self.counts = counts.labels
+        self.counts = counts
 
     def names(self, row: int) -> Sequence[str]:
         return _Names(self.pattern, range(self.first, self.first + int(self.counts[row])))
