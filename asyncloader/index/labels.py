@@ -85,7 +85,7 @@ class LabelColumn:
             self._refuse(lambda text: matching(text, _DOUBTFUL), problem)
 
     def _floats(self, mark: str) -> NDArray[Any]:
-        def is_rounded(text: pa.Array) -> NDArray[np.bool_]:
+        def is_rounded(text: pa.Array) -> Any:
             sizes = np.abs(to_numpy(_to_floats(text, mark)))
             return np.where(matching(text, "[eE]"), np.isinf(sizes), sizes >= EXACT_IN_FLOAT)
 
