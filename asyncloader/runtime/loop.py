@@ -118,8 +118,8 @@ def _start() -> asyncio.AbstractEventLoop:
 def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
     async def cancel_tasks() -> None:
         if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in tasks:
-                task.cancel()
+            for task in tasks:  # anyio's warn if they are cancelled before their first step
+                loop.call_soon(task.cancel)
             await asyncio.wait(tasks, timeout=0.3)
         loop.stop()
 

@@ -48,12 +48,12 @@ class Packed(NamedTuple):
 
 
 def pack_request(value: Any) -> Packed:
-    return _ToWorker().pack(value)
+    return _ToWorker(is_dataset=False).pack(value)
 
 
 def pack_dataset(value: Any) -> tuple[Packed, bool]:
     """Also says whether it holds code that may draw from a global generator."""
-    pickler = _DatasetToWorker()
+    pickler = _ToWorker(is_dataset=True)
     return pickler.pack(value), pickler.may_draw
 
 
@@ -65,7 +65,7 @@ def unpack_request(packed: Packed) -> Any:
 
 
 def pack_reply(value: Any) -> Packed:
-    return _ToParent().pack(value)
+    return _Pickler().pack(value)
 
 
 def unpack_reply(packed: Packed) -> Any:
@@ -114,49 +114,51 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return value.copy().__reduce_ex__(5)
         elif type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
             return _reduce_tensor(value)
-        return super().reducer_override(value)
-
-
-class _ToParent(_Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type) and value in _parent_ids:
+        elif isinstance(value, type) and value in _parent_ids:
             return _parent_class, (_parent_ids[value],)
         return super().reducer_override(value)
 
 
 class _ToWorker(_Pickler):
-    def pack(self, value: Any) -> Packed:
+    """Also carries the code that a worker cannot import."""
+
+    def __init__(self, is_dataset: bool) -> None:
+        super().__init__()
+        self.may_draw = False
+        self._is_dataset = is_dataset
         self._classes: dict[int, type] = {}
+
+    def pack(self, value: Any) -> Packed:
         return super().pack((value, self._classes))  # it is full by the time that it is reached
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type) and not _is_importable(value):
-            _sent_classes[id(value)] = self._classes[id(value)] = value
-        elif type(value) is types.CodeType:  # cloudpickle drops the file name that tracebacks need
+        if self._is_dataset and (reduced := self._reduce_dataset_part(value)):
+            return reduced
+        if isinstance(value, type):
+            if not _is_importable(value):
+                _sent_classes[id(value)] = self._classes[id(value)] = value
+            return cloudpickle.Pickler.reducer_override(self, value)
+        if type(value) is types.CodeType:  # cloudpickle drops the file name that tracebacks need
             return marshal.loads, (marshal.dumps(value),)
-        elif type(value) is _CachedFunction and not _is_importable(value):  # it pickles by name
+        if type(value) is _CachedFunction and not _is_importable(value):  # it pickles by name
             return _cached_function, (value.__wrapped__, value.cache_parameters())
-        elif type(value) is functools.cached_property:  # it holds a lock before Python 3.12
+        if type(value) is functools.cached_property:  # it holds a lock before Python 3.12
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         return super().reducer_override(value)
 
-
-class _DatasetToWorker(_ToWorker):
-    may_draw = False
-
-    def reducer_override(self, value: Any) -> Any:
+    def _reduce_dataset_part(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return _reduce_mapped(value)
         if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
             module = value.__module__ or ("builtins" if inspect.isbuiltin(value) else "__main__")
             self.may_draw |= module.partition(".")[0] not in _NEVER_DRAW
             _carry_if_unfindable(module)
-        elif isinstance(value, np.ndarray) and (mapping := _reduce_mapped(value)):
-            return mapping
         for name, generator in _global_generators().items():
             # After `from random import choice`, a copy would repeat itself in every worker.
             if value is generator is not None:
                 self.may_draw = True
                 return _global_generator, (name,)
-        return super().reducer_override(value)
+        return None
 
 
 def _is_importable(value: Any) -> bool:

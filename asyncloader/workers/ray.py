@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from asyncloader.runtime.extras import import_extra
+from asyncloader.runtime.loop import start_task
 from asyncloader.runtime.memory import allocate
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.workers.payload import Payload
+from asyncloader.workers.payload import Payload, SharedPayload
 from asyncloader.workers.pickling import Packed, unpack_reply, unpack_request
-from asyncloader.workers.pool import GRACE, SharedPayload, WorkerLost, spawn
+from asyncloader.workers.pool import GRACE, WorkerLost
 from asyncloader.workers.server import WorkerServer
 
 ray = import_extra("ray", extra="ray", needed_for='runner="ray"')
@@ -44,38 +45,52 @@ class RayBackend:
         # Users' code may write to its arrays; ours reads them where they lie, once for each node.
         return SharedPayload(_if_connected(ray.put, (_as_arrays(packed), may_draw)), may_draw)
 
-    def start(self, shared: SharedPayload) -> "_Handle":
-        return _Handle(self._actor)
+    def start(self, shared: SharedPayload) -> "_ActorHandle":
+        return _ActorHandle(self._actor)
 
 
-class _Handle:
+class _ActorHandle:
     def __init__(self, actor_class: Any) -> None:
         self.alive = True
-        self._actor = spawn(blocking_pool.run(_if_connected, actor_class.remote))
+        self._actor: Any = None
+        self._start_error: Exception = WorkerLost("was never started")
+        self._started, self._closing = asyncio.Event(), asyncio.Event()
+        self.task = start_task(self._run(actor_class), "worker")
 
     async def call(self, request: Packed, shared: SharedPayload | None = None) -> Any:
+        await self._started.wait()
+        if self._actor is None:
+            raise self._start_error
         try:
-            method, payload = (await self._actor).call.remote, shared and shared.handle
-            reply = await _if_connected(method, _as_arrays(request), payload)
+            payload = shared and shared.handle
+            reply = await _if_connected(self._actor.call.remote, _as_arrays(request), payload)
         except ray.exceptions.RayTaskError:
             raise
         except (ray.exceptions.RayError, ConnectionError) as error:
-            self.alive = False
-            await self._kill()  # it may only have been out of reach
+            self.close()  # it may only have been out of reach
+            await asyncio.wait([self.task])
             raise WorkerLost(f"was lost by Ray ({type(error).__name__}: {error})") from None
         if not reply.buffers:
             return unpack_reply(reply)
         return await blocking_pool.run(lambda: unpack_reply(_copied(reply)))
 
-    async def aclose(self) -> None:
+    def close(self) -> None:
         self.alive = False
-        with contextlib.suppress(Exception):  # it is stuck, dead or yet to start
-            await asyncio.wait_for(_if_connected((await self._actor).aclose.remote), GRACE)
-        await self._kill()
+        self._closing.set()
 
-    async def _kill(self) -> None:
-        with contextlib.suppress(Exception):  # it was never made, or Ray has been shut down
-            await blocking_pool.run(_if_connected, ray.kill, await self._actor)
+    async def _run(self, actor_class: Any) -> None:
+        try:
+            self._actor = await blocking_pool.run(_if_connected, actor_class.remote)
+        except Exception as error:
+            self.alive, self._start_error = False, error
+            return
+        finally:
+            self._started.set()
+        await self._closing.wait()
+        with contextlib.suppress(Exception):  # it is stuck, dead or yet to start
+            await asyncio.wait_for(_if_connected(self._actor.aclose.remote), GRACE)
+        with contextlib.suppress(Exception):  # Ray has been shut down
+            await blocking_pool.run(_if_connected, ray.kill, self._actor)
 
 
 class _LoaderActor:

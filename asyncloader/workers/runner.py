@@ -1,7 +1,6 @@
 """A runner whose engines are in other processes."""
 
 import asyncio
-import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.engine.messages import LoadSpec
 from asyncloader.engine.runner import Emit
-from asyncloader.runtime.loop import background_loop, on_loop
+from asyncloader.runtime.loop import background_loop, call_soon, on_loop
 from asyncloader.workers.dispatcher import Dispatcher
 from asyncloader.workers.payload import Payload
-from asyncloader.workers.pool import Backend, WorkerPool, start_cleanup
+from asyncloader.workers.pool import Backend, WorkerPool
 
 
 class WorkerRunner:
@@ -32,8 +31,8 @@ class WorkerRunner:
         self._worker_init_fn = worker_init_fn
         self._persistent = persistent
         self._backend = backend
-        # By process, as a fork cannot use its parent's workers.
-        self._pools: dict[int, WorkerPool] = {}
+        # A forked child has a new background loop, and cannot use its parent's workers.
+        self._pools: dict[asyncio.AbstractEventLoop, WorkerPool] = {}
         weakref.finalize(self, _close_soon, self._pools).atexit = False
 
     def loop_for(self, recipe: Recipe, caller_loop: asyncio.AbstractEventLoop) -> None:
@@ -42,18 +41,16 @@ class WorkerRunner:
     def start(
         self, spec: LoadSpec, recipe: Recipe, emit: Emit, caller_loop: asyncio.AbstractEventLoop
     ) -> Dispatcher:
-        pool = WorkerPool(self._backend)
-        own_pool = self._backend.inherits and not self._persistent
-        if not own_pool:
-            pool = self._pools.setdefault(os.getpid(), pool)
-        payload = Payload.of(spec, recipe, self._worker_init_fn)
-        return Dispatcher(pool, own_pool, self.engines, self._persistent, payload, recipe, emit)
+        pool = WorkerPool(self._backend, self.engines, self._persistent)
+        if not pool.serves_one_run:
+            pool = self._pools.setdefault(background_loop(), pool)
+        return Dispatcher(pool, Payload.of(spec, recipe, self._worker_init_fn), recipe, emit)
 
     async def aclose(self) -> None:
-        if pool := self._pools.pop(os.getpid(), None):
-            await on_loop(background_loop(), pool.aclose())
+        if pool := self._pools.get(loop := background_loop()):
+            await on_loop(loop, pool.aclose())
 
 
-def _close_soon(pools: dict[int, WorkerPool]) -> None:
-    if pool := pools.get(os.getpid()):
-        start_cleanup(pool.aclose)
+def _close_soon(pools: dict[asyncio.AbstractEventLoop, WorkerPool]) -> None:
+    for loop, pool in pools.items():
+        call_soon(loop, pool.close)

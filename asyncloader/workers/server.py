@@ -63,7 +63,7 @@ class WorkerServer:
     def handle(
         self, message: Packed, send: Send, fetch_payload: Callable[[], Payload] | None
     ) -> None:
-        """From any one thread. Only "open" comes with payload."""
+        """From any one thread. Only "open" comes with a payload."""
         try:
             verb, run, argument = unpack_request(message)
         except Exception as error:

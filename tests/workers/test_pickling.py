@@ -1,6 +1,8 @@
 """Values and errors on their way between processes."""
 
 import dataclasses
+import errno
+import os
 import threading
 import urllib.error
 
@@ -18,6 +20,7 @@ from asyncloader.workers.pickling import (
     unpack_reply,
     unpack_request,
 )
+from asyncloader.workers.process import shared_memory
 from asyncloader.workers.process.shared_memory import SharedFile, Space, sizes_of
 
 
@@ -34,6 +37,23 @@ def test_large_arrays_stay_out_of_the_pickle():
     for copy, array in zip(trip(arrays), arrays, strict=True):
         assert np.array_equal(copy, array)
         assert (copy.dtype, copy.flags.writeable, copy.flags.aligned) == (array.dtype, True, True)
+
+
+def test_no_read_or_write_is_larger_than_the_system_takes(monkeypatch):
+    def at_most(limit, call, size):
+        def limited(descriptor, data, offset):
+            if size(data) > limit:
+                raise OSError(errno.EINVAL, "Invalid argument")
+            return call(descriptor, data, offset)
+
+        return limited
+
+    assert shared_memory._MOST_AT_ONCE < 1 << 31
+    monkeypatch.setattr(shared_memory, "_MOST_AT_ONCE", 5000)
+    monkeypatch.setattr(os, "pwrite", at_most(5000, os.pwrite, len))
+    monkeypatch.setattr(os, "preadv", at_most(5000, os.preadv, lambda parts: len(parts[0])))
+    array, data = trip([np.arange(LARGE), b"x" * LARGE])
+    assert (array.tolist(), data) == (list(range(LARGE)), b"x" * LARGE)
 
 
 def test_an_index_stays_out_of_the_pickle(tmp_path):

@@ -6,6 +6,7 @@ import importlib.util
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -167,6 +168,71 @@ def test_a_program_needs_no_file(through):
     command = [sys.executable, through, program]
     ended = subprocess.run(command, input=program, capture_output=True, text=True)
     assert (ended.stdout, ended.stderr) == ("1 5\n", "")
+
+
+_TOTAL = """
+import atexit, os, sys
+from asyncloader import DataLoader
+
+def make():
+    return DataLoader(range(10), 2, num_workers=2, multiprocessing_context=sys.argv[1])
+
+def show_total(loader):
+    print(sum(batch.sum() for batch in loader), flush=True)
+"""
+
+
+@both_ways
+@pytest.mark.parametrize("used_before", [False, True])
+def test_workers_load_in_an_exit_handler(script, context, used_before):
+    if used_before:
+        pytest.importorskip("asyncloader.runtime.exit", reason="the loop stops before the handler")
+    ending = f"""
+loader = make()
+atexit.register(lambda: (show_total(loader), show_total(make())))
+if {used_before}:
+    show_total(loader)
+"""
+    output, errors = script(_TOTAL + ending, context).communicate(timeout=30)
+    assert (output.split(), errors) == (["45"] * (2 + used_before), "")
+
+
+@both_ways
+def test_a_forked_child_gets_workers_of_its_own(script, context):
+    ending = """
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)  # of forking a process that has threads
+loader = make()
+batches = iter(loader)
+first = next(batches)
+if not os.fork():
+    del batches
+    show_total(loader)
+    sys.exit()
+os.wait()
+show_total([first, *batches])
+"""
+    assert script(_TOTAL + ending, context).communicate(timeout=30) == ("45\n45\n", "")
+
+
+@both_ways
+def test_a_default_timeout_for_sockets_does_not_reach_the_workers(script, context):
+    ending = "import socket; socket.setdefaulttimeout(5); show_total(make())"
+    assert script(_TOTAL + ending, context).communicate(timeout=30) == ("45\n", "")
+
+
+async def test_a_timeout_names_the_batch_of_a_worker_that_cannot_answer(tmp_path):
+    def load(index):
+        (tmp_path / "started").touch()
+        re.match("(a*)*b", "a" * 100)  # keeps the GIL for good
+
+    async with DataLoader(Applied(load, 2), 2, num_workers=1, timeout=0.05) as loader:
+        batches, message = aiter(loader), ""
+        while "in worker 0" not in message:
+            with pytest.raises(TimeoutError) as caught:
+                await anext(batches)
+            message = str(caught.value) * (tmp_path / "started").exists()
+    assert message.endswith("still waiting for index 0, index 1, in worker 0")
 
 
 async def test_worker_init_fn_is_told_how_to_reach_the_main_thread():
@@ -389,7 +455,7 @@ async def test_a_fork_that_hangs_is_an_error(monkeypatch):
                 signal.pause()
 
     local.held = WaitsForLostThreads()
-    monkeypatch.setattr("asyncloader.workers.process.launching._FORK_SECONDS", 0.2)
+    monkeypatch.setattr("asyncloader.workers.process.parent._FORK_SECONDS", 0.2)
     try:
         with pytest.raises(RuntimeError, match="the fork hung"):
             await anext(aiter(DataLoader(range(4), num_workers=1, multiprocessing_context="fork")))

@@ -16,6 +16,7 @@ from asyncloader.runtime.memory import allocate
 from asyncloader.workers.pickling import Packed
 
 _ALIGNMENT = 64
+_MOST_AT_ONCE = 1 << 30  # macOS refuses a read or write of 2 GiB or more
 
 
 class SharedFile:
@@ -23,15 +24,14 @@ class SharedFile:
 
     def __init__(self, descriptor: int | None = None) -> None:
         self.descriptor = _create() if descriptor is None else descriptor
-        self.close = weakref.finalize(self, os.close, self.descriptor)
-        self.close.atexit = False
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
 
     def write(self, packed: Packed, start: int) -> None:
         parts = packed.pickled, *packed.buffers
         for part, offset in zip(parts, _offsets(sizes_of(packed), start), strict=False):
             rest = memoryview(part)
             while rest:
-                written = os.pwrite(self.descriptor, rest, offset)
+                written = os.pwrite(self.descriptor, rest[:_MOST_AT_ONCE], offset)
                 rest, offset = rest[written:], offset + written
 
     def copy_out(self, sizes: Sequence[int], start: int) -> Packed:
@@ -39,7 +39,7 @@ class SharedFile:
         parts = [allocate((size,), np.uint8).data for size in sizes]
         for rest, offset in zip(parts, _offsets(sizes, start), strict=False):
             while rest:
-                if not (read := os.preadv(self.descriptor, [rest], offset)):
+                if not (read := os.preadv(self.descriptor, [rest[:_MOST_AT_ONCE]], offset)):
                     raise EOFError("a worker's shared memory ends in the middle of a batch")
                 rest, offset = rest[read:], offset + read
         return Packed(parts[0], parts[1:])
