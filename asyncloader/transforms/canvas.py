@@ -1,8 +1,9 @@
 """An image or clip on its way through consecutive transforms."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,15 @@ from asyncloader.media.images.jpeg import REDUCTIONS
 from asyncloader.media.pixels import Pixels, copied, copy_pixels, owned
 from asyncloader.runtime.deferred import Deferred
 from asyncloader.runtime.memory import allocate
-from asyncloader.transforms.levels import Levels, channels_first, channels_last
+from asyncloader.transforms.normalization import Normalization, channels_first, channels_last
 from asyncloader.transforms.resample import Box, InterpolationMode, resampling
 
+Fill = float | Sequence[float]
+Padding = Sequence[int]
+"""Left, top, right and bottom."""
+PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
+
+_MIRRORED = {True: np.s_[..., ::-1, :], False: np.s_[..., ::-1, :, :]}
 _FLOAT32 = np.dtype(np.float32)
 _FITS_IN_CACHE = 2560 << 10
 _WORTH_FREEING = 1 << 20
@@ -27,26 +34,52 @@ class Canvas(Deferred):
     the result is written once, where it is wanted. The given pixels are never written to.
     """
 
-    __slots__ = ("_cuts", "_pixels", "_resampling", "channels", "levels", "planar", "size")
+    __slots__ = (
+        "_cuts",
+        "_pixels",
+        "_resampling",
+        "_shared",
+        "channels",
+        "normalization",
+        "planar",
+        "size",
+    )
 
     def __init__(self, pixels: Pixels, channels: int, planar: bool = False) -> None:
         """`pixels` is `(..., H, W, C)`; uint8 RGB may have a fourth, unused channel."""
         self._pixels = pixels
         self._resampling: Callable[[], Pixels] | None = None
         self._cuts: tuple[Any, ...] = ()  # views to take once resampled
+        self._shared = False  # with another canvas, whose result must not be the same memory
         self.channels = channels
         self.size: tuple[int, int] = pixels.shape[-3:-1]
         """Height and width. After a decode at a smaller scale, still those of the full image."""
         self.planar = planar
         """Whether the result has its channels first."""
-        self.levels: Levels | None = None
+        self.normalization: Normalization | None = None
         self.dtype = pixels.dtype
 
     def replace(self, pixels: Pixels) -> None:
         """Go on with pixels that were made from those of `settle()`."""
         self._pixels, self.size = pixels, pixels.shape[-3:-1]
 
-    def view(self, index: Any) -> None:
+    def restart(self, other: "Canvas") -> None:
+        """Go on with pixels that a user's code made from those of `as_array()`."""
+        self.replace(other.settle())
+        self.channels, self.dtype = other.channels, other.dtype
+
+    def copy(self) -> Self:
+        """Another canvas on the same pixels."""
+        if self._resampling:  # once, for both
+            self._keep(owned(self._resampled()))
+        other = copy.copy(self)
+        other._shared = True
+        return other
+
+    def flip(self, horizontally: bool) -> None:
+        self._view(_MIRRORED[horizontally])
+
+    def _view(self, index: Any) -> None:
         if self._resampling:
             self._cuts += (index,)
         else:
@@ -54,7 +87,7 @@ class Canvas(Deferred):
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
         before = self._pixels.nbytes
-        self.view(np.s_[..., top : top + height, left : left + width, :])
+        self._view(np.s_[..., top : top + height, left : left + width, :])
         self.size = (height, width)
         if before > self._pixels.nbytes + _WORTH_FREEING:
             self._pixels = copied(self._pixels)  # or each waiting sample would hold a whole photo
@@ -67,17 +100,38 @@ class Canvas(Deferred):
         self._resampling = resampling(pixels, self.channels, box, size, interpolation)
         self.size = size
 
-    def set_levels(self, levels: Levels) -> None:
-        self.levels, self.planar, self.dtype = levels, True, _FLOAT32
+    def pad(self, padding: Padding, fill: Fill, mode: PaddingMode) -> None:
+        left, top, right, bottom = padding
+        pixels = self.settle()
+        *frames, rows, columns, channels = pixels.shape
+        if mode != "constant":
+            widths = [(0, 0)] * len(frames) + [(top, bottom), (left, right), (0, 0)]
+            self.replace(np.pad(pixels, widths, mode))
+            return
+        shape = (*frames, top + rows + bottom, left + columns + right, channels)
+        padded = np.zeros(shape, pixels.dtype)
+        if isinstance(fill, tuple) and len(fill) not in (1, self.channels):
+            raise ValueError(f"fill={fill} does not fit an image of {self.channels} channel(s)")
+        if fill:
+            padded[..., : self.channels] = fill
+        padded[..., top : top + rows, left : left + columns, :] = pixels
+        self.replace(padded)
+
+    def set_normalization(self, normalization: Normalization) -> None:
+        self.normalization, self.planar, self.dtype = normalization, True, _FLOAT32
 
     def settle(self) -> Pixels:
         """Do all that is noted, for a step that needs the values themselves."""
-        if self.levels:
+        if self.normalization:
             self._keep(channels_last(self.result()))
-            self.levels = None
+            self.normalization = None
         elif self._resampling:
             self._keep(owned(self._resampled()))
         return self._pixels
+
+    def as_array(self) -> Pixels:
+        """The values with their channels last, for code that may write to them."""
+        return copied(self.settle()[..., : self.channels])
 
     def deferred(self, *, may_hold_source: bool) -> Self:
         """Make ready to wait for a batch. A small source can wait with its resize not yet done."""
@@ -90,7 +144,8 @@ class Canvas(Deferred):
 
     def result(self) -> NDArray[Any]:
         if not self.planar:
-            return owned(self._resampled()[..., : self.channels])
+            pixels = self._resampled()[..., : self.channels]
+            return copied(pixels) if self._shared else owned(pixels)
         out = allocate(self._result_shape(), self.dtype)
         self._write(out)
         return out
@@ -98,27 +153,27 @@ class Canvas(Deferred):
     @classmethod
     def write_all(cls, items: Sequence[Self], out: NDArray[Any]) -> None:
         # Each call into numpy hands the GIL over, so as many images as fit in cache share one.
-        levels = items[0].levels
-        if levels and all(item.levels is levels for item in items):
+        normalization = items[0].normalization
+        if normalization and all(item.normalization is normalization for item in items):
             step = max(_FITS_IN_CACHE // out[0].nbytes, 1)
             for start in range(0, len(items), step):
                 group = slice(start, start + step)
-                levels.write(map(cls._resampled, items[group]), out[group])
+                normalization.write(map(cls._resampled, items[group]), out[group])
         else:
             for item, slot in zip(items, out, strict=True):
                 item._write(slot)
 
     def _write(self, out: NDArray[Any]) -> None:
         pixels = self._resampled()
-        if self.levels:
-            self.levels.write([pixels], out[None])
+        if self.normalization:
+            self.normalization.write([pixels], out[None])
         elif self.planar:
             out[...] = channels_first(pixels[..., : self.channels])
         else:
             copy_pixels(pixels[..., : self.channels], out)
 
     def _resampled(self) -> Pixels:
-        """The pixels before `levels`, to be used at once: they may be in scratch memory."""
+        """The pixels before `normalization`, to be used at once: they may be in scratch memory."""
         if not self._resampling:
             return self._pixels
         pixels = self._resampling()

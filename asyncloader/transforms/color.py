@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from asyncloader.runtime.sample import get_rng
-from asyncloader.transforms.base import Transform, value_range
+from asyncloader.transforms.arguments import value_range
+from asyncloader.transforms.base import FusedTransform
 from asyncloader.transforms.canvas import Canvas
-from asyncloader.transforms.kinds import PaletteCanvas
-from asyncloader.transforms.levels import channels_first, channels_last
+from asyncloader.transforms.masks import PaletteCanvas
+from asyncloader.transforms.normalization import channels_first, channels_last
 
 Amount = float | Sequence[float] | None
 Planes = NDArray[np.float32]
@@ -27,13 +27,14 @@ _CHANNEL_HUES = (0, 2, 4)  # in sixths of a turn
 _ROUNDS = Image.blend(Image.new("L", (1, 1), 0), Image.new("L", (1, 1), 1), 0.5).tobytes() == b"\1"
 
 
-class ColorJitter(Transform):
+class ColorJitter(FusedTransform):
     """Change brightness, contrast, saturation and hue by random amounts, in a random order.
 
     Each is `(min, max)`, or one number for that much either way. `hue` is in turns, up to 0.5.
     """
 
-    _draws = True
+    _draw_needs_size = False
+    _images_only = True
 
     def __init__(
         self, brightness: Amount = 0, contrast: Amount = 0, saturation: Amount = 0, hue: Amount = 0
@@ -43,7 +44,13 @@ class ColorJitter(Transform):
         self.saturation = _bounds("saturation", saturation, 1, 0, math.inf)
         self.hue = _bounds("hue", hue, 0, -0.5, 0.5)
 
-    def _apply(self, canvas: Canvas) -> None:
+    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> dict[str, float]:
+        """The amount of each change, by its argument's name, in the order to make them in."""
+        names = list(_CHANGES)
+        order = [names[position] for position in rng.permutation(4).tolist()]
+        return {name: rng.uniform(*bounds) for name in order if (bounds := getattr(self, name))}
+
+    def _apply(self, canvas: Canvas, changes: dict[str, float]) -> None:
         pixels = canvas.settle()
         whole = pixels.dtype == np.uint8
         if type(canvas) is PaletteCanvas or not (whole or pixels.dtype.kind == "f"):
@@ -51,17 +58,8 @@ class ColorJitter(Transform):
         if canvas.channels not in (1, 3, 4):
             raise ValueError(f"ColorJitter takes 1, 3 or 4 channels, not {canvas.channels}")
         planes = channels_first(pixels[..., : canvas.channels]).astype(np.float32, order="C")
-        changes = (
-            (_brighten, self.brightness),
-            (_add_contrast, self.contrast),
-            (_saturate, self.saturation),
-            (_turn_hue, self.hue),
-        )
-        rng = get_rng()
-        for position in rng.permutation(4).tolist():
-            change, bounds = changes[position]
-            if bounds:
-                change(planes[..., :3, :, :], rng.uniform(*bounds), whole)  # alpha stays
+        for name, amount in changes.items():
+            _CHANGES[name](planes[..., :3, :, :], amount, whole)  # alpha stays
         canvas.replace(channels_last(planes.astype(pixels.dtype, copy=False)))
 
 
@@ -140,3 +138,11 @@ def _limit(planes: Planes, whole: bool) -> None:
         if _ROUNDS:
             planes += 0.5
         np.floor(planes, out=planes)
+
+
+_CHANGES = {
+    "brightness": _brighten,
+    "contrast": _add_contrast,
+    "saturation": _saturate,
+    "hue": _turn_hue,
+}

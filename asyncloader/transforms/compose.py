@@ -1,5 +1,6 @@
 """Chains of transforms."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,90 +10,206 @@ from PIL import Image
 
 from asyncloader.runtime.awaitables import Unawaited
 from asyncloader.runtime.threads import cpu_pool
-from asyncloader.transforms.base import Transform, canvas_for
-from asyncloader.transforms.canvas import Canvas
-from asyncloader.transforms.kinds import from_canvas
-from asyncloader.transforms.torchvision_inputs import input_converter
+from asyncloader.transforms.base import Run, SampleTransform, Transform, as_one_value, is_ours
+from asyncloader.transforms.conversions import Conversions
+from asyncloader.transforms.declared import DeclaredKinds, unmarked
+from asyncloader.transforms.foreign import ForeignStep, on_only_image
+from asyncloader.transforms.image_types import ImageType, check_image_type
+from asyncloader.transforms.kinds import Kind
+from asyncloader.transforms.torchvision_steps import (
+    OPAQUE,
+    array_converter,
+    begins_with_array,
+    is_torchvisions,
+    parts,
+)
 
-Step = Callable[[Any], Any]
+Step = Callable[..., Any]
+
+Stage = tuple[Callable[[Any], Any], bool]
+"""A function, and whether it runs a user's or another library's code."""
 
 
 class Compose:
-    """Apply callables in turn. If one is async, so is the call: await its result."""
+    """Apply callables in turn. If one is async, so is the call: await its result.
 
-    def __init__(self, transforms: Sequence[Step]) -> None:
+    `image_type` is what the first step that is not this package's gets its images as.
+    """
+
+    image_type: ImageType | None = None
+
+    def __init__(self, transforms: Sequence[Step], *, image_type: ImageType | None = None) -> None:
+        check_image_type(image_type)
         self.transforms = list(transforms)
+        self.image_type = image_type
         for step in self.transforms:
             check_step(step)
 
-    def __call__(self, image: Any) -> Any:
-        return Chain(self.transforms).run(image)
+    def __call__(self, *inputs: Any) -> Any:
+        value = as_one_value(inputs)
+        return Chain(
+            self.transforms,
+            self.image_type,
+            unpack=len(inputs) > 1,
+            undo=not isinstance(value, Image.Image),
+        ).run(value)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.transforms!r})"
+        image_type = f", image_type={self.image_type!r}" if self.image_type else ""
+        return f"{type(self).__name__}({self.transforms!r}{image_type})"
 
 
 def check_step(step: Any) -> None:
     if not callable(step):
         advice = "; put a list of them in a Compose" if isinstance(step, list | tuple) else ""
         raise TypeError(f"transforms are callables, not {step!r}{advice}")
-    if isinstance(step, type) and issubclass(step, Transform):
+    if isinstance(step, type) and issubclass(step, SampleTransform):
         raise TypeError(f"transforms are instances: write {step.__name__}(...)")
 
 
 class Chain:
-    """Steps made ready to run: consecutive ones of this package share a canvas."""
+    """Steps made ready to run, as stages: runs of our transforms, conversions and foreign steps.
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        steps = list(_flatten(steps))
-        self.stages: list[list[Transform] | Step] = []
-        self.lends_pillow = False
-        for position, step in enumerate(steps):
-            # A subclass with a __call__ of its own is called like any other callable.
-            if isinstance(step, Transform) and type(step).__call__ is Transform.__call__:
-                if self.stages and isinstance(self.stages[-1], list):
-                    self.stages[-1].append(step)
-                else:
-                    self.stages.append([step])
-                continue
-            if convert := input_converter(steps[position:]):
-                self.stages.append(convert)
-                self.lends_pillow = True
-            self.stages.append(step)
+    Args:
+        steps: What to run.
+        image_type: As for `Compose`.
+        unpack: The value is a tuple of arguments for foreign steps.
+        undo: What was converted for foreign steps ends as an array again.
+        declared: The kinds of a dataset's values. With them, marked arrays end as plain ones.
+    """
 
-    def run(self, value: Any) -> Any:
-        """The result, or a coroutine for it. `value` may be a canvas, if our steps are next."""
-        as_array = self.lends_pillow and not isinstance(value, Image.Image)
-        value, position = self._advance(value, 0, as_array)
-        return value if position is None else self._resume(value, position, as_array)
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        image_type: ImageType | None = None,
+        *,
+        unpack: bool = False,
+        undo: bool = True,
+        declared: DeclaredKinds | None = None,
+    ) -> None:
+        self.stages: list[Stage] = []
+        self._unpack = unpack
+        self._declared = declared
+        self._conversions = Conversions()
+        self._converts = False
+        flat = flatten(steps, image_type)
+        for position, (step, wanted) in enumerate(flat):
+            if is_ours(step):
+                self._add_ours(step)
+            elif _is_users_transform(step):
+                self._mark_again()
+                self.stages.append((ForeignStep(self._run_of(step), self._conversions), True))
+            else:
+                following = [step for step, _ in flat[position:] if not is_ours(step)]
+                follows_torchvision = position > 0 and is_torchvisions(flat[position - 1][0])
+                self._add_foreign(following, wanted, follows_torchvision)
+        if undo:
+            self._add_ending()
 
-    def _advance(self, value: Any, start: int, as_array: bool) -> tuple[Any, int | None]:
+    def _add_ours(self, step: Any) -> None:
+        if self.stages and isinstance(run := self.stages[-1][0], Run):
+            run.steps.append(step)
+        else:
+            self._mark_again()
+            self.stages.append((self._run_of(step), False))
+
+    def _run_of(self, step: Any) -> Run:
+        return Run([step], self._declared.keys_of(Kind.BOX_LABELS) if self._declared else ())
+
+    def _add_foreign(
+        self, steps: Sequence[Step], image_type: ImageType | None, follows_torchvision: bool
+    ) -> None:
+        """Add `steps[0]`, after any conversion that it needs. The rest are those that follow."""
+        step, conversions, unpack = steps[0], self._conversions, self._unpack
+        if image_type:
+            self._add_conversion(functools.partial(conversions.to_image_type, image_type))
+        if is_torchvisions(step):
+            first = next(parts(step))
+            convert: Callable[[Any], Any] | None = None
+            if not (image_type or follows_torchvision or begins_with_array(step)):
+                convert = functools.partial(conversions.for_torchvision, array_converter(steps))
+            if not first.takes_samples and first.name in (OPAQUE.name, "Lambda"):
+                convert = convert and functools.partial(_if_array, convert)
+            elif not first.takes_samples:
+                step, unpack = functools.partial(on_only_image, first, step), False
+            if convert:
+                self._add_conversion(convert)
+        self.stages.append((ForeignStep(step, conversions, unpack=unpack), True))
+
+    def _add_conversion(self, convert: Callable[[Any], Any]) -> None:
+        self._mark_again()
+        self.stages.append((convert, False))
+        self._converts = True
+
+    def _mark_again(self) -> None:
+        if self._declared and self.stages and self.stages[-1][1]:
+            self.stages.append((self._declared.mark_again, False))
+
+    def _add_ending(self) -> None:
+        if not any(foreign for _, foreign in self.stages):
+            return
+        last = self.stages[-1][0]
+        if isinstance(last, ForeignStep) and not self._converts:
+            last.is_last = True
+        else:
+            self.stages.append((self._conversions.undo, False))
+        if self._declared:
+            self.stages.append((unmarked, False))
+
+    def run(self, value: Any, start: int = 0) -> Any:
+        """The result of the stages from `start` on, or a coroutine for it."""
+        value, position = self._advance(value, start)
+        return value if position is None else self._resume(value, position)
+
+    def _advance(self, value: Any, start: int) -> tuple[Any, int | None]:
         """Run to the end, or to an awaitable, which comes back with the stage to go on from."""
         for position in range(start, len(self.stages)):
-            stage = self.stages[position]
-            if isinstance(stage, list):
-                canvas = value if isinstance(value, Canvas) else canvas_for(stage, value)
-                for step in stage:
-                    step._apply(canvas)
-                value = canvas.result() if canvas is value else from_canvas(canvas, value)
-            elif inspect.isawaitable(value := stage(value)):
+            function, foreign = self.stages[position]
+            value = function(value)
+            if foreign and inspect.isawaitable(value):
                 return Unawaited(value), position + 1
-        if as_array and isinstance(value, Image.Image):
-            value = np.atleast_3d(np.array(value))
         return value, None
 
-    async def _resume(self, value: Any, position: int | None, as_array: bool) -> Any:
+    async def _resume(self, value: Any, position: int | None) -> Any:
         while position is not None:
             value = await value.awaitable
-            if position == len(self.stages) and not as_array:
+            if position == len(self.stages):
                 break
-            value, position = await cpu_pool.run(self._advance, value, position, as_array)
+            value, position = await cpu_pool.run(self._advance, value, position)
         return value
 
 
-def _flatten(steps: Sequence[Step]) -> Iterator[Step]:
+def for_any_value(transform: Step, image_type: ImageType | None) -> Callable[[Any], Any]:
+    """`transform` for what a user's own decoder gives, which it gets unconverted by default."""
+    check_image_type(image_type)
+    return Chain([lambda value: transform(value)], image_type).run
+
+
+def flatten(
+    steps: Sequence[Step], image_type: ImageType | None = None
+) -> list[tuple[Step, ImageType | None]]:
+    """The steps without their `Compose`s, each with the `image_type` that is declared for it."""
+    flat = list(_flatten_each(steps))
+    for position, (step, own_type) in enumerate(flat if image_type else ()):
+        if not (is_ours(step) or _is_users_transform(step)):
+            flat[position] = step, own_type or image_type
+            break
+    return flat
+
+
+def _flatten_each(steps: Sequence[Step]) -> Iterator[tuple[Step, ImageType | None]]:
     for step in steps:
         if isinstance(step, Compose) and type(step).__call__ is Compose.__call__:
-            yield from _flatten(step.transforms)
+            yield from flatten(step.transforms, step.image_type)
         else:
-            yield step
+            yield step, None
+
+
+def _is_users_transform(step: Any) -> bool:
+    """Whether it is a subclass that defines `draw` or `apply`, and so always gets arrays."""
+    return isinstance(step, Transform) and type(step).__call__ is Transform.__call__
+
+
+def _if_array(convert: Callable[[Any], Any], value: Any) -> Any:
+    """A user's own step in a Pillow-style container gets a sample of several values as it is."""
+    return convert(value) if type(value) is np.ndarray else value

@@ -1,47 +1,47 @@
 """Cropping, and the padding that may come before it."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from asyncloader.runtime.sample import get_rng
-from asyncloader.transforms.base import Size, Transform, height_and_width, whole_numbers
-from asyncloader.transforms.canvas import Canvas
+from asyncloader.transforms.arguments import Size, height_and_width, whole_numbers
+from asyncloader.transforms.base import FusedTransform
+from asyncloader.transforms.canvas import Fill, PaddingMode
+from asyncloader.transforms.image_types import tv_tensors
+from asyncloader.transforms.marks import Mask
+from asyncloader.transforms.masks import MaskCanvas
+from asyncloader.transforms.sample import Field
 
-Fill = float | Sequence[float]
-PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
 
-
-class CenterCrop(Transform):
+class CenterCrop(FusedTransform):
     """Keep the middle. An image smaller than `size` is padded with zeros."""
 
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
 
-    def _apply(self, canvas: Canvas) -> None:
-        (height, width), (rows, columns) = self.size, canvas.size
+    def _apply(self, field: Field, drawn: None) -> None:
+        (height, width), (rows, columns) = self.size, field.size
         if height > rows or width > columns:
             down, across = max(height - rows, 0), max(width - columns, 0)
-            _pad(canvas, across // 2, down // 2, (across + 1) // 2, (down + 1) // 2)
-            rows, columns = canvas.size
-        canvas.crop(round((rows - height) / 2), round((columns - width) / 2), height, width)
+            field.pad((across // 2, down // 2, (across + 1) // 2, (down + 1) // 2), 0, "constant")
+            rows, columns = field.size
+        field.crop(round((rows - height) / 2), round((columns - width) / 2), height, width)
 
 
-class RandomCrop(Transform):
+class RandomCrop(FusedTransform):
     """Keep a part at a random place.
 
     `padding` is one number, `(left and right, top and bottom)` or `(left, top, right, bottom)`.
+    `fill` may give masks a value of their own, as in `{Mask: 255, "others": 0}`.
     """
-
-    _draws = True
 
     def __init__(
         self,
         size: Size,
         padding: Size | None = None,
         pad_if_needed: bool = False,
-        fill: Fill = 0,
+        fill: Fill | Mapping[Any, Fill] = 0,
         padding_mode: PaddingMode = "constant",
     ) -> None:
         if padding_mode not in ("constant", "edge", "reflect", "symmetric"):
@@ -52,49 +52,51 @@ class RandomCrop(Transform):
         sides = whole_numbers("padding", 0 if padding is None else padding, (1, 2, 4), least=0)
         self.padding = (sides * 4)[:4]
         self.pad_if_needed = pad_if_needed
-        self.fill = tuple(np.ravel(fill).tolist()) if np.ndim(fill) else fill
+        self.fill, self.mask_fill = _fills(fill)
         self.padding_mode = padding_mode
 
-    def _apply(self, canvas: Canvas) -> None:
+    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> tuple[int, int]:
+        """The part's top and left, in the padded image."""
         left, top, right, bottom = self.padding
-        if left or top or right or bottom:
-            _pad(canvas, left, top, right, bottom, self.fill, self.padding_mode)
-        (height, width), (rows, columns) = self.size, canvas.size
-        if height > rows or width > columns:
-            if not self.pad_if_needed:
-                raise ValueError(
-                    f"cannot crop {self.size} out of an image of size {canvas.size}; "
-                    "resize it first, or pass pad_if_needed=True"
-                )
-            down, across = max(height - rows, 0), max(width - columns, 0)
-            _pad(canvas, across, down, across, down, self.fill, self.padding_mode)
-            rows, columns = canvas.size
-        draw = get_rng().random
-        top, left = int(draw() * (rows - height + 1)), int(draw() * (columns - width + 1))
-        canvas.crop(top, left, height, width)
-
-
-def _pad(
-    canvas: Canvas,
-    left: int,
-    top: int,
-    right: int,
-    bottom: int,
-    fill: Fill = 0,
-    mode: PaddingMode = "constant",
-) -> None:
-    pixels = canvas.settle()
-    *frames, rows, columns, channels = pixels.shape
-    if mode == "constant":
-        padded = np.zeros(
-            (*frames, top + rows + bottom, left + columns + right, channels), pixels.dtype
+        rows, columns = top + size[0] + bottom, left + size[1] + right
+        spare_rows, spare_columns = rows - self.size[0], columns - self.size[1]
+        if (spare_rows < 0 or spare_columns < 0) and not self.pad_if_needed:
+            raise ValueError(
+                f"cannot crop {self.size} out of an image of size {rows, columns}; "
+                "resize it first, or pass pad_if_needed=True"
+            )
+        # What is lacking is added on both sides, which leaves as much to spare.
+        return int(rng.random() * (abs(spare_rows) + 1)), int(
+            rng.random() * (abs(spare_columns) + 1)
         )
-        if isinstance(fill, tuple) and len(fill) not in (1, canvas.channels):
-            raise ValueError(f"fill={fill} does not fit an image of {canvas.channels} channel(s)")
-        if fill:
-            padded[..., : canvas.channels] = fill
-        padded[..., top : top + rows, left : left + columns, :] = pixels
-    else:
-        widths = [(0, 0)] * len(frames) + [(top, bottom), (left, right), (0, 0)]
-        padded = np.pad(pixels, widths, mode)
-    canvas.replace(padded)
+
+    def _apply(self, field: Field, corner: tuple[int, int]) -> None:
+        fill = self.mask_fill if type(field) is MaskCanvas else self.fill
+        if any(self.padding):
+            field.pad(self.padding, fill, self.padding_mode)
+        (height, width), (rows, columns) = self.size, field.size
+        if height > rows or width > columns:
+            down, across = max(height - rows, 0), max(width - columns, 0)
+            field.pad((across, down, across, down), fill, self.padding_mode)
+        field.crop(corner[0], corner[1], height, width)
+
+
+def _fills(fill: Fill | Mapping[Any, Fill]) -> tuple[Fill, Fill]:
+    """The values for images and for masks."""
+    if not isinstance(fill, Mapping):
+        return _plain(fill), _plain(fill)
+    mask_types = (Mask, getattr(tv_tensors(), "Mask", Mask))
+    by_type = {key: _plain(value) for key, value in fill.items()}
+    others = by_type.pop("others", 0)
+    masks = {value for key, value in by_type.items() if key in mask_types} or {others}
+    images = {value for key, value in by_type.items() if key not in mask_types} or {others}
+    if len(masks) > 1 or len(images) > 1 or not all(isinstance(key, type) for key in by_type):
+        raise ValueError(
+            f'fill takes one value for masks and one for images, as in {{Mask: 255, "others": 0}}, '
+            f"not {fill!r}"
+        )
+    return images.pop(), masks.pop()
+
+
+def _plain(fill: Fill) -> Fill:
+    return tuple(np.ravel(fill).tolist()) if np.ndim(fill) else fill

@@ -1,110 +1,197 @@
 """Decoding and transforming, planned together for the ready datasets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from asyncloader.media.images.decode import MAX_PIXELS, check_mode, decode
+import numpy as np
+
+from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.media.images.jpeg import decode_plain_jpeg
-from asyncloader.media.pixels import Decoded, Pixels, copied, owned
+from asyncloader.media.pixels import Decoded, Pixels, owned
+from asyncloader.runtime.sample import get_rng
+from asyncloader.transforms.base import FusedTransform, Run
 from asyncloader.transforms.canvas import Canvas
-from asyncloader.transforms.compose import Chain, Step, check_step
-from asyncloader.transforms.resize import Rescaling
+from asyncloader.transforms.compose import Chain, Stage, Step, check_step
+from asyncloader.transforms.declared import DeclaredKinds
+from asyncloader.transforms.decoder import Decoding, ImageDecoder
+from asyncloader.transforms.image_types import ImageType, check_image_type
+from asyncloader.transforms.kinds import Kind
+from asyncloader.transforms.marks import Boxes, Data, Mask
+from asyncloader.transforms.paths import entries, replaced
+from asyncloader.transforms.sample import Sample
+from asyncloader.transforms.torchvision_guard import guard_torchvision
 
-__all__ = ["Decoded", "ImagePipeline"]
-
-_DECODE_VERSION = 1  # raise it with any change to what `decode` gives
+__all__ = ["Decoded", "Decoding", "ImagePipeline", "Kind", "SamplePipeline"]
 
 
-class ImagePipeline:
-    """Makes samples from files, cached pixels or arrays, which all give the same result.
+class Pipeline:
+    """A transform in two parts: the leading run of our own steps, and the stages after it.
 
-    A sample is a coroutine if the transform is async, and may be a `Deferred` if `fused`.
-    Read-only pixels are copied before users' code sees them.
+    A subclass's `from_` methods do the leading run. If `fused` and nothing follows it, their images
+    are `Deferred`. Read-only pixels are copied before users' code sees them.
     """
+
+    later: list[Stage]
+    """Each stage after the leading run, with whether it is a user's or another library's code.
+
+    Only those can return a coroutine, whose result is the next stage's input.
+    """
+
+    def __init__(
+        self,
+        transform: Step | None,
+        fused: bool,
+        image_type: ImageType | None,
+        declared: DeclaredKinds | None = None,
+    ) -> None:
+        check_image_type(image_type)
+        if transform is not None:
+            check_step(transform)
+        guard_torchvision()  # a user's own dataset may wrap ours, and transform its arrays
+        self._chain = Chain([] if transform is None else [transform], image_type, declared=declared)
+        stages = self._chain.stages
+        first = stages[0][0] if stages else None
+        self.leading = first if isinstance(first, Run) else Run([])
+        self.later = stages[self.leading is first :]
+        self._rescalings = self.leading.steps[0]._rescalings() if self.leading.steps else ()
+        self._defers = fused and not self.later
+
+    def with_later(self, begin: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """`begin` and then the later stages, as one function, which may return a coroutine."""
+        start = len(self._chain.stages) - len(self.later)
+        return (lambda value: self._chain.run(begin(value), start)) if self.later else begin
+
+    def _from_sample(self, sample: Sample, may_hold_source: bool) -> Any:
+        self.leading.apply_to(sample)
+        if self.later:
+            return sample.result()
+        results = {
+            path: canvas.deferred(may_hold_source=may_hold_source)
+            if self._defers
+            else canvas.result()
+            for path, canvas in sample.images.items()
+        }
+        results.update({path: mask.result() for path, mask in sample.masks.items()})
+        results.update({path: boxes.result() for path, boxes in sample.boxes.items()})
+        return replaced(sample.value, results)
+
+
+class ImagePipeline(Pipeline):
+    """For one image or clip, from a file, cached pixels or an array, which all give one result."""
 
     def __init__(
         self,
         transform: Step | None,
         *,
         fused: bool,
+        image_type: ImageType | None = None,
         mode: str = "RGB",
         apply_exif: bool = True,
         max_pixels: int | None = MAX_PIXELS,
     ) -> None:
-        check_mode(mode)
-        if transform is not None:
-            check_step(transform)
-        self._chain = Chain([] if transform is None else [transform])
-        stages = self._chain.stages
-        self._leading = stages[0] if stages and isinstance(stages[0], list) else []
-        self._all_ours = len(stages) == bool(self._leading)
-        first = self._leading[0] if self._leading else None
-        self._rescaling = first if isinstance(first, Rescaling) else None
-        self._fused = fused
-        self._channels = len(mode)
-        # The resizer and the conversion to floats are fastest on four bytes a pixel.
-        self._mode = "RGBX" if self._rescaling and mode == "RGB" else mode
-        self._apply_exif = apply_exif
-        self._max_pixels = max_pixels
-        self._most_reduction = self._rescaling._most_reduction if self._rescaling else None
+        super().__init__(transform, fused, image_type)
+        self._decoder = ImageDecoder(Decoding(mode, apply_exif, max_pixels), self._rescalings)
+        self.decode_key = self._decoder.decode_key
+        steps = self.leading.steps
+        self._draws = any(step._draws for step in steps)
+        # Steps that keep to one canvas need no `Sample`, which would cost microseconds an image.
+        self._canvas_steps = [step for step in steps if isinstance(step, FusedTransform)]
+        self._one_canvas = len(self._canvas_steps) == len(steps)
 
     def from_bytes(self, data: bytes) -> Any:
-        if self._rescaling:
-            return self._from_canvas(self._canvas(self._decode(data)), may_hold_source=False)
-        pixels = decode_plain_jpeg(data, self._mode, self._max_pixels)
+        decoder = self._decoder
+        if self._rescalings:
+            return self._from_canvas(decoder.canvas(decoder.decode_to_use(data)), False)
+        pixels = decode_plain_jpeg(data, decoder.mode, decoder.max_pixels)
         if pixels is None:
-            return self.from_array(self._decode(data).pixels)
+            return self.from_array(decoder.decode_to_use(data).pixels)
         return self.from_array(pixels) if self._chain.stages else pixels
 
     def decode(self, data: bytes) -> Decoded:
         """The whole image, contiguous and independent of any draw: what a cache stores."""
-        pixels, full_size = self._decode(data)
-        return Decoded(pixels if pixels.flags.c_contiguous else copied(pixels), full_size)
-
-    @property
-    def decode_key(self) -> str:
-        """Everything besides the bytes that changes what `decode` gives."""
-        first = self._rescaling
-        scale = f"{first._shrinkage_key()} {first.interpolation.value}" if first else "full"
-        return f"v{_DECODE_VERSION} {self._mode} {self._apply_exif} {self._max_pixels} {scale}"
+        return self._decoder.decode(data)
 
     def from_decoded(self, decoded: Decoded) -> Any:
-        if self._rescaling:
-            # Resizing new pixels at once finds them in the CPU's cache, and frees their memory.
-            is_new = decoded.pixels.flags.writeable
-            return self._from_canvas(self._canvas(decoded), may_hold_source=not is_new)
+        if self._rescalings:
+            return self._from_canvas(self._decoder.canvas(decoded), _is_cached(decoded))
         return self.from_array(decoded.pixels)
 
     def from_array(self, pixels: Pixels) -> Any:
-        """A sample from an image `(H, W, C)` or a clip `(T, H, W, C)`."""
-        if self._leading:
-            return self._from_canvas(Canvas(pixels, pixels.shape[-1]))
-        return owned(pixels) if self._all_ours else self._chain.run(owned(pixels))
+        """From an image `(H, W, C)` or a clip `(T, H, W, C)`."""
+        if self.leading.steps:
+            return self._from_canvas(Canvas(pixels, pixels.shape[-1]), True)
+        return owned(pixels)
 
     @property
     def batchwise(self) -> Callable[[Pixels], Pixels] | None:
         """The transform for a whole batch `(N, H, W, C)`, if it is ours and draws nothing."""
-        if self._all_ours and not any(step._draws for step in self._leading):
+        if self._one_canvas and not self.later and not self._draws:
             return self._from_batch
         return None
 
     def _from_batch(self, pixels: Pixels) -> Pixels:
-        return self._painted(Canvas(pixels, pixels.shape[-1])).result()
+        canvas = Canvas(pixels, pixels.shape[-1])
+        for step in self._canvas_steps:
+            step._apply(canvas, None)
+        return canvas.result()
 
-    def _decode(self, data: bytes) -> Decoded:
-        return decode(data, self._mode, self._apply_exif, self._max_pixels, self._most_reduction)
+    def _from_canvas(self, canvas: Canvas, may_hold_source: bool) -> Any:
+        if not self._one_canvas:
+            return self._from_sample(Sample(None, {(): canvas}), may_hold_source)
+        rng: Any = get_rng() if self._draws else None
+        for step in self._canvas_steps:
+            step._apply(canvas, step.draw(canvas.size, rng) if step._draws else None)
+        return canvas.deferred(may_hold_source=may_hold_source) if self._defers else canvas.result()
 
-    def _canvas(self, decoded: Decoded) -> Canvas:
-        canvas = Canvas(decoded.pixels, self._channels)
-        canvas.size = decoded.full_size
-        return canvas
 
-    def _from_canvas(self, canvas: Canvas, may_hold_source: bool = True) -> Any:
-        if self._fused and self._all_ours:
-            return self._painted(canvas).deferred(may_hold_source=may_hold_source)
-        return self._chain.run(canvas)
+class SamplePipeline(Pipeline):
+    """For a tuple or dict of several values, whose kinds are declared in the same form.
 
-    def _painted(self, canvas: Canvas) -> Canvas:
-        for step in self._leading:
-            step._apply(canvas)
-        return canvas
+    An image is declared by its `Decoding`, and comes as `Decoded` from its entry in `decoders`.
+    `Kind.IMAGE` declares an array: a clip, or an image that is decoded already. Masks and boxes
+    are arrays, marked or not, in the coordinates of the full-size image.
+    """
+
+    def __init__(
+        self,
+        transform: Step | None,
+        kinds: Mapping[Any, Kind | Decoding] | Sequence[Kind | Decoding],
+        *,
+        fused: bool,
+        image_type: ImageType | None = None,
+    ) -> None:
+        decodings = {key: kind for key, kind in entries(kinds) if isinstance(kind, Decoding)}
+        declared = DeclaredKinds(replaced(kinds, {(key,): Kind.IMAGE for key in decodings}))
+        super().__init__(transform, fused, image_type, declared)
+        self.decoders = {key: ImageDecoder(decodings[key], self._rescalings) for key in decodings}
+        self._arrays = [key for key in declared.keys_of(Kind.IMAGE) if key not in decodings]
+        self._masks = declared.keys_of(Kind.MASK)
+        self._boxes = declared.keys_of(Kind.BOXES)
+        self._others = declared.keys_of(Kind.OTHER, Kind.BOX_LABELS)
+        if self.leading.steps and len(self._others) == len(declared.kinds):
+            raise ValueError(f"{self.leading.steps[0]!r} needs a field that is an image or a clip")
+
+    def from_values(self, values: Any) -> Any:
+        """From a tuple or dict of the declared form. Raises if a mask does not fit its image."""
+        images = {(key,): decoder.canvas(values[key]) for key, decoder in self.decoders.items()}
+        images.update({(key,): Canvas(values[key], values[key].shape[-1]) for key in self._arrays})
+        masks = {(key,): Mask(values[key]) for key in self._masks}
+        boxes = {(key,): Boxes(values[key]) for key in self._boxes}
+        may_hold_source = all(_is_cached(values[key]) for key in self.decoders)
+        if self.later:  # its steps can tell the kinds only by their marks
+            data = {
+                (key,): values[key].view(Data) for key in self._others if _has_axes(values[key])
+            }
+            values = replaced(values, {**masks, **data})
+        sample = Sample(values, images)
+        sample.add(masks, boxes)
+        return self._from_sample(sample, may_hold_source)
+
+
+def _is_cached(decoded: Decoded) -> bool:
+    """New pixels are resized at once, while the CPU's cache has them, and then freed."""
+    return not decoded.pixels.flags.writeable
+
+
+def _has_axes(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 1

@@ -50,12 +50,12 @@ _MODES = {1: "L", 3: "CMYK", 4: "RGBA"}
 _SCRATCH_BYTES = 8 << 20
 
 
-class _Workbench(threading.local):
+class _ThreadScratch(threading.local):
     """One thread's resizer, and memory that stays in its CPU's cache from image to image."""
 
     def __init__(self) -> None:
         self.resizer = RustResizer()
-        self.scratch = np.empty(_SCRATCH_BYTES, np.uint8)
+        self.memory = np.empty(_SCRATCH_BYTES, np.uint8)
         self.target = functools.lru_cache(maxsize=1)(_new_target)
 
 
@@ -92,7 +92,7 @@ def resampling(
 
 def _stage_and_resize(pixels: Pixels, mode: str, size: tuple[int, int], options: Any) -> Pixels:
     *frames, rows, columns, _ = pixels.shape
-    scratch = _workbench.scratch if rows * columns * len(mode) <= _SCRATCH_BYTES else None
+    scratch = _scratch.memory if rows * columns * len(mode) <= _SCRATCH_BYTES else None
     staged: Pixels = np.ndarray((rows, columns, len(mode)), np.uint8, scratch)
     source = _lend(staged, mode, staged.shape)
     if not frames:
@@ -101,14 +101,14 @@ def _stage_and_resize(pixels: Pixels, mode: str, size: tuple[int, int], options:
     out = np.empty((*frames, *size, len(mode)), np.uint8)
     for frame in np.ndindex(*frames):
         copy_pixels(pixels[frame], staged)
-        _workbench.resizer.resize_pil(source, _lend(out[frame], mode, size), options)
+        _scratch.resizer.resize_pil(source, _lend(out[frame], mode, size), options)
     return out
 
 
 def _resize(source: PilImageWrapper, mode: str, size: tuple[int, int], options: Any) -> Pixels:
     worth_keeping = size[0] * size[1] * len(mode) <= _SCRATCH_BYTES
-    out, target = (_workbench.target if worth_keeping else _new_target)(size, mode)
-    _workbench.resizer.resize_pil(source, target, options)
+    out, target = (_scratch.target if worth_keeping else _new_target)(size, mode)
+    _scratch.resizer.resize_pil(source, target, options)
     return out
 
 
@@ -130,7 +130,7 @@ def _lend(memory: Any, mode: str, shape: tuple[int, ...], stride: int = 0) -> Pi
     return PilImageWrapper(image)
 
 
-_workbench = _Workbench()
+_scratch = _ThreadScratch()
 
 
 def _with_pillow(

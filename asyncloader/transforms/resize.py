@@ -5,16 +5,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from asyncloader.runtime.sample import get_rng
-from asyncloader.transforms.base import (
-    Size,
-    Transform,
-    height_and_width,
-    value_range,
-    whole_numbers,
-)
-from asyncloader.transforms.canvas import Canvas
+import numpy as np
+
+from asyncloader.transforms.arguments import Size, height_and_width, value_range, whole_numbers
+from asyncloader.transforms.base import FusedTransform
 from asyncloader.transforms.resample import Box, InterpolationMode
+from asyncloader.transforms.sample import Field
 
 # The decoder shrinks with a cruder filter than ours. Leaving this much of the shrinking to ours
 # keeps the result within a grey level of a full decode's.
@@ -22,7 +18,7 @@ _LEFT_TO_FILTER = 3
 _CROP_ATTEMPTS = 10
 
 
-class Rescaling(Transform):
+class Rescaling(FusedTransform):
     """A transform that, if it comes first, lets a JPEG be decoded at a smaller scale."""
 
     interpolation: InterpolationMode
@@ -34,6 +30,9 @@ class Rescaling(Transform):
     @abstractmethod
     def _shrinkage_key(self) -> str:
         """The arguments that `_shrinkage` depends on."""
+
+    def _rescalings(self) -> Sequence["Rescaling"]:
+        return [self]
 
     def _most_reduction(self, height: int, width: int) -> float:
         if self.interpolation is not InterpolationMode.BILINEAR:
@@ -62,8 +61,8 @@ class Resize(Rescaling):
         self.interpolation = InterpolationMode(interpolation)
         self.max_size = max_size
 
-    def _apply(self, canvas: Canvas) -> None:
-        canvas.resample((0, 0, *canvas.size), self._output_size(*canvas.size), self.interpolation)
+    def _apply(self, field: Field, drawn: None) -> None:
+        field.resample((0, 0, *field.size), self._output_size(*field.size), self.interpolation)
 
     def _output_size(self, height: int, width: int) -> tuple[int, int]:
         if len(self.size) == 2:
@@ -86,8 +85,6 @@ class Resize(Rescaling):
 class RandomResizedCrop(Rescaling):
     """Scale a random part to `size`: `scale` bounds its share of the area, `ratio` its shape."""
 
-    _draws = True
-
     def __init__(
         self,
         size: Size,
@@ -101,11 +98,12 @@ class RandomResizedCrop(Rescaling):
         self.ratio = value_range("ratio", ratio, 1e-6, 1e6)
         self.interpolation = InterpolationMode(interpolation)
 
-    def _apply(self, canvas: Canvas) -> None:
-        canvas.resample(self._draw_box(*canvas.size), self.size, self.interpolation)
+    def _apply(self, field: Field, box: Box) -> None:
+        field.resample(box, self.size, self.interpolation)
 
-    def _draw_box(self, rows: int, columns: int) -> Box:
-        draw = get_rng().random
+    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> Box:
+        """The part's top, left, height and width."""
+        (rows, columns), draw = size, rng.random
         (least, most), (narrowest, widest) = self.scale, self.ratio
         for _ in range(_CROP_ATTEMPTS):
             area = rows * columns * (least + draw() * (most - least))

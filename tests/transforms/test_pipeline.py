@@ -11,11 +11,12 @@ from PIL import Image
 from asyncloader import transforms as T
 from asyncloader.media.images.decode import decode_image
 from asyncloader.runtime.deferred import Deferred
-from asyncloader.transforms.kinds import to_pillow
-from asyncloader.transforms.pipeline import Decoded, ImagePipeline
+from asyncloader.transforms.image_types import to_pillow
+from asyncloader.transforms.pipeline import Decoded
 from asyncloader.transforms.resample import resampling
 from tests.support.draws import as_sample
 from tests.support.images import encoded, mean_error, picture
+from tests.support.pipelines import WholePipeline as ImagePipeline
 
 FLOATS = [T.ToTensor(), T.Normalize(0.45, 0.22)]
 STEPS = [

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from asyncloader import transforms as T
-from asyncloader.transforms.pipeline import ImagePipeline
 from tests.support.draws import as_sample
 from tests.support.images import encoded, mean_error, opened, picture
+from tests.support.pipelines import WholePipeline as ImagePipeline
 
 pytestmark = pytest.mark.full
 
@@ -96,8 +96,8 @@ def test_random_parts_are_spread_as_torchvisions(v1, torch):
     torch.manual_seed(0)
     crop, image = T.RandomResizedCrop(8), Image.new("L", (500, 300))
     theirs = [v1.RandomResizedCrop.get_params(image, crop.scale, crop.ratio) for _ in range(3000)]
-    with as_sample(0):
-        ours = [crop._draw_box(300, 500) for _ in range(3000)]
+    rng = np.random.default_rng(0)
+    ours = [crop.draw((300, 500), rng) for _ in range(3000)]
     assert ks_2samp(ours, theirs).pvalue.min() > 0.001
 
 
@@ -144,7 +144,7 @@ def test_a_pillow_result_comes_back_as_an_array(v1, v2):
         assert np.array_equal(result, step(opened(JPEG)))
 
 
-def test_a_users_wrapper_around_torchvision_gets_a_pillow_image(v2):
+def test_a_users_wrapper_may_make_several_views(v2):
     class TwoViews:
         def __init__(self, view):
             self.view = view
@@ -179,7 +179,7 @@ def test_a_clip_reaches_torchvision_as_a_tensor(v2):
     assert np.array_equal(result.permute(0, 2, 3, 1), clip[:, :, ::-1])
 
 
-def test_users_code_that_calls_torchvision_gets_a_pillow_image(v1, v2):
+def test_torchvision_gets_a_pillow_image_from_users_code(v1, v2):
     # Given an array, v2's transforms would silently do nothing.
     view = v2.Compose([v2.Resize((16, 16)), v2.PILToTensor()])
 
@@ -195,7 +195,7 @@ def test_users_code_that_calls_torchvision_gets_a_pillow_image(v1, v2):
 
     for step in (
         lambda image: next(view(image) for _ in range(2)),
-        lambda image: indirect(image.convert("RGB")),
+        lambda image: indirect(image[:]),
         lambda image: v2.functional.pil_to_tensor(v2.Resize((16, 16))(image)),
         lambda image, view=view: view(image),
         functools.partial(lambda image, view: view(image), view=view),
@@ -214,7 +214,9 @@ def test_a_users_module_of_steps_that_need_tensors_gets_one(v2, torch):
         def forward(self, image):
             return self.floats(self.resize(image))
 
-    assert torch.equal(loaded(Prepare()), Prepare()(v2.PILToTensor()(opened(JPEG))))
+    expected = Prepare()(v2.PILToTensor()(opened(JPEG)))
+    assert mean_error(loaded(Prepare()), expected) < 1 / 255
+    assert torch.equal(loaded(T.Compose([Prepare()], image_type="tensor")), expected)
 
 
 def test_a_users_own_step_may_make_the_tensor(v1, torch):

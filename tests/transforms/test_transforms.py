@@ -138,6 +138,27 @@ def test_to_tensor_and_normalize():
     assert T.ToTensor()(IMAGE[..., 0]).shape == (1, 60, 80)
 
 
+def test_a_seed_gives_the_draws_of_the_first_release():
+    steps = [
+        T.RandomCrop(70, padding=2, pad_if_needed=True),
+        T.RandomHorizontalFlip(),
+        T.ColorJitter(0.4, 0, 0.4),
+        T.RandomResizedCrop(2, interpolation=T.InterpolationMode.NEAREST),
+        T.RandomVerticalFlip(),
+    ]
+    ramp = np.arange(60 * 80).reshape(60, 80, 1).astype(np.float32) / 4800
+    results = [drawn(T.Compose(steps), ramp, position).ravel() for position in range(3)]
+    np.testing.assert_allclose(
+        results,
+        [
+            [1.0, 1.0, 0.48426, 0.49108],
+            [0.97849, 0.98622, 0.27168, 0.27941],
+            [0.56298, 0.55815, 0.15049, 0.14566],
+        ],
+        atol=1e-5,
+    )
+
+
 def test_transforms_pickle():
     transform = T.Compose([*KEEPING_TYPE[2:], FLOATS])
     copy = pickle.loads(pickle.dumps(transform))

@@ -12,6 +12,7 @@ from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.runtime.awaitables import then
 from asyncloader.runtime.indices import checksum
+from asyncloader.transforms.image_types import ImageType, check_image_type
 from asyncloader.transforms.pipeline import ImagePipeline
 
 Transform = Callable[[Any], Any]
@@ -31,11 +32,15 @@ class ArrayImageDataset(ReadyDataset[tuple[Any, Any]]):
         transform: Transform | None = None,
         target_transform: Transform | None = None,
         download: bool = False,
+        *,
+        image_type: ImageType | None = None,
     ) -> None:
+        check_image_type(image_type)
         self.root = Path(root).expanduser()
         self.train = train
         self.transform = transform
         self.target_transform = target_transform
+        self.image_type = image_type
         if download:
             self.download()
         try:
@@ -67,7 +72,7 @@ class ArrayImageDataset(ReadyDataset[tuple[Any, Any]]):
             raise ValueError(f"data has {len(self.data)} images, but targets {len(self.targets)}")
         images = np.asarray(self.data)
         images = images[..., None] if images.ndim == 3 else images
-        pipeline = ImagePipeline(self.transform, fused=fused)
+        pipeline = ImagePipeline(self.transform, fused=fused, image_type=self.image_type)
         recipe = _EachImage(images, self.targets, pipeline, self.target_transform)
         if fused and self.target_transform is None and (batchwise := pipeline.batchwise):
             recipe.bulk = _WholeBatch(images, np.asarray(self.targets), batchwise)
@@ -85,11 +90,11 @@ class _EachImage(Recipe):
         self.images = images.view()
         self.images.flags.writeable = False  # so the pipeline copies what it hands on
         self.labels = labels
-        self.pipeline = pipeline
+        self.from_array = pipeline.with_later(pipeline.from_array)
         self.target_transform = target_transform
 
     def decode(self, raw: int) -> Any:
-        return then(self.pipeline.from_array(self.images[raw]), lambda x: self._label(x, raw))
+        return then(self.from_array(self.images[raw]), lambda x: self._label(x, raw))
 
     def _label(self, image: Any, index: int) -> Any:
         label = self.labels[index]

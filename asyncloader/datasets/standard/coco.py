@@ -16,7 +16,8 @@ from asyncloader.index import Index, IndexFile
 from asyncloader.index.paths import PathColumn
 from asyncloader.index.source import absolute
 from asyncloader.runtime.awaitables import then
-from asyncloader.transforms.torchvision_inputs import input_converter
+from asyncloader.transforms.compose import Chain
+from asyncloader.transforms.image_types import ImageType
 
 
 class CocoDetection(ImageDataset):
@@ -28,6 +29,7 @@ class CocoDetection(ImageDataset):
         transform: Applied to the image.
         target_transform: Applied to the list of annotations.
         transforms: Instead of those two, a function from both to both.
+        image_type: What `transform` or `transforms` gets its images as: "numpy", "pil" or "tensor".
         **options: Those of `CsvImageDataset` for images, the cache and reading.
 
     `classes` maps each `category_id` to its name.
@@ -40,6 +42,8 @@ class CocoDetection(ImageDataset):
         transform: Transform | None = None,
         target_transform: Transform | None = None,
         transforms: Callable[[Any, Any], Any] | None = None,
+        *,
+        image_type: ImageType | None = None,
         **options: Any,
     ) -> None:
         if transforms is not None and (transform is not None or target_transform is not None):
@@ -54,7 +58,14 @@ class CocoDetection(ImageDataset):
             self._annotations = CocoAnnotations(file.read(), self._file.place())
         self.ids = self._annotations.ids
         index = self._index()
-        super().__init__(index, transform, target_transform, reader=reader, decoding=decoding)
+        super().__init__(
+            index,
+            transform,
+            target_transform,
+            reader=reader,
+            decoding=decoding,
+            image_type=image_type,
+        )
 
     def _index(self) -> Index:
         """A row's label is its own number, under which its annotations are found."""
@@ -81,7 +92,7 @@ class CocoDetection(ImageDataset):
         finish = self.target_transform or _same
         recipe.target_transform = lambda row: finish(self._target(row))
         if self.transforms is not None:
-            _add_joint_step(recipe, self.transforms)
+            _add_joint_step(recipe, Chain([self.transforms], self.image_type, unpack=True))
         return recipe
 
 
@@ -99,10 +110,6 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _add_joint_step(recipe: Recipe, transforms: Callable[[Any, Any], Any]) -> None:
-    decode, convert = recipe.decode, input_converter([transforms]) or _same
-
-    def apply(sample: tuple[Any, Any]) -> Any:
-        return transforms(convert(sample[0]), sample[1])
-
-    recipe.decode = lambda raw: then(decode(raw), apply)  # type: ignore[method-assign]
+def _add_joint_step(recipe: Recipe, transforms: Chain) -> None:
+    decode = recipe.decode
+    recipe.decode = lambda raw: then(decode(raw), transforms.run)  # type: ignore[method-assign]

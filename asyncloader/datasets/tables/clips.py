@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asyncloader.datasets.tables.files import FileDataset, FileRecipe, Item, Transform
+from asyncloader.datasets.tables.files import FileDataset, FileRecipe, Item
 from asyncloader.datasets.tables.frame_folders import (
     Numbering,
     file_or_frames,
@@ -19,7 +19,6 @@ from asyncloader.media.video.decode import Choose, decode_clip
 from asyncloader.runtime.sample import get_rng
 from asyncloader.storage import join, redact
 from asyncloader.transforms import InterpolationMode, Resize
-from asyncloader.transforms.compose import Chain
 from asyncloader.transforms.pipeline import ImagePipeline
 
 
@@ -68,8 +67,9 @@ class ClipRecipe(FileRecipe):
         self._sampling = sampling
         self._numbering = numbering
         self._max_clip_bytes = max_clip_bytes
-        self._pipeline = ImagePipeline(dataset.transform, fused=fused)
-        self._resize = _leading_resize(dataset.transform)
+        pipeline = ImagePipeline(dataset.transform, fused=fused, image_type=dataset.image_type)
+        self._from_clip = pipeline.with_later(pipeline.from_array)
+        self._resize = _leading_resize(pipeline)
         self._decode_frame = ImagePipeline(self._resize, fused=False).from_bytes
 
     def locate(self, indices: Sequence[Any]) -> Sequence[Item]:
@@ -97,7 +97,7 @@ class ClipRecipe(FileRecipe):
         if isinstance(found, _Source):
             found = self._read_local(found)
         clip = self._join(found) if isinstance(found, _Frames) else self._decode_video(found)
-        return self.labelled(self._pipeline.from_array(clip), label)
+        return self.labelled(self._from_clip(clip), label)
 
     def _read_local(self, source: _Source) -> bytes | _Frames:
         if names := source.names or local_frames(source.uri):
@@ -136,10 +136,9 @@ class ClipRecipe(FileRecipe):
         return clip
 
 
-def _leading_resize(transform: Transform | None) -> Resize | None:
+def _leading_resize(pipeline: ImagePipeline) -> Resize | None:
     """The transform's first step, if the decoders can do it and leave it nothing to change."""
-    stages = Chain([] if transform is None else [transform]).stages
-    first = stages[0][0] if stages and isinstance(stages[0], list) else None
+    first = next(iter(pipeline.leading.steps), None)
     if type(first) is Resize and first.interpolation is InterpolationMode.BILINEAR:
         # With both limits, resizing a second time can move the shorter side by a pixel.
         return None if first.size and first.max_size else first

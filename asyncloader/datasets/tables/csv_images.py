@@ -7,6 +7,7 @@ from asyncloader.datasets.tables.files import Location, Transform, open_index
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
 from asyncloader.index.columns import Column
 from asyncloader.index.reading import Classes
+from asyncloader.transforms.image_types import ImageType
 
 
 class CsvImageDataset(ImageDataset):
@@ -20,6 +21,7 @@ class CsvImageDataset(ImageDataset):
         path_column: A name, in any letter case, or a position.
         label_column: The same; a list for several labels, or `[]` for none.
         classes: The names of text labels, in order. Pass `train.classes` to other splits.
+        image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
         cache: A folder for remote bytes and decoded pixels.
         **options: For the index, `header`, `skip_rows`, `delimiter`, `decimal` and `encoding`.
             For the images, `mode`, `apply_exif` and `max_pixels`. For the cache, `cache_size`
@@ -37,6 +39,7 @@ class CsvImageDataset(ImageDataset):
         path_column: Column | None = None,
         label_column: Column | Sequence[Column] | None = None,
         classes: Classes | None = None,
+        image_type: ImageType | None = None,
         cache: Location | None = None,
         **options: Any,
     ) -> None:
@@ -50,4 +53,11 @@ class CsvImageDataset(ImageDataset):
             cache=cache,
             **options,
         )
-        super().__init__(index, transform, target_transform, reader=reader, decoding=decoding)
+        super().__init__(
+            index,
+            transform,
+            target_transform,
+            reader=reader,
+            decoding=decoding,
+            image_type=image_type,
+        )

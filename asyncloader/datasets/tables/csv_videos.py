@@ -11,6 +11,7 @@ from asyncloader.index.columns import Column
 from asyncloader.index.reading import Classes
 from asyncloader.media.video.clip import MAX_CLIP_BYTES
 from asyncloader.runtime.indices import whole_number
+from asyncloader.transforms.image_types import ImageType
 
 
 class CsvVideoDataset(FileDataset):
@@ -47,6 +48,7 @@ class CsvVideoDataset(FileDataset):
         path_column: Column | None = None,
         label_column: Column | Sequence[Column] | None = None,
         classes: Classes | None = None,
+        image_type: ImageType | None = None,
         cache: Location | None = None,
         **options: Any,
     ) -> None:
@@ -66,7 +68,7 @@ class CsvVideoDataset(FileDataset):
             **options,
         )
         self.numbering = None if frame_name is None else Numbering(frame_name, first_frame, index)
-        super().__init__(index, transform, target_transform, reader=reader)
+        super().__init__(index, transform, target_transform, reader=reader, image_type=image_type)
 
     def _recipe(self, fused: bool) -> Recipe:
         sampling = FrameSampling(self.num_frames, self.stride)

@@ -11,6 +11,7 @@ from asyncloader.index import Index, read_index
 from asyncloader.runtime.awaitables import then
 from asyncloader.storage import Reader, is_remote
 from asyncloader.storage.cache import CachedReader, Store
+from asyncloader.transforms.image_types import ImageType, check_image_type
 
 Transform = Callable[[Any], Any]
 Location = str | os.PathLike[str]
@@ -32,10 +33,13 @@ class FileDataset(ReadyDataset[Any]):
         target_transform: Transform | None,
         *,
         reader: Reader,
+        image_type: ImageType | None = None,
     ) -> None:
+        check_image_type(image_type)
         self.index = index
         self.transform = transform
         self.target_transform = target_transform
+        self.image_type = image_type
         self.reader = reader
         self.classes = index.classes
 

@@ -18,6 +18,8 @@ from asyncloader.runtime.awaitables import then
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.storage import is_remote, join, redact
 from asyncloader.storage.cache import is_cache
+from asyncloader.transforms.compose import for_any_value
+from asyncloader.transforms.image_types import ImageType
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 
@@ -32,6 +34,7 @@ class ImageFolder(ImageDataset):
         loader: Takes the place of reading and decoding: it is given the path, and may be async.
         is_valid_file: Chooses the files by path, in the place of their extensions.
         allow_empty: Accept a class that has no images.
+        image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
         cache: A folder for remote bytes and decoded pixels.
         **options: As for `CsvImageDataset`, without those of the index.
     """
@@ -45,6 +48,7 @@ class ImageFolder(ImageDataset):
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,
         *,
+        image_type: ImageType | None = None,
         cache: Location | None = None,
         **options: Any,
     ) -> None:
@@ -64,7 +68,14 @@ class ImageFolder(ImageDataset):
         index = self._build_index(is_valid_file, allow_empty)
         index.classes = classes
         self._listing.clear()
-        super().__init__(index, transform, target_transform, reader=reader, decoding=decoding)
+        super().__init__(
+            index,
+            transform,
+            target_transform,
+            reader=reader,
+            decoding=decoding,
+            image_type=image_type,
+        )
 
     def find_classes(self, directory: Location) -> tuple[list[str], dict[str, int]]:
         """The class names and their numbers. Override it to choose or renumber classes."""
@@ -161,7 +172,8 @@ class _ListedIndex(Index):
 
 class _LoaderRecipe(FileRecipe):
     def __init__(self, dataset: ImageFolder, loader: Callable[[str], Any]) -> None:
-        super().__init__(dataset, dataset.transform or (lambda image: image))
+        transform = dataset.transform and for_any_value(dataset.transform, dataset.image_type)
+        super().__init__(dataset, transform or (lambda image: image))
         self._loader = loader
 
     def must_read(self, items: Any) -> bool:

@@ -8,6 +8,7 @@ from asyncloader.datasets.tables.pixel_cache import CachedImageRecipe
 from asyncloader.index import Index
 from asyncloader.storage import Reader
 from asyncloader.storage.cache import CachedReader
+from asyncloader.transforms.image_types import ImageType
 from asyncloader.transforms.pipeline import ImagePipeline
 
 
@@ -22,18 +23,22 @@ class ImageDataset(FileDataset):
         *,
         reader: Reader,
         decoding: dict[str, Any],
+        image_type: ImageType | None = None,
     ) -> None:
-        super().__init__(index, transform, target_transform, reader=reader)
+        super().__init__(index, transform, target_transform, reader=reader, image_type=image_type)
         self.decoding = decoding
         self._pipeline(fused=False)  # refuses a wrong mode now
 
     def _pipeline(self, fused: bool) -> ImagePipeline:
-        return ImagePipeline(self.transform, fused=fused, **self.decoding)
+        return ImagePipeline(
+            self.transform, fused=fused, image_type=self.image_type, **self.decoding
+        )
 
     def _recipe(self, fused: bool) -> Recipe:
         if isinstance(self.reader, CachedReader):
             return CachedImageRecipe(self, self._pipeline(fused))
-        return FileRecipe(self, self._pipeline(fused).from_bytes)
+        pipeline = self._pipeline(fused)
+        return FileRecipe(self, pipeline.with_later(pipeline.from_bytes))
 
 
 def take_decoding(options: dict[str, Any]) -> dict[str, Any]:

@@ -49,7 +49,8 @@ class CachedImageRecipe(FileRecipe):
     reader: CachedReader
 
     def __init__(self, dataset: FileDataset, pipeline: ImagePipeline) -> None:
-        super().__init__(dataset, pipeline.from_bytes)
+        super().__init__(dataset, pipeline.with_later(pipeline.from_bytes))
+        self._from_decoded = pipeline.with_later(pipeline.from_decoded)
         self._pipeline = pipeline
         self._store = self.reader.store
         self._prefix = f"pixels {pipeline.decode_key} "
@@ -88,7 +89,7 @@ class CachedImageRecipe(FileRecipe):
                 self._store.put(batch.take_held_back())
         if type(image) is bytes:
             return self.labelled(self.from_bytes(image), label)
-        return self.labelled(self._pipeline.from_decoded(image), label)
+        return self.labelled(self._from_decoded(image), label)
 
     def _name(self, uri: str) -> str:
         return self._prefix + (uri if self.index.local else self.reader.name_of(uri))

@@ -22,6 +22,7 @@ from asyncloader.runtime.threads import cpu_pool
 from asyncloader.storage import redact
 from asyncloader.storage.cache import CachedReader
 from asyncloader.storage.uris import Location
+from asyncloader.transforms.image_types import ImageType, check_image_type
 
 
 class TarDataset(StreamSource, IterableDataset[Any]):
@@ -31,6 +32,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         shards: A path or URL, a brace pattern such as `"train-{000..146}.tar"`, or a list of them.
         transform: Applied to the first field.
         target_transform: Applied to the second field.
+        image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
         fields: The extensions that make up a sample, each with alternatives as in `"jpg;png"`.
             `"__key__"` is the sample's name and `"__url__"` its shard. A single string gives
             bare values instead of tuples.
@@ -50,6 +52,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         transform: Callable[[Any], Any] | None = None,
         target_transform: Callable[[Any], Any] | None = None,
         *,
+        image_type: ImageType | None = None,
         fields: str | Sequence[str] = (IMAGES, "cls;class"),
         decoders: Mapping[str, Decoder] | None = None,
         classes: Sequence[str] | None = None,
@@ -59,9 +62,11 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         max_sample_bytes: int = 256 << 20,
         **read_options: Any,
     ) -> None:
+        check_image_type(image_type)
         self.shards = expand(shards)
         self.transform = transform
         self.target_transform = target_transform
+        self.image_type = image_type
         self.fields = fields
         self.decoders = dict(decoders or {})
         self.classes = None if classes is None else list(classes)
@@ -111,7 +116,12 @@ class _TarRecipe(Recipe):
         decoders = (class_decoders(dataset.classes) if dataset.classes else {}) | dataset.decoders
         self._fields = [
             Field(
-                name, transforms.get(i), decoders, fused=fused, max_bytes=dataset.max_sample_bytes
+                name,
+                transforms.get(i),
+                decoders,
+                fused=fused,
+                max_bytes=dataset.max_sample_bytes,
+                image_type=None if i else dataset.image_type,
             )
             for i, name in enumerate(dataset._field_names())
         ]

@@ -12,6 +12,8 @@ from asyncloader.datasets.tar.archive import too_large
 from asyncloader.datasets.tar.compression import Inflater
 from asyncloader.datasets.tar.records import Record
 from asyncloader.runtime.awaitables import then
+from asyncloader.transforms.compose import for_any_value
+from asyncloader.transforms.image_types import ImageType
 from asyncloader.transforms.pipeline import ImagePipeline
 
 Decoder = Callable[[bytes], Any]
@@ -38,9 +40,12 @@ class Field:
         *,
         fused: bool,
         max_bytes: int,
+        image_type: ImageType | None = None,
     ) -> None:
         self._field = field
         self._transform = transform
+        self._transform_any = transform and for_any_value(transform, image_type)
+        self._image_type = image_type
         self._decoders = {alternatives(name)[0]: decoder for name, decoder in decoders.items()}
         self._fused = fused
         self._max_bytes = max_bytes
@@ -68,14 +73,17 @@ class Field:
                 load = self._loader(stem)
                 return lambda content: load(_inflate(content, extension, self._max_bytes))
             if suffix in alternatives(IMAGES):
-                return ImagePipeline(self._transform, fused=self._fused).from_bytes
+                pipeline = ImagePipeline(
+                    self._transform, fused=self._fused, image_type=self._image_type
+                )
+                return pipeline.with_later(pipeline.from_bytes)
             decode = self._arrays if suffix == "npz" else _DECODERS.get(suffix, bytes)
         if self._transform is None:
             return decode
         return lambda content: then(decode(content), self._transformed)
 
     def _transformed(self, value: Any) -> Any:
-        return value if self._transform is None else self._transform(value)
+        return value if self._transform_any is None else self._transform_any(value)
 
     def _arrays(self, content: bytes) -> dict[str, Any]:
         with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:

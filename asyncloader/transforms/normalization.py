@@ -12,7 +12,7 @@ _CHANNEL_MASKS = np.array([0xFF, 0xFF00, 0xFF0000], "<i4").reshape(3, 1, 1)
 _CHANNEL_PLACES = np.array([1, 1 << 8, 1 << 16], np.float32).reshape(3, 1, 1)
 
 
-class Levels:
+class Normalization:
     """`value / divisor + offset`, for each channel."""
 
     __slots__ = ("divisor", "offset")
@@ -75,5 +75,5 @@ def _per_channel(values: ArrayLike) -> NDArray[np.float32]:
     return np.asarray(values, np.float32).reshape(-1, 1, 1)
 
 
-UNIT_RANGE = Levels(255)
-UNCHANGED = Levels(1)
+UNIT_RANGE = Normalization(255)
+UNCHANGED = Normalization(1)

@@ -1,0 +1,35 @@
+"""Acting on a slow library when the program imports it, and never importing it first."""
+
+import importlib
+import importlib.machinery
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+
+def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
+    """Call `callback(module)` now if the module is imported, or else at the end of its import."""
+    if name in sys.modules:
+        callback(importlib.import_module(name))  # waits, if another thread is still importing it
+    else:
+        sys.meta_path.insert(0, _Finder(name, callback))
+
+
+class _Finder:
+    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        self._name = name
+        self._callback = callback
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        spec: Any = name == self._name and importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_call(module: ModuleType) -> None:
+            execute(module)
+            self._callback(module)
+
+        spec.loader.exec_module = execute_and_call
+        return spec
