@@ -93,10 +93,12 @@ class FusedTransform(Transform):
         return sample.result()
 
     def _run(self, sample: Sample) -> None:
-        if type(self).apply is FusedTransform.apply:
-            self._apply_to_fields(sample, self._draw_for(sample))
-        else:
+        if type(self).apply is not FusedTransform.apply:
             super()._run(sample)
+        elif image := sample.images.get(()):  # the sample is one image, as most are
+            self._apply(image, self.draw(image.size, get_rng()) if self._draws else None)
+        else:
+            self._apply_to_fields(sample, self._draw_for(sample))
 
     def _apply_to_fields(self, sample: Sample, drawn: Any) -> None:
         for field in (sample.images if self._images_only else sample.fields()).values():

@@ -93,12 +93,16 @@ class Chain:
         self._conversions = Conversions()
         self._converts = False
         flat = flatten(steps, image_type)
+        run = None
         for position, (step, wanted) in enumerate(flat):
             if is_ours(step):
-                self._add_ours(step)
-            elif _is_users_transform(step):
+                run = run or self._add_run()
+                run.steps.append(step)
+                continue
+            run = None
+            if _is_users_transform(step):
                 self._mark_again()
-                self.stages.append((ForeignStep(self._run_of(step), self._conversions), True))
+                self.stages.append((ForeignStep(Run([step]), self._conversions), True))
             else:
                 following = [step for step, _ in flat[position:] if not is_ours(step)]
                 follows_torchvision = position > 0 and is_torchvisions(flat[position - 1][0])
@@ -106,15 +110,11 @@ class Chain:
         if undo:
             self._add_ending()
 
-    def _add_ours(self, step: Any) -> None:
-        if self.stages and isinstance(run := self.stages[-1][0], Run):
-            run.steps.append(step)
-        else:
-            self._mark_again()
-            self.stages.append((self._run_of(step), False))
-
-    def _run_of(self, step: Any) -> Run:
-        return Run([step], self._declared.keys_of(Kind.BOX_LABELS) if self._declared else ())
+    def _add_run(self) -> Run:
+        self._mark_again()
+        run = Run([], self._declared.keys_of(Kind.BOX_LABELS) if self._declared else ())
+        self.stages.append((run, False))
+        return run
 
     def _add_foreign(
         self, steps: Sequence[Step], image_type: ImageType | None, follows_torchvision: bool
@@ -187,7 +187,7 @@ def for_any_value(transform: Step, image_type: ImageType | None) -> Callable[[An
 
 def flatten(
     steps: Sequence[Step], image_type: ImageType | None = None
-) -> list[tuple[Step, ImageType | None]]:
+) -> list[tuple[Any, ImageType | None]]:
     """The steps without their `Compose`s, each with the `image_type` that is declared for it."""
     flat = list(_flatten_each(steps))
     for position, (step, own_type) in enumerate(flat if image_type else ()):

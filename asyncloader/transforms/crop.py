@@ -72,7 +72,7 @@ class RandomCrop(FusedTransform):
 
     def _apply(self, field: Field, corner: tuple[int, int]) -> None:
         fill = self.mask_fill if type(field) is MaskCanvas else self.fill
-        if any(self.padding):
+        if self.padding != (0, 0, 0, 0):
             field.pad(self.padding, fill, self.padding_mode)
         (height, width), (rows, columns) = self.size, field.size
         if height > rows or width > columns:

@@ -95,7 +95,11 @@ class ImagePipeline(Pipeline):
         steps = self.leading.steps
         self._draws = any(step._draws for step in steps)
         # Steps that keep to one canvas need no `Sample`, which would cost microseconds an image.
-        self._canvas_steps = [step for step in steps if isinstance(step, FusedTransform)]
+        self._canvas_steps = [
+            (step.draw if step._draws else None, step._apply)
+            for step in steps
+            if isinstance(step, FusedTransform)
+        ]
         self._one_canvas = len(self._canvas_steps) == len(steps)
 
     def from_bytes(self, data: bytes) -> Any:
@@ -131,16 +135,16 @@ class ImagePipeline(Pipeline):
 
     def _from_batch(self, pixels: Pixels) -> Pixels:
         canvas = Canvas(pixels, pixels.shape[-1])
-        for step in self._canvas_steps:
-            step._apply(canvas, None)
+        for _, apply in self._canvas_steps:
+            apply(canvas, None)
         return canvas.result()
 
     def _from_canvas(self, canvas: Canvas, may_hold_source: bool) -> Any:
         if not self._one_canvas:
             return self._from_sample(Sample(None, {(): canvas}), may_hold_source)
         rng: Any = get_rng() if self._draws else None
-        for step in self._canvas_steps:
-            step._apply(canvas, step.draw(canvas.size, rng) if step._draws else None)
+        for draw, apply in self._canvas_steps:
+            apply(canvas, draw(canvas.size, rng) if draw else None)
         return canvas.deferred(may_hold_source=may_hold_source) if self._defers else canvas.result()
 
 

@@ -111,6 +111,8 @@ class Sample:
 
     def result(self) -> Any:
         """The value, with each field's result in the type that the field came in."""
+        if image := self.images.get(()):
+            return _result(image, self.value)
         value, fields = self.value, self.fields()
         return replaced(value, {at: _result(fields[at], value_at(value, at)) for at in fields})
 
