@@ -1,16 +1,19 @@
 """`pin_memory` and `device=`. Those that need a GPU run wherever torch finds CUDA."""
 
 import collections
+import contextlib
 import dataclasses
 import threading
 import types
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from asyncloader import DataLoader, TensorDataset
 from asyncloader.loader.devices import Destination
+from asyncloader.loader.gpu import Gpu, is_plain_cpu_tensor
 
 pytestmark = pytest.mark.full
 
@@ -70,6 +73,12 @@ def copied_ahead(batches):
     yield destination.hand_over(waiting.popleft())
 
 
+def facts(tensor):
+    dense = tensor.cpu().to_dense()
+    values = (dense if dense.is_complex() else dense.double()).tolist()
+    return type(tensor), tensor.dtype, tensor.layout, tensor.requires_grad, values
+
+
 class Pair:
     """A batch of the user's own class, whose `to` takes only a device."""
 
@@ -104,6 +113,46 @@ def test_nothing_is_pinned_for_mps(torch, mps):
 def test_float64_for_mps_is_refused_with_advice(mps):
     with pytest.raises(TypeError, match=r"Python floats.*make them float32"):
         next(iter(DataLoader([0.5], device="mps")))
+
+
+@pytest.mark.parametrize(("asked", "used"), [("meta", 3), ("meta:5", 5)])
+def test_no_thread_touches_another_ranks_gpu(torch, monkeypatch, asked, used):
+    """`meta` stands for a machine with several GPUs, on which each thread starts on the first."""
+    current, touched, empty_like = threading.local(), [], torch.empty_like
+
+    def touch(result):
+        touched.append(getattr(current, "index", 0))
+        return result
+
+    @contextlib.contextmanager
+    def select(device):
+        before, current.index = getattr(current, "index", 0), device.index
+        yield
+        current.index = before
+
+    def allocate(tensor, pin_memory=False, device=None):
+        touched.append(getattr(current, "index", 0) if pin_memory else device.index)
+        return empty_like(tensor, device=device)
+
+    api = mock.MagicMock(device=select, current_device=lambda: getattr(current, "index", 0))
+    api.Stream = api.stream = lambda *_: touch(mock.MagicMock())
+    monkeypatch.setattr(torch, "meta", api, raising=False)
+    monkeypatch.setattr(torch, "empty_like", allocate)
+    monkeypatch.setattr("asyncloader.loader.devices.accelerator_type", lambda torch: "meta")
+    loader = DataLoader(range(4), 2, device=asked)
+    assert not touched
+    current.index = 3  # as Lightning chooses it, after the loader is made
+    assert [(batch.is_meta, batch.shape) for batch in loader] == [(True, (2,))] * 2
+    assert set(touched) == {used}
+
+
+def test_the_copy_into_pinned_memory_keeps_every_value(torch, monkeypatch):
+    empty_like = torch.empty_like
+    monkeypatch.setattr(torch, "empty_like", lambda tensor, pin_memory: empty_like(tensor))
+    tensors = list(filter(is_plain_cpu_tensor, every_kind_of_tensor(torch)))
+    copies = list(map(Gpu(torch, torch.device("cuda")).pinned, tensors))
+    assert list(map(facts, copies)) == list(map(facts, tensors))
+    assert len(copies) == 10
 
 
 def test_batches_move_on_the_consumers_thread():
@@ -171,11 +220,6 @@ def every_kind_of_tensor(torch):
 
 @pytest.mark.parametrize("options", [{"pin_memory": True}, {"device": "cuda"}], ids=str)
 def test_every_kind_of_tensor_keeps_its_values(torch, cuda, options):
-    def facts(tensor):
-        dense = tensor.cpu().to_dense()
-        values = (dense if dense.is_complex() else dense.double()).tolist()
-        return type(tensor), tensor.dtype, tensor.layout, tensor.requires_grad, values
-
     tensors = every_kind_of_tensor(torch)
     copies = delivered(tensors, **options)
     assert list(map(facts, copies)) == list(map(facts, tensors))
