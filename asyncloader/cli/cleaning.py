@@ -9,11 +9,10 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from asyncloader.cli import spreadsheet
 from asyncloader.cli.output import replacing
 from asyncloader.cli.source import Source, in_pieces
-from asyncloader.index import Index, IndexFileError, read_index
-from asyncloader.index.table import Rows
+from asyncloader.index import Cells, Index, IndexFileError, Rows, read_index
+from asyncloader.index.writing import copy_rows, write_csv
 from asyncloader.storage import is_remote, join, redact
 
 _TEXT = [".csv", ".tsv", ".txt"]
@@ -30,8 +29,10 @@ class Cleaned(NamedTuple):
 
 def suffixes(source: Source) -> list[str]:
     """The copy has the original's format, so its name must not claim another."""
-    file = source.dataset.index.file
-    name = file.uri if file else ""
+    table = source.dataset.index.table
+    if table and len(table.files) > 1:
+        raise ValueError(f"{source.name} is {len(table.files)} files; clean them one at a time")
+    name = table.files[0].uri if table else ""
     suffix = Path(urlsplit(name).path if is_remote(name) else name).suffix.lower()
     return [suffix] if suffix in _OTHER_FORMATS else _TEXT
 
@@ -42,18 +43,15 @@ def write_cleaned(source: Source, kept: Rows, target: Path) -> Cleaned:
     index, needs = source.dataset.index, {}
     prefix = _way_back(source, target)
     with replacing(target) as draft:
-        if index.file is None:
-            spreadsheet.write_rows(draft, _listed(source, kept, _prefixer(prefix)))
-        elif layout := spreadsheet.find_layout(index.file, index.base, source.layout):
-            if prefix and (redact(prefix) != prefix or source.dataset.reader.options.headers):
-                # A secret stays out of the file, and headers follow img_dir, never a cell.
-                needs["img_dir"], prefix = redact(prefix), ""
-            lines = np.fromiter(index.lines, np.uint32, len(index))
-            spreadsheet.copy_rows(index.file, layout, lines, kept, _prefixer(prefix), draft)
+        if index.table is None:
+            write_csv(draft, _listed(source, kept, _prefixer(prefix)))
         else:
-            index.write_without(np.setdiff1d(np.arange(len(index)), kept), draft)
-            if prefix:
+            # A secret stays out of the file, and headers follow img_dir, never a cell.
+            private = redact(prefix) != prefix or source.dataset.reader.options.headers
+            paths = index.paths if isinstance(index.paths, Cells) and index.paths.is_csv else None
+            if prefix and (private or paths is None):
                 needs["img_dir"], prefix = redact(prefix), ""
+            copy_rows(index.table, kept, draft, {paths.column: _prefixer(prefix)} if paths else {})
         if _difference(index, kept, prefix, draft, source.layout):
             # A class has lost its last row, or the names that remain all look like numbers.
             needs["classes"] = index.classes
@@ -73,7 +71,7 @@ def _way_back(source: Source, target: Path) -> str:
     base, home = Path(index.base).resolve(), target.parent.resolve()
     if base == home:
         return ""
-    inside = index.file is None and base.is_relative_to(home)
+    inside = index.table is None and base.is_relative_to(home)
     return (base.relative_to(home) if inside else base).as_posix()
 
 

@@ -11,7 +11,7 @@ from asyncloader.datasets.tables.files import Transform, open_reader
 from asyncloader.datasets.tables.image_folder import IMG_EXTENSIONS, ImageFolder
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
 from asyncloader.index import Index
-from asyncloader.index.arrays import from_file_names
+from asyncloader.index.index import listed_names
 from asyncloader.index.source import absolute
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.storage import is_remote, redact
@@ -57,6 +57,6 @@ def _open_flat(
         with os.scandir(base) as entries:
             listing = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
     names = [name for name in listing if "/" not in name and name.lower().endswith(IMG_EXTENSIONS)]
-    index = Index(from_file_names(names), base, local=not is_remote(root))
+    index = Index(listed_names(names), base, local=not is_remote(root))
     dataset = ImageDataset(index, transform, None, reader=reader, decoding=decoding)
     return dataset, any("/" in name for name in listing)

@@ -11,7 +11,7 @@ from asyncloader.cli.cleaning import Cleaned
 from asyncloader.cli.findings import FAULTS, Findings, Verdict
 from asyncloader.cli.source import Entry, Source, in_pieces
 from asyncloader.cli.text import counted, printable
-from asyncloader.index.table import Rows
+from asyncloader.index import Rows
 
 _SIZES_LISTED = 5
 

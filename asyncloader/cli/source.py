@@ -1,5 +1,6 @@
 """The dataset that a command works on, and its rows as people know them."""
 
+import itertools
 import os
 from argparse import Namespace
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -15,8 +17,8 @@ from asyncloader.cli.arguments import INDEX_OPTIONS, READ_OPTIONS
 from asyncloader.cli.folders import is_folder, open_folder
 from asyncloader.datasets.tables.csv_images import CsvImageDataset
 from asyncloader.datasets.tables.files import FileDataset
+from asyncloader.index import Cells, Rows
 from asyncloader.index.arrays import to_numpy
-from asyncloader.index.table import Rows
 from asyncloader.storage import is_remote, redact
 
 _ROWS_AT_ONCE = 4096
@@ -47,8 +49,12 @@ class Source:
         return list(map(Entry, numbers, lines, paths, self._labels(rows)))
 
     def place(self, entry: Entry) -> str:
-        file = self.dataset.index.file
-        return f"{file.unit} {entry.line} ({entry.path})" if file else entry.path
+        places = self.dataset.index.places
+        if places is None:
+            return entry.path
+        file, line = places.find(entry.index)
+        where = file.place(line) if len(places.files) > 1 else f"{file.unit} {line}"
+        return f"{where} ({entry.path})"
 
     def categories(self) -> tuple[list[Any], NDArray[np.integer[Any]]] | None:
         """The classes and each row's place among them, if there is one label that has classes."""
@@ -63,12 +69,18 @@ class Source:
     def includes(self, file: Path) -> bool:
         """Whether `file` is the index or one of the images."""
         index = self.dataset.index
-        names = {file.name, file.resolve().name}
-        alike = [to_numpy(pc.ends_with(index.paths, os.fsencode(name))) for name in names]
-        uris = index.uris(np.flatnonzero(np.logical_or.reduce(alike)))
+        names = {os.fsencode(file.name), os.fsencode(file.resolve().name)}
+        rows = np.arange(len(index))
+        if isinstance(index.paths, Cells):
+            chunks = [chunk.cast(pa.large_binary()) for chunk in index.paths.chunks]
+            alike = [np.concatenate([to_numpy(pc.ends_with(c, n)) for c in chunks]) for n in names]
+            rows = rows[np.logical_or.reduce(alike)]
+        tables = [origin.uri for origin in index.places.files] if index.places else []
+        uris = itertools.chain(
+            tables, (uri for part in in_pieces(rows) for uri in index.uris(part))
+        )
         return any(
-            not is_remote(uri) and os.path.exists(uri) and file.samefile(uri)
-            for uri in ([index.file.uri, *uris] if index.file else uris)
+            not is_remote(uri) and os.path.exists(uri) and file.samefile(uri) for uri in uris
         )
 
     def _labels(self, rows: Rows) -> list[Any]:

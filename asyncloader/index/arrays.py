@@ -4,14 +4,23 @@
 than reading most indexes. So does a compute function that is given a Python or numpy value.
 """
 
-import mmap
+import datetime
+import decimal
+import itertools
 import sys
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+EXACT_IN_FLOAT = 2**53
+"""From here on, a float64 no longer tells an integer from the next."""
+
+_PRINTABLE = (str, int, float, PurePath, datetime.date, decimal.Decimal, uuid.UUID)
 
 
 def to_numpy(array: pa.Array) -> NDArray[Any]:
@@ -21,24 +30,22 @@ def to_numpy(array: pa.Array) -> NDArray[Any]:
     return np.from_dlpack(array)
 
 
-def from_numpy(numbers: NDArray[Any]) -> pa.Array:
-    buffer = pa.py_buffer(np.ascontiguousarray(numbers))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, buffer])
-
-
-def from_offsets(kind: pa.DataType, offsets: NDArray[Any], data: Any) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+def from_numpy(numbers: NDArray[Any], present: NDArray[np.bool_] | None = None) -> pa.Array:
+    if numbers.dtype == bool:
+        return from_numpy(numbers.view(np.uint8), present).cast(pa.bool_())
+    validity = None if present is None else pa.py_buffer(np.packbits(present, bitorder="little"))
+    buffers = [validity, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
 
 
 def from_bytes(cells: Sequence[bytes]) -> pa.Array:
-    offsets = np.zeros(len(cells) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, cells), np.int64, len(cells)), out=offsets[1:])
-    return from_offsets(pa.large_binary(), offsets, b"".join(cells))
+    buffers = [None, pa.py_buffer(_offsets(cells)), pa.py_buffer(b"".join(cells))]
+    return pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
 
 
-def from_strings(cells: Sequence[str]) -> pa.Array:
-    return from_bytes(list(map(str.encode, cells))).cast(pa.string())
+def from_strings(cells: Iterable[str]) -> pa.Array:
+    data = from_bytes(list(map(str.encode, cells)))
+    return data.cast(pa.string() if data.nbytes < 2**31 else pa.large_string())
 
 
 def from_file_names(names: Sequence[str]) -> pa.Array:
@@ -47,29 +54,48 @@ def from_file_names(names: Sequence[str]) -> pa.Array:
     return from_bytes([name.encode(encoding, errors) for name in names])
 
 
-class GrowingArray:
-    """Grows in place, so the peak of memory stays near the final size."""
+def from_values(values: Sequence[Any]) -> pa.Array:
+    """Python's values in the type that they share. Single values that share none become text."""
+    kinds = set(map(type, values))
 
-    def __init__(self, dtype: type[np.integer[Any]]) -> None:
-        self.dtype = np.dtype(dtype)
-        self._length = 0
-        self._memory: mmap.mmap | bytearray = bytearray()
-        if sys.platform == "linux":  # where a mapping can grow, and then be filled without the GIL
-            self._memory = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE)
+    def all_are(kind: Any) -> bool:
+        return all(issubclass(found, kind) for found in kinds)
 
-    def __len__(self) -> int:
-        return self._length
+    if any(hasattr(kind, "tolist") for kind in kinds):
+        return from_values([v.tolist() if hasattr(v, "tolist") else v for v in values])
+    if all_are(type(None)):
+        return pa.nulls(len(values))
+    if all_are(int) and -(2**63) <= min(values) <= max(values) < 2**63:
+        return from_numpy(np.array(values, bool if all_are(bool) else np.int64))
+    if all_are(int | float) and all(
+        isinstance(v, float) or abs(v) < EXACT_IN_FLOAT for v in values
+    ):
+        return from_numpy(np.array(values, np.float64))
+    if all_are(str):
+        return from_strings(values)
+    # pandas marks a missing text with NaN.
+    present = np.array([not (v is None or (isinstance(v, float) and v != v)) for v in values])
+    if not present.all():
+        filled = from_values(list(itertools.compress(values, present)))
+        return filled.take(from_numpy(present.cumsum() - 1, present))
+    if all_are(bytes | bytearray):
+        return from_bytes(values)
+    if all_are(list | tuple):
+        items = from_values(list(itertools.chain.from_iterable(values)))
+        return pa.LargeListArray.from_arrays(from_numpy(_offsets(values)), items)
+    if all_are(Mapping) and (fields := columns_of(values)):
+        return pa.StructArray.from_arrays(map(from_values, fields.values()), map(str, fields))
+    if all_are(_PRINTABLE):
+        return from_strings(str(int(v) if isinstance(v, bool) else v) for v in values)
+    raise TypeError(f"it holds {' and '.join(sorted(kind.__name__ for kind in kinds))}")
 
-    def extend(self, values: NDArray[Any]) -> None:
-        start = self._length
-        self._length += len(values)
-        size = self._length * self.dtype.itemsize
-        if isinstance(self._memory, bytearray):
-            self._memory += bytes(size - len(self._memory))
-        elif size > len(self._memory):
-            self._memory.resize(1 << size.bit_length())
-        self.values()[start:] = values
 
-    def values(self) -> NDArray[Any]:
-        """While this view lives, the array cannot grow."""
-        return np.frombuffer(self._memory, self.dtype, self._length)
+def columns_of(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    names = dict.fromkeys(itertools.chain.from_iterable(rows))
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def _offsets(cells: Sequence[Sized]) -> NDArray[np.int64]:
+    offsets = np.zeros(len(cells) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, cells), np.int64, len(cells)), out=offsets[1:])
+    return offsets

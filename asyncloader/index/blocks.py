@@ -1,104 +1,134 @@
-"""Rows a block at a time, with the next blocks under way on other threads."""
+"""What a format has to give, and how rows that are read a block at a time become columns."""
 
+import concurrent.futures
+import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from asyncloader.index.arrays import to_numpy
-from asyncloader.index.source import Lines
-from asyncloader.index.strings import as_text
+from asyncloader.index.source import Lines, Origin
+from asyncloader.index.strings import is_text
 from asyncloader.runtime.cpus import usable_cpus
-from asyncloader.runtime.threads import ThreadPool
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_AHEAD = 4
+CHUNK_BYTES = 8 << 20
+"""Blocks are joined to this size: the allocator rounds each of them up by a tenth."""
 
-# Not the CPU pool: the allocators keep several blocks' worth of memory for each thread that has
-# parsed one, and the thread that reads the file cannot feed more than a few.
-_pool = ThreadPool("asyncloader-index", min(usable_cpus() - 1, 3))
-
-
-class Coded(NamedTuple):
-    """A block's labels. Holding each distinct one once saves both memory and parsing."""
-
-    distinct: pa.Array
-    """Numbers, or stripped strings."""
-
-    codes: NDArray[Any]
-
-    @classmethod
-    def of(cls, cells: pa.Array) -> Self:
-        if pa.types.is_boolean(cells.type):
-            cells = cells.cast(pa.int8())
-        numbers = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
-        text = not numbers or pa.types.is_uint64(cells.type)  # which may not fit int64
-        encoded = (cells.cast(pa.string()) if text else cells).dictionary_encode("encode")
-        distinct = as_text(encoded.dictionary) if text else encoded.dictionary
-        return cls(distinct, to_numpy(encoded.indices).astype(np.min_scalar_type(len(distinct))))
+_MOST_THREADS = 4  # each keeps some blocks' worth of memory, and one reader feeds no more
 
 
 class Block(NamedTuple):
-    """Consecutive rows, and the line on which each starts."""
+    """Consecutive rows: the line on which each starts, and an array for each column."""
 
     lines: Lines
-    paths: pa.Array
-    labels: list[Coded]
+    cells: list[pa.Array]
 
-    @classmethod
-    def of(cls, lines: Lines, columns: Sequence[pa.Array]) -> Self:
-        return cls(lines, as_text(columns[0]), [Coded.of(cells) for cells in columns[1:]])
-
-    def moved(self, lines: int) -> Self:
-        return self._replace(lines=self.lines + lines)
+    def moved(self, by: int) -> Self:
+        if isinstance(self.lines, range):
+            return self._replace(lines=range(self.lines.start + by, self.lines.stop + by))
+        return self._replace(lines=self.lines + by)
 
 
-class Sheet(Protocol):
-    """An open index file of some format."""
+class Chunks(NamedTuple):
+    """All of a file's rows: the line on which each starts, and some arrays for each column."""
+
+    lines: Lines
+    columns: list[list[pa.Array]]
+
+
+class TableFormat(Protocol):
+    """A table of which the first rows have been seen."""
 
     names: list[str]
     """The columns' names, empty where the file gives none."""
 
     head: list[list[str]]
-    """The first rows, as text."""
+    """The first rows. A cell that is not text may be given as "?"."""
 
-    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
-        """`columns` holds the position of the paths, and then those of the labels."""
+    @property
+    def file(self) -> Origin: ...
+
+    def read(self, columns: Sequence[int]) -> Chunks: ...
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """As `map`, a few items ahead. Rather than wait for the pool, the caller makes calls too."""
-    futures: deque[Future[R]] = deque()
-    waiting: deque[tuple[Future[R], T]] = deque()
+def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """As `map`, on a few threads. `Executor.map` would take in all the items at once."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2))
+    items, threads = itertools.chain(first, items), min(usable_cpus(), _MOST_THREADS)
+    # An executor takes no work once the main thread has ended, as in `atexit`.
+    if len(first) < 2 or threads < 2 or not threading.main_thread().is_alive():
+        yield from map(function, items)
+        return
+    pool = concurrent.futures.ThreadPoolExecutor(threads, "asyncloader-index")
+    try:
+        ahead = deque(pool.submit(function, item) for item in itertools.islice(items, threads))
+        while ahead:
+            ahead.extend(pool.submit(function, item) for item in itertools.islice(items, 1))
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
-    def call_next() -> bool:
-        try:
-            future, item = waiting.popleft()
-        except IndexError:
-            return False
-        try:
-            future.set_result(function(item))
-        except Exception as error:
-            future.set_exception(error)
-        return True
 
-    def oldest() -> R:
-        while not futures[0].done() and call_next():
-            pass
-        return futures.popleft().result()
+def repeating_columns(head: Sequence[Sequence[str]]) -> set[int]:
+    columns = enumerate(zip(*head, strict=True))
+    return {i for i, cells in columns if len(set(cells)) < 0.97 * len(cells)}
 
-    for item in items:
-        futures.append(Future())
-        waiting.append((futures[-1], item))
-        if len(futures) > 1 and _pool.limit:  # so a small index starts no thread
-            _pool.submit(call_next)
-        if len(futures) > _AHEAD:
-            yield oldest()
-    while futures:
-        yield oldest()
+
+def compact(cells: pa.Array, repeating: bool) -> pa.Array:
+    """Text that repeats is held once, which also saves checking and parsing it again."""
+    if pa.types.is_dictionary(cells.type):  # its categories need not all be in use
+        cells = cells.dictionary_decode()
+    if pa.types.is_string_view(cells.type):
+        cells = cells.cast(pa.large_string())
+    if repeating and is_text(cells.type) and not cells.null_count:
+        return cells.dictionary_encode()
+    return cells
+
+
+def gather(blocks: Iterable[Block], width: int) -> Chunks:
+    lines: list[Lines] = []
+    columns: list[list[pa.Array]] = [[] for _ in range(width)]
+    waiting: list[list[pa.Array]] = []
+    size = 0
+
+    def join_waiting() -> None:
+        for chunks, arrays in zip(columns, zip(*waiting, strict=True), strict=False):
+            chunks += (_joined(list(run)) for _, run in itertools.groupby(arrays, lambda a: a.type))
+        waiting.clear()
+
+    for block in blocks:
+        if len(block.lines):
+            lines.append(block.lines)
+            waiting.append(block.cells)
+            size += sum(cells.get_total_buffer_size() for cells in block.cells)
+            if size >= CHUNK_BYTES:
+                join_waiting()
+                size = 0
+                pa.default_memory_pool().release_unused()
+    join_waiting()
+    return Chunks(_joined_lines(lines), columns)
+
+
+def _joined(arrays: list[pa.Array]) -> pa.Array:
+    cells = pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
+    if not pa.types.is_dictionary(cells.type):
+        return cells
+    narrow = pa.from_numpy_dtype(np.min_scalar_type(-len(cells.dictionary)))
+    codes = cells.indices.cast(narrow, safe=False)
+    return pa.DictionaryArray.from_arrays(codes, cells.dictionary, safe=False)
+
+
+def _joined_lines(parts: list[Lines]) -> Lines:
+    """A range if every row follows on the next line, which costs no memory."""
+    span = range(parts[0][0], parts[-1][-1] + 1) if parts else range(0)
+    if len(span) == sum(map(len, parts)):
+        return span
+    arrays = (np.arange(p.start, p.stop) if isinstance(p, range) else p for p in parts)
+    return np.concatenate([array.astype(np.uint32) for array in arrays])

@@ -1,89 +1,73 @@
 """CSV and its kin, read a block at a time.
 
-A block in which every line is one well-formed row is split as a whole, on any thread. Any other
+A block in which every line is one well-formed row is split by pyarrow, on any thread. Any other
 goes through the `csv` module, which can name the line of a fault.
 """
 
 import csv
 import io
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import IO
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from asyncloader.index.arrays import from_numpy, from_strings
-from asyncloader.index.blocks import Block, Coded, in_parallel
-from asyncloader.index.layout import Record, find_layout, split_rows
-from asyncloader.index.source import IndexFile, text_blocks
+from asyncloader.index.blocks import Block, Chunks, compact, gather, map_ahead, repeating_columns
+from asyncloader.index.layout import Layout, Record, split_rows
+from asyncloader.index.source import IndexFile, checked_utf8, decoded, line_blocks
 from asyncloader.index.splitting import split_columns
-from asyncloader.index.strings import equal_to, is_empty, offsets_of, stripped
+from asyncloader.index.strings import equal_to, is_empty, offsets_of
 
 
-class DelimitedSheet:
-    def __init__(
-        self,
-        file: IndexFile,
-        text: IO[str],
-        lines: list[str],
-        *,
-        skip_rows: int,
-        delimiter: str | None,
-        header: bool | None,
-        known_names: Sequence[str],
-        base: str,
-    ) -> None:
-        self.delimiter, top, rows = find_layout(
-            file,
-            lines,
-            skip_rows + 1,
-            delimiter=delimiter,
-            header=header,
-            known_names=known_names,
-            base=base,
-        )
+class CsvFormat:
+    def __init__(self, file: IndexFile, layout: Layout, lines: list[str], skip_rows: int) -> None:
+        self.file = file
+        self.delimiter, top, rows = layout
         self.names = top.cells if top else [""] * len(rows[0].cells)
         self.head = [(row.cells + [""] * len(self.names))[: len(self.names)] for row in rows]
-        self._file = file
-        self._text = text
-        self._line = top.last_line + 1 if top else skip_rows + 1
-        self._start = "".join(lines[self._line - 1 - skip_rows :])
+        self._repeating = repeating_columns(self.head)
+        self._lines_above = top.last_line if top else skip_rows
         # Empty columns at the right edge may be missing from a row.
         self._fewest_cells = max(i + 1 for i, cell in enumerate((top or rows[0]).cells) if cell)
         if top and top.last_line > top.line:
             self._check_quotes(top, lines[top.line - 1 - skip_rows : top.last_line - skip_rows])
 
-    def blocks(self, columns: Sequence[int]) -> Iterator[Block]:
-        regular = in_parallel(
-            lambda text: (text, self._read_regular(text, columns)),
-            text_blocks(self._text, self._start),
-        )
-        for text, found in regular:
+    def read(self, columns: Sequence[int]) -> Chunks:
+        with self.file.open() as data:
+            texts = line_blocks(data, self.file.encoding, self._lines_above)
+            return gather(self._blocks(texts, columns), len(columns))
+
+    def _blocks(self, texts: Iterable[bytes], columns: Sequence[int]) -> Iterator[Block]:
+        self._line = self._lines_above + 1
+        tried = map_ahead(lambda text: (text, self._read_regular(text, columns)), texts)
+        for text, found in tried:
             if found:
                 yield found[0].moved(self._line)
                 self._line += found[1]
             else:
-                rest = text
+                rest = decoded(text)
                 while rest:
-                    block, rest = self._read_any(rest, (text for text, _ in regular), columns)
+                    block, rest = self._read_any(rest, (decoded(t) for t, _ in tried), columns)
                     yield block
 
-    def _read_regular(self, text: str, columns: Sequence[int]) -> tuple[Block, int] | None:
+    def _read_regular(self, text: bytes, columns: Sequence[int]) -> tuple[Block, int] | None:
         """The rows, with lines counted from 0, and the number of lines."""
-        cells = split_columns(text.encode(), self.delimiter, len(self.names))
+        text, width = checked_utf8(text), len(self.names)
+        cells = split_columns(text, self.delimiter, width, columns)
         if cells is None:
             return None
-        paths, labels = stripped(cells[columns[0]]), [cells[i] for i in columns[1:]]
-        lines, lengths = np.arange(len(paths)), np.diff(offsets_of(paths))
-        ignored = lengths == 0
-        if ignored.any():
-            ignored &= np.all([is_empty(stripped(column)) for column in cells], axis=0)
-        if (name := self.names[columns[0]]) and (lengths == len(name.encode())).any():
-            ignored |= np.all([equal_to(stripped(cells[i]), self.names[i]) for i in columns], 0)
-        if ignored.any():
-            lines = lines[~ignored]
-            paths, *labels = (column.take(from_numpy(lines)) for column in (paths, *labels))
-        return Block(lines, paths, list(map(Coded.of, labels))), len(lengths)
+        first, name = cells[0], self.names[columns[0]]
+        block = Block(range(len(first)), cells)
+        lengths = np.diff(offsets_of(first))
+        if not lengths.all() or (len(name.encode()) in lengths and equal_to(first, name).any()):
+            # Only the whole row tells whether it is empty or a header.
+            row = split_columns(text, self.delimiter, width, range(width)) or []
+            empty = np.all(list(map(is_empty, row)), axis=0)
+            header = np.all(list(map(equal_to, row, self.names)), axis=0)
+            kept = np.flatnonzero(~(empty | header))
+            block = Block(kept, [column.take(from_numpy(kept)) for column in cells])
+        block.cells[:] = map(compact, block.cells, (i in self._repeating for i in columns))
+        return block, len(first)
 
     def _read_any(
         self, text: str, following: Iterator[str], columns: Sequence[int]
@@ -104,7 +88,6 @@ class DelimitedSheet:
             lines.append("\n")
             yield "\n"
 
-        header = [self.names[i] for i in columns]
         width = len(self.names)
         starts, rows = [], []
         try:
@@ -117,21 +100,22 @@ class DelimitedSheet:
                 if any(cells):
                     if len(cells) != width:
                         cells = self._fit(row)
-                    chosen = [cells[i] for i in columns]
-                    if chosen != header or not chosen[0]:  # files joined end to end repeat it
+                    if cells != self.names:  # files joined end to end repeat the header
                         starts.append(line)
-                        rows.append(chosen)
+                        rows.append(cells)
                 self._line = last_line + 1
                 if self._line >= end:
                     break
         except csv.Error:
-            raise self._file.error(
+            raise self.file.error(
                 self._line,
                 f"a quote is not closed, or a cell has more than {csv.field_size_limit():,} "
                 "characters (csv.field_size_limit() raises that limit)",
             ) from None
-        arrays = [from_strings([row[i] for row in rows]) for i in range(len(columns))]
-        return Block.of(np.array(starts, np.int64), arrays), rest.read()
+        arrays = [
+            compact(from_strings(row[i] for row in rows), i in self._repeating) for i in columns
+        ]
+        return Block(np.array(starts, np.int64), arrays), rest.read()
 
     def _fit(self, row: Record) -> list[str]:
         width = len(self.names)
@@ -141,7 +125,7 @@ class DelimitedSheet:
                 if len(row.cells) > width
                 else "complete or delete the row"
             )
-            raise self._file.error(
+            raise self.file.error(
                 row.line,
                 f"the row has {len(row.cells)} cell(s), but the table has {width} column(s); "
                 f"{hint} (skip_rows= skips a title above the table)",
@@ -153,4 +137,4 @@ class DelimitedSheet:
         try:
             next(csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True))
         except csv.Error:
-            raise self._file.error(row.line, "a quote is not closed") from None
+            raise self.file.error(row.line, "a quote is not closed") from None

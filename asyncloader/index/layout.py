@@ -14,7 +14,7 @@ from asyncloader.index.columns import (
     is_path_name,
     looks_like_file,
 )
-from asyncloader.index.source import IndexFile
+from asyncloader.index.source import IndexFile, TextOptions
 from asyncloader.storage import is_remote
 
 _DELIMITERS = "\t;,"  # rarest first: a comma may well be part of a cell
@@ -53,13 +53,11 @@ def split_rows(lines: Iterable[str], delimiter: str, first_line: int) -> Iterato
 def find_layout(
     file: IndexFile,
     lines: Sequence[str],
-    first_line: int,
-    *,
-    delimiter: str | None,
-    header: bool | None,
+    options: TextOptions,
     known_names: Sequence[str],
     base: str,
 ) -> Layout:
+    delimiter, header, first_line = options.delimiter, options.header, options.skip_rows + 1
     known = {name.strip().casefold() for name in known_names}
     splits = {mark: _records(lines, mark, first_line) for mark in delimiter or _DELIMITERS}
     if delimiter is None:

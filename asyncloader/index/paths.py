@@ -1,70 +1,116 @@
-"""The path column: checked, tidied and gathered into one Arrow array."""
+"""The cells that paths are made of: checked, tidied, and kept from naming what they must not."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from asyncloader.index.arrays import GrowingArray, from_offsets
-from asyncloader.index.source import IndexFile, Lines
-from asyncloader.index.strings import bytes_of, is_empty, matching, offsets_of
-from asyncloader.storage import is_remote, redact
+from asyncloader.index.cells import Cells
+from asyncloader.index.index import Index
+from asyncloader.index.strings import bytes_of, holds_any, is_empty, matching
+from asyncloader.index.table import Table
+from asyncloader.index.templates import FilledTemplate, Template
+from asyncloader.storage import is_remote
 
-_NARROW_BYTES = (1 << 31) - 1  # what offsets of 32 bits reach
 _URL = r"^[A-Za-z][A-Za-z0-9+.-]+://"
 _ABSOLUTE = r"^(/|~|[A-Za-z]:|(?i:file):)"
-_CLIMBING = r"|(^|/)\.\.[. ]*(/|$)"
+_CLIMBING = r"(^|/)\.\.[. ]*(/|$)"
+# With the text beside it, part of a path can complete a `..`, a drive or a scheme.
+_COMPLETING = r"(^|/)\.[. ]*(/|$)|^[/:]|:/"
+_NOT_LOCAL = (
+    "a remote index cannot name a local file, as {cell} does; to allow it, save a local copy"
+)
 
 
-class PathColumn:
-    """One array, unlike the chunks that it is built from, gives a batch's rows in constant time."""
+def index_of(table: Table, template: Template, cells: Mapping[int, Cells]) -> Index:
+    """The files that a column or a template names. `cells` holds the template's columns."""
+    first = cells[template.columns[0]]
+    if template.is_one_column:
+        index = index_of_column(first, table.base)
+    else:
+        index = _index_of_template(template, cells, table.base)
+    if not table.has_one_base and not _is_anchored(template, first):
+        raise table.error(
+            "the table's files lie in several folders; pass the one that its paths start from, "
+            "as with img_dir="
+        )
+    index.table = table
+    return index
 
-    def __init__(self, file: IndexFile, base: str) -> None:
-        self._file = file
-        self.local = not is_remote(base)
-        self._forbidden = ""
-        if is_remote(file.uri):
-            self._forbidden = _ABSOLUTE + ("" if is_remote(base) else _CLIMBING)
-        self._data = GrowingArray(np.uint8)
-        self._offsets = GrowingArray(np.int32)
-        self._offsets.extend(np.zeros(1))
 
-    def add(self, lines: Lines, cells: pa.Array) -> None:
-        self._refuse(lines, cells, is_empty(cells), "the path is empty")
-        data = bytes_of(cells)
-        if data.min(initial=255) < ord(" "):
-            problem = (
-                "the path {} holds a line break or a control character; is a quote not closed?"
-            )
-            self._refuse(lines, cells, matching(cells, r"[\x00-\x1f]"), problem)
-        if self.local and (data == ord(":")).any():
-            self.local = not matching(cells, _URL).any()
-        if (data == ord("\\")).any():
-            forward = pc.replace_substring(cells, "\\", "/")
-            cells = pc.if_else(pc.match_substring_regex(cells, _URL), cells, forward)
-        if self._forbidden:
-            local = matching(cells, self._forbidden)
-            if local.any():
-                local = local & ~matching(cells, _URL) | matching(cells, "^(?i:file):")
-            problem = "a remote index cannot name the local file {}; to allow it, save a local copy"
-            self._refuse(lines, cells, local, problem)
-        self._append(cells)
+def index_of_column(cells: Cells, base: str) -> Index:
+    text, has_urls = _tidied(replace(cells, role="path"))
+    if _has_remote_file(cells):
+        forbidden = _ABSOLUTE if is_remote(base) else f"{_ABSOLUTE}|{_CLIMBING}"
+        _refuse_local(text, forbidden)
+    return Index(text, base, places=cells.places, local=not (has_urls or is_remote(base)))
 
-    def finish(self) -> pa.Array:
-        kind = pa.string() if self._offsets.dtype == np.int32 else pa.large_string()
-        return from_offsets(kind, self._offsets.values(), self._data.values())
 
-    def _append(self, cells: pa.Array) -> None:
-        offsets = offsets_of(cells)
-        shift = len(self._data) - int(offsets[0])
-        self._data.extend(bytes_of(cells))
-        if len(self._data) > _NARROW_BYTES and self._offsets.dtype == np.int32:
-            narrow, self._offsets = self._offsets, GrowingArray(np.int64)
-            self._offsets.extend(narrow.values())
-        self._offsets.extend(np.add(offsets[1:], shift, dtype=self._offsets.dtype))
+def _index_of_template(template: Template, cells: Mapping[int, Cells], base: str) -> Index:
+    text, local = {}, not is_remote(base)
+    for number, (before, column, _) in enumerate(template.fields):
+        text[column], has_urls = _tidied(cells[column])
+        local &= not has_urls and "://" not in before
+        # The template is the user's own, so only the cells are held to the rules.
+        if _has_remote_file(text[column]) and not is_remote(template.start):
+            if number or before:
+                text[column].refuse(lambda parts: matching(parts, _COMPLETING), _NOT_LOCAL)
+            else:
+                _refuse_local(text[column], f"{_ABSOLUTE}|{_COMPLETING}")
+    return Index(FilledTemplate(template, text), base, places=text[column].places, local=local)
 
-    def _refuse(self, lines: Lines, cells: pa.Array, faulty: np.ndarray, problem: str) -> None:
-        if faulty.any():
-            row = int(faulty.argmax())
-            raise self._file.error(
-                lines[row], problem.format(repr(redact(cells[row].as_py())[:80]))
-            )
+
+def _tidied(cells: Cells) -> tuple[Cells, bool]:
+    """As text with forward slashes, and whether any is a URL."""
+    text = cells.text()
+    if text.find(_is_unusual) is None:
+        return text, False
+    text.refuse(is_empty, "{cell} is empty")
+    problem = "{cell} holds a line break or a control character; is a quote not closed?"
+    text.refuse(_is_broken, problem)
+    return text.convert(_with_forward_slashes), text.any_match(_URL)
+
+
+def _is_unusual(paths: pa.Array) -> NDArray[np.bool_]:
+    """One look at a chunk's bytes spares most tables all the other checks."""
+    if _has_controls(paths) or holds_any(paths, b":\\"):
+        return np.ones(len(paths), bool)
+    return is_empty(paths)
+
+
+def _has_controls(paths: pa.Array) -> bool:
+    return bool(bytes_of(paths).min(initial=255) < ord(" "))
+
+
+def _is_broken(paths: pa.Array) -> NDArray[np.bool_]:
+    return matching(paths, r"[\x00-\x1f]") if _has_controls(paths) else np.zeros(len(paths), bool)
+
+
+def _with_forward_slashes(paths: pa.Array) -> pa.Array:
+    if not holds_any(paths, b"\\"):
+        return paths
+    forward = pc.replace_substring(paths, "\\", "/")
+    return pc.if_else(pc.match_substring_regex(paths, _URL), paths, forward)
+
+
+def _has_remote_file(cells: Cells) -> bool:
+    return any(is_remote(file.uri) for file in cells.places.files)
+
+
+def _refuse_local(text: Cells, forbidden: str) -> None:
+    def is_local(paths: pa.Array) -> NDArray[np.bool_]:
+        if not (local := matching(paths, forbidden)).any():
+            return local
+        return local & ~matching(paths, _URL) | matching(paths, "^(?i:file):")
+
+    text.refuse(is_local, _NOT_LOCAL)
+
+
+def _is_anchored(template: Template, first: Cells) -> bool:
+    """Whether the paths need no folder to start from."""
+    if template.start:
+        return is_remote(template.start) or template.start.startswith("/")
+    return first.text().all_match(rf"{_URL}|^(/|[A-Za-z]:[/\\])")

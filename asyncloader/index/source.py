@@ -1,44 +1,71 @@
-"""An index file, wherever it lies, and what its formats have in common."""
+"""A table's file, wherever it lies: its bytes, its lines, and its name in errors."""
 
+import codecs
 import contextlib
 import gzip
 import io
 import itertools
 import os
 import tempfile
+import zlib
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import IO, Any, cast
+from dataclasses import dataclass, field, replace
+from typing import IO, Any, Self, cast
 
 import numpy as np
+import pyarrow as pa
+import xxhash
 from numpy.typing import NDArray
 
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage import Reader, is_remote, redact
 
-BLOCK_CHARACTERS = 1 << 20
+BLOCK_BYTES = 1 << 20
 HEAD_ROWS = 200
 REMOTE_BYTES = 4 << 30
 """The largest remote index, packed or unpacked, unless the reader's `max_bytes` is larger."""
 
-_BOM = "\ufeff"
+BOM = "\ufeff"
+_GZIP = b"\x1f\x8b"
 
-Lines = NDArray[np.int64]
+Lines = range | NDArray[np.integer[Any]]
 
 
 class IndexFileError(ValueError):
-    """An index file that cannot be read without losing or guessing something."""
+    """A table that cannot be read without losing or guessing something."""
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """What the user says about a text file. None stands for finding it out."""
+
+    header: bool | None = None
+    skip_rows: int = 0
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        header, mark = self.header, self.delimiter
+        if not isinstance(header, bool | None):
+            raise TypeError(f"header must be True, False or None, not {header!r}; see skip_rows=")
+        if self.skip_rows < 0:
+            raise ValueError(f"skip_rows must not be negative, got {self.skip_rows}")
+        if mark is not None and (len(mark.encode()) != 1 or mark in '"\r\n'):
+            raise ValueError(f"delimiter must be one ASCII character, not {mark!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
 
 
 @dataclass
-class IndexFile:
+class Origin:
+    """Where rows come from, as errors name it."""
+
     uri: str
-    reader: Reader
-    encoding: str = "utf-8"
-    unit: str = "line"
-    """What the file's format counts in."""
+    unit: str = field(default="line", kw_only=True)
+    """What its format counts in."""
 
     def place(self, line: int | np.integer[Any] | None = None) -> str:
         return redact(self.uri) + ("" if line is None else f", {self.unit} {line}")
@@ -46,36 +73,58 @@ class IndexFile:
     def error(self, line: int | np.integer[Any] | None, problem: str) -> IndexFileError:
         return IndexFileError(f"{self.place(line)}: {problem}")
 
-    @contextlib.contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        """The file's bytes, seekable. A remote file is spooled to disk, to spare memory."""
-        remote = is_remote(self.uri)
-        with tempfile.TemporaryFile() if remote else open(self.uri, "rb") as file:
-            if remote:
-                run_blocking(self._download(file))
-                file.seek(0)
-            elif not file.seekable():
-                raise self.error(None, "an index cannot be a pipe; save it as a file")
-            if starts_with(file, b"\x1f\x8b"):
-                with gzip.open(file) as unpacked:
-                    if remote:
-                        self._check_size(unpacked.seek(self._most_bytes + 1))
-                        unpacked.rewind()
-                    yield cast(IO[bytes], unpacked)
-            else:
-                yield file
+
+@dataclass
+class IndexFile(Origin):
+    reader: Reader
+    encoding: str = "utf-8"
+    _descriptor: int | None = None
+    _digest: str = ""
 
     @contextlib.contextmanager
-    def as_text(self, file: IO[bytes], newline: str | None = None) -> Iterator[IO[str]]:
-        try:
-            with io.TextIOWrapper(file, self.encoding, newline=newline) as text:
-                yield text
-        except UnicodeError as error:
-            raise self.error(
-                None,
-                f"this is not {self.encoding} text ({getattr(error, 'reason', error)}); pass its "
-                "encoding, such as encoding='cp1252' or encoding='utf-16'",
-            ) from None
+    def fetched(self) -> Iterator[Self]:
+        """The file, to be opened many times. A remote one is spooled to disk, to spare memory."""
+        if self._descriptor is not None or not is_remote(self.uri):
+            yield self
+            return
+        with tempfile.TemporaryFile() as copy:
+            digest = run_blocking(self._download(copy))
+            copy.flush()
+            file = replace(self, _descriptor=copy.fileno(), _digest=digest)
+            with file.open() as data:
+                if isinstance(data, gzip.GzipFile):
+                    self._check_size(data.seek(self._most_bytes + 1))
+            yield file
+
+    def version(self) -> object:
+        """Changes when the content of a fetched file does."""
+        return self._digest or ((found := os.stat(self.uri)).st_size, found.st_mtime_ns)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The file's bytes, unpacked and seekable. Errors in decoding them get the file's name."""
+        with contextlib.ExitStack() as stack:
+            copy = stack.enter_context(self.fetched())._descriptor
+            data = stack.enter_context(open(copy or self.uri, "rb", closefd=copy is None))
+            if not data.seekable():
+                raise self.error(None, "an index cannot be a pipe; save it as a file")
+            data.seek(0)
+            try:
+                packed = starts_with(data, _GZIP)
+                yield cast(IO[bytes], stack.enter_context(gzip.open(data)) if packed else data)
+            except (pa.ArrowException, gzip.BadGzipFile, zlib.error, EOFError) as error:
+                raise self.error(None, f"the file is damaged ({error})") from error
+            except UnicodeError as error:
+                raise self.error(
+                    None,
+                    f"this is not {self.encoding} text ({getattr(error, 'reason', error)}); pass "
+                    "its encoding, such as encoding='cp1252' or encoding='utf-16'",
+                ) from None
+
+    @contextlib.contextmanager
+    def open_text(self, newline: str | None = None) -> Iterator[IO[str]]:
+        with self.open() as data, io.TextIOWrapper(data, self.encoding, newline=newline) as text:
+            yield text
 
     @property
     def _most_bytes(self) -> int:
@@ -89,14 +138,16 @@ class IndexFile:
                 "raise max_bytes= past that, or save a local copy",
             )
 
-    async def _download(self, file: IO[bytes]) -> None:
-        size = 0
+    async def _download(self, file: IO[bytes]) -> str:
+        size, digest = 0, xxhash.xxh3_64()
         stream = self.reader.stream(self.uri, on_size=self._check_size)
         async with contextlib.aclosing(stream) as chunks:
             async for chunk in chunks:
                 size += len(chunk)
                 self._check_size(size)
+                digest.update(chunk)
                 await blocking_pool.run(file.write, chunk)
+        return digest.hexdigest()
 
 
 def starts_with(file: IO[bytes], magic: bytes) -> bool:
@@ -108,20 +159,40 @@ def starts_with(file: IO[bytes], magic: bytes) -> bool:
 def head_lines(text: IO[str], skipped: int) -> list[str]:
     """Take enough lines to tell the file's layout from."""
     deque(itertools.islice(text, skipped), maxlen=0)
-    lines = [text.readline().replace(_BOM, "")]
+    lines = [text.readline().replace(BOM, "")]
     filled = 0
     while filled < HEAD_ROWS and (line := text.readline()):
-        lines.append(line.replace(_BOM, ""))
+        lines.append(line.replace(BOM, ""))
         filled += bool(line.strip(" ,;\t\n"))
     return lines
 
 
-def text_blocks(text: IO[str], start: str) -> Iterator[str]:
-    """`start` and then the rest of `text`, in pieces that end with a line."""
-    while block := start + text.read(BLOCK_CHARACTERS) + text.readline():
-        start = ""
-        block = block.replace(_BOM, "")  # files joined end to end have one each
-        yield block if block.endswith("\n") else block + "\n"
+def line_blocks(data: IO[bytes], encoding: str, skipped: int) -> Iterator[bytes]:
+    """What follows the first `skipped` lines, as unchecked UTF-8, in pieces of whole lines."""
+    with io.TextIOWrapper(data, encoding) as text:
+        source: IO[Any] = data if codecs.lookup(encoding).name.startswith("utf-8") else text
+        while block := source.read(BLOCK_BYTES) + source.readline():
+            block = block if source is data else block.encode()
+            if skipped:
+                lines = block.splitlines(keepends=True)
+                block, skipped = b"".join(lines[skipped:]), max(skipped - len(lines), 0)
+            if block:
+                yield block if block.endswith(b"\n") else block + b"\n"
+
+
+def checked_utf8(block: bytes) -> bytes:
+    """Also takes out byte-order marks: files that were joined end to end have one each."""
+    return (
+        block.replace(BOM.encode(), b"") if not block.isascii() and BOM in block.decode() else block
+    )
+
+
+def with_plain_line_ends(block: bytes) -> bytes:
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+
+
+def decoded(block: bytes) -> str:
+    return with_plain_line_ends(block).decode().replace(BOM, "")
 
 
 def absolute(location: str | os.PathLike[str]) -> str:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from asyncloader.index.arrays import from_strings, to_numpy
+from asyncloader.index.arrays import from_numpy, from_strings, to_numpy
 
 
 def offsets_of(strings: pa.Array) -> NDArray[Any]:
@@ -28,12 +28,20 @@ def is_empty(strings: pa.Array) -> NDArray[np.bool_]:
     return empty
 
 
-def is_visible_ascii(strings: pa.Array) -> bool:
-    return bool(bytes_of(strings).view(np.int8).min(initial=127) > ord(" "))
+def holds_any(strings: pa.Array, characters: bytes) -> bool:
+    """`bytes` searches faster than numpy, in copies small enough for the CPU's cache."""
+    data, step = bytes_of(strings), 1 << 18
+    pieces = (data[start : start + step].tobytes() for start in range(0, len(data), step))
+    return any(character in piece for piece in pieces for character in characters)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def stripped(strings: pa.Array) -> pa.Array:
-    return strings if is_visible_ascii(strings) else pc.utf8_trim_whitespace(strings)
+    visible_ascii = bytes_of(strings).view(np.int8).min(initial=127) > ord(" ")
+    return strings if visible_ascii else pc.utf8_trim_whitespace(strings)
 
 
 def matching(strings: pa.Array, pattern: str) -> NDArray[np.bool_]:
@@ -44,7 +52,21 @@ def equal_to(strings: pa.Array, text: str) -> NDArray[np.bool_]:
     return to_numpy(pc.equal(strings, from_strings([text])[0]))
 
 
-def as_text(column: pa.Array) -> pa.Array:
-    """A column of any simple type as stripped strings, with nulls empty."""
-    text = column.cast(pa.string())
-    return stripped(text.fill_null(from_strings([""])[0]) if text.null_count else text)
+def is_missing(cells: pa.Array) -> NDArray[np.bool_]:
+    """For stripped strings or numbers."""
+    return is_empty(cells) if is_text(cells.type) else to_numpy(cells.is_null(nan_is_null=True))
+
+
+def missing_as_null(cells: pa.Array) -> pa.Array:
+    missing = is_missing(cells)
+    return cells.take(from_numpy(np.arange(len(cells)), ~missing)) if missing.any() else cells
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Cells of any simple type as stripped strings, with the missing ones empty."""
+    if pa.types.is_boolean(cells.type):
+        cells = cells.cast(pa.int8())
+    elif pa.types.is_floating(cells.type):
+        cells = missing_as_null(cells)
+    text = cells if is_text(cells.type) else cells.cast(pa.string())
+    return stripped(pc.coalesce(text, from_strings([""])[0]) if text.null_count else text)

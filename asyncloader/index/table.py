@@ -1,118 +1,189 @@
-"""The table of paths and labels that a dataset keeps in memory."""
+"""A table in files or in memory, whose columns are read when they are asked for."""
 
+import contextlib
 import os
-import re
-import zlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from asyncloader.index.arrays import from_numpy
-from asyncloader.index.rewriting import copy_without
-from asyncloader.index.source import IndexFile
-from asyncloader.storage import join, redact
+from asyncloader.index.blocks import Chunks, TableFormat
+from asyncloader.index.cells import Cells, Places, values_of
+from asyncloader.index.columns import Column
+from asyncloader.index.delimited import CsvFormat
+from asyncloader.index.formats import find_format
+from asyncloader.index.globs import expand_glob
+from asyncloader.index.memory import MemoryFormat
+from asyncloader.index.source import IndexFile, IndexFileError, Origin, TextOptions, absolute
+from asyncloader.storage import Reader, parent
+from asyncloader.storage.uris import Location
 
-_FINGERPRINT_ROWS = 1024
-_SPECIAL = re.compile(r"[^\w.~/\n-]", re.ASCII)
-_STAND_IN = "asyncloader-name"
-
-Rows = NDArray[np.intp]
+TableSource: TypeAlias = Any
+"""A path, URI or glob, a list of those, a data frame, a dict of columns or a list of dicts."""
 
 
-@dataclass(eq=False)
-class Index:
-    """Rows of a path or URL and its label, held in arrays."""
+def locations_of(source: TableSource) -> list[Location]:
+    """The paths, URIs and globs in `source`: none if it is a table in memory."""
+    given = source if isinstance(source, list | tuple) else [source]
+    return list(given) if all(isinstance(one, str | os.PathLike) for one in given) else []
 
-    paths: pa.Array
-    """As the index gives them: relative to `base`, absolute, or URLs."""
 
-    base: str
+@contextlib.contextmanager
+def open_table(
+    source: TableSource,
+    base: Location | None = None,
+    *,
+    reader: Reader | None = None,
+    options: TextOptions | None = None,
+    known_names: Sequence[str] = (),
+) -> Iterator["Table"]:
+    """Look at a table's first rows, blocking. Within the block, no file is fetched twice.
 
-    labels: NDArray[Any] | None = None
-    """A number for each row, or a row of numbers for several label columns, in a compact type."""
+    Args:
+        base: What its paths are relative to: by default its folder, else the working directory.
+        known_names: Names that the user has given for columns, which help to tell a header.
+    """
+    reader, options = reader or Reader(), options or TextOptions()
+    uris = [uri for location in locations_of(source) for uri in expand_glob(location, reader)]
+    files = [IndexFile(uri, reader, options.encoding) for uri in uris]
+    folders = {absolute(base)} if base is not None else set(map(parent, uris)) or {os.getcwd()}
+    if not files:
+        whole = MemoryFormat(Origin("the table", unit="row"), source)
+        yield Table(whole, files, folders, options, known_names)
+        return
+    with files[0].fetched() as file:
+        head = find_format(file, options, known_names, min(folders))
+        table = Table(head, files, folders, options, known_names)
+        yield table
+        table.forget_head()
 
-    classes: Any = None
-    """The names that the labels stand for; for several columns, a dict of such lists."""
 
-    file: IndexFile | None = None
-    lines: range | NDArray[np.uint32] = range(0)
-    """The line of `file` on which each row starts."""
+class Table:
+    """It keeps no cells of a file, so it pickles small. Callers keep those that they need."""
 
-    local: bool = False
-    """Every row is known to name a local file."""
-
-    frame_counts: NDArray[Any] | None = None
-    """For rows that name folders of frames, if the index counts them."""
+    def __init__(
+        self,
+        first: TableFormat,
+        files: Sequence[IndexFile],
+        folders: set[str],
+        options: TextOptions,
+        known_names: Sequence[str],
+    ) -> None:
+        self.files = files
+        self.options = options
+        self.base = min(folders)
+        self.has_one_base = len(folders) == 1
+        self.names = [name.strip() for name in first.names]
+        self.head = first.head
+        self.columns = [i for i, n in enumerate(self.names) if n or any(r[i] for r in self.head)]
+        """The columns that count for positions: those that have a name or a cell."""
+        self._first: TableFormat | None = first
+        self._origin = Origin(first.file.uri)
+        self._known_names = known_names
+        self._versions: dict[int, object] = {}
+        self._places: Places | None = None
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return sum(map(len, self.places.lines))
 
-    def rows(self, indices: Sequence[Any]) -> Rows:
-        """Check indices, and count negative ones from the end."""
-        rows = np.asarray(indices)
-        if rows.ndim != 1 or (rows.dtype.kind not in "iu" and len(rows)):
-            raise TypeError(f"an index must be an integer, not {indices[0]!r}")
-        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
-            outside = rows[(rows < -len(self)) | (rows >= len(self))]
-            if len(outside):
-                raise IndexError(f"index {outside[0]} is out of range for {len(self)} samples")
-            rows = rows.astype(np.intp) % len(self)
-        return rows.astype(np.intp, copy=False)
+    @property
+    def places(self) -> Places:
+        return self._places or self.read(self.columns[:1])[self.columns[0]].places
 
-    def uris(self, rows: Rows) -> list[str]:
-        """Joining costs microseconds a row, so a batch of names of one kind skips it."""
-        names = self.names(rows)
-        text = "\n" + "\n".join(names)
-        if text.count("\n") == len(names):
-            if text.count("\nhttp://") + text.count("\nhttps://") == len(names):
-                return names
-            if self.local and os.sep == "/" and text.count("\n/") == len(names):
-                return names
-            plain = self.local or not (_SPECIAL.search(text) or "/." in text or "\n." in text)
-            if plain and "\n/" not in text and (os.sep == "/" or ":" not in text):
-                before, _, after = join(self.base, _STAND_IN).rpartition(_STAND_IN)
-                return [f"{before}{name}{after}" for name in names]
-        return [join(self.base, name) for name in names]
+    def error(self, problem: str) -> IndexFileError:
+        return self._origin.error(None, problem)
 
-    def targets(self, rows: Rows) -> list[Any]:
-        """The rows' labels as samples hold them: numbers, arrays for several columns, or None."""
-        if self.labels is None:
-            return [None] * len(rows)
-        labels = self.labels[rows]
-        if labels.ndim == 1:
-            return labels.tolist()  # type: ignore[no-any-return]
-        return list(labels.astype(np.int64) if labels.dtype.kind == "i" else labels)
+    def titles(self, columns: Iterable[int]) -> str:
+        return ", ".join(repr(self.names[i] or self.columns.index(i)) for i in columns)
 
-    def line(self, row: int) -> int | None:
-        return int(self.lines[row]) if self.file else None
+    def matches(self, wanted: Column) -> list[int]:
+        """The columns of that position or name. A name in the same letter case goes first."""
+        if not isinstance(wanted, str):
+            return self.columns[wanted:][:1] if wanted >= -len(self.columns) else []
+        return _named(self.names, wanted.strip())
 
-    def describe(self, row: int) -> str:
-        """Where a row is written and what it names, without secrets."""
-        uri = redact(self.uris(self.rows([row]))[0])
-        return f"{self.file.place(self.line(row))}: {uri}" if self.file else uri
+    def find(self, wanted: Column, setting: str) -> int:
+        """The column that the argument called `setting` names."""
+        if len(found := self.matches(wanted)) != 1:
+            raise self.error(
+                f"{setting}={wanted!r} matches {len(found) or 'none'} of the columns, "
+                f"which are {self.titles(self.columns)}"
+            )
+        return found[0]
 
-    def fingerprint(self) -> str:
-        """A digest of evenly spaced rows. Folders and URL queries change when data is moved."""
-        rows = np.linspace(0, len(self) - 1, min(len(self), _FINGERPRINT_ROWS), dtype=np.intp)
-        names = [name.partition("?")[0].rpartition("/")[2] for name in self.names(rows)]
-        labels = np.asarray(self.targets(rows)).tolist()
-        return f"{zlib.crc32(ascii((names, labels)).encode()):08x}"
+    def read(self, columns: Iterable[int]) -> dict[int, Cells]:
+        """The cells of some columns, in one pass over the files. It blocks."""
+        columns = list(dict.fromkeys(columns))
+        origins, parts, delimiters = [], [], set()
+        for format in self._formats():
+            origins.append(Origin(format.file.uri, unit=format.file.unit))
+            parts.append(self._read_part(format, columns))
+            delimiters.add(format.delimiter if isinstance(format, CsvFormat) else None)
+        if not any(len(part.lines) for part in parts):
+            raise self.error("the table has no rows")
+        if self.options.decimal == "," and None in delimiters:
+            raise self.error("decimal=',' is for CSV files only")
+        self._places = self._places or Places(origins, [part.lines for part in parts])
+        pa.default_memory_pool().release_unused()
+        return {
+            column: _of_one_type(
+                Cells(
+                    [chunk for part in parts for chunk in part.columns[number]],
+                    self._places,
+                    column,
+                    self.names[column],
+                    role=f"{self.titles([column])} cell",
+                    is_csv=None not in delimiters,
+                    decimal=self.options.decimal,
+                    usual_decimal="," if delimiters == {";"} else ".",
+                )
+            )
+            for number, column in enumerate(columns)
+        }
 
-    def write_without(self, rows: Iterable[int], destination: str | os.PathLike[str]) -> None:
-        """Copy the index file, in its own format and layout, leaving out some rows."""
-        if self.file is None:
-            raise ValueError("this dataset was not read from an index file")
-        spans = [
-            (int(self.lines[row]), int(self.lines[row + 1]) if row + 1 < len(self) else None)
-            for row in sorted(set(self.rows(list(rows)).tolist()))
-        ]
-        copy_without(self.file, spans, os.fspath(destination))
+    def format_of(self, file: IndexFile) -> TableFormat:
+        return find_format(file, self.options, self._known_names, self.base)
 
-    def names(self, rows: Rows) -> list[str]:
-        names: list[Any] = self.paths.take(from_numpy(rows)).to_pylist()
-        # A folder's listing is held as bytes.
-        return list(map(os.fsdecode, names)) if names and type(names[0]) is bytes else names
+    def forget_head(self) -> None:
+        self.head, self._first = [], None
+
+    def _formats(self) -> Iterator[TableFormat]:
+        if not self.files and self._first:
+            yield self._first
+        for number, unfetched in enumerate(self.files):
+            format = self._first if number == 0 else None
+            known = format.file if format and isinstance(format.file, IndexFile) else unfetched
+            with known.fetched() as file:
+                if self._versions.setdefault(number, file.version()) != file.version():
+                    raise file.error(None, "the file has changed since it was read; open it again")
+                yield format or self.format_of(file)
+
+    def _read_part(self, format: TableFormat, columns: Sequence[int]) -> Chunks:
+        """Each file may have the columns in an order of its own."""
+        names = [name.strip() for name in format.names]
+        if names == self.names:
+            return format.read(columns)
+        found = [_named(names, self.names[column]) for column in columns]
+        for column, matches in zip(columns, found, strict=True):
+            if len(matches) != 1:
+                problem = f"it must have one column {self.titles([column])}, as the first file does"
+                raise format.file.error(None, f"{problem}, but its columns are {names}")
+        return format.read([matches[0] for matches in found])
+
+
+def _named(names: Sequence[str], wanted: str) -> list[int]:
+    exact = [i for i, name in enumerate(names) if name and name == wanted]
+    return exact or [i for i, n in enumerate(names) if n and n.casefold() == wanted.casefold()]
+
+
+def _of_one_type(cells: Cells) -> Cells:
+    """Files, and blocks of JSON, may differ in a column's type. Text holds what no other can."""
+    kinds = {values_of(chunk).type for chunk in cells.chunks}
+    if len(kinds) == 1:
+        return cells
+    try:
+        schemas = [pa.schema([("cells", kind)]) for kind in kinds]
+        (common,) = pa.unify_schemas(schemas, promote_options="permissive").types
+        return cells.convert(lambda values: values.cast(common))  # it refuses to round
+    except pa.ArrowException:
+        return cells.text().convert(lambda text: text.cast(pa.large_string()))

@@ -56,6 +56,29 @@ def pandas_index(kind):
     return partial(readers.get(kind, partial(pd.read_json, lines=True)), index_file(kind))
 
 
+def write_ids():
+    import pyarrow as pa
+    import pyarrow.csv
+
+    if not index_file("ids").exists():
+        labels = np.random.default_rng(0).integers(0, 1000, ROWS_IN["csv"])
+        table = pa.table({"id": np.arange(len(labels)), "label": labels})
+        pa.csv.write_csv(table, index_file("ids"))
+
+
+def our_template():
+    from asyncloader import CsvImageDataset
+
+    return partial(CsvImageDataset, index_file("ids"), path_column="{label}/{id:08d}.jpg")
+
+
+def pandas_ids():
+    """A dataset would then put each path together as it is asked for."""
+    import pandas as pd
+
+    return partial(pd.read_csv, index_file("ids"))
+
+
 def our_folder():
     from asyncloader import ImageFolder
 
@@ -97,6 +120,14 @@ def index_row(name, kind, meter, unit):
 ROWS = [
     *(index_row(f"index-{kind}", kind, seconds, "s") for kind in ROWS_IN),
     index_row("index-csv-memory", "csv", megabytes, "MB"),
+    Row(
+        "index-template",
+        f"open a csv index of {ROWS_IN['csv']:,} ids, with a template for the paths",
+        {OURS: partial(seconds, our_template), "pandas": partial(seconds, pandas_ids)},
+        "s",
+        lower_is_better=True,
+        prepare=write_ids,
+    ),
     Row(
         "index-folder",
         f"list an ImageFolder of {FOLDER_FILES:,} files",

@@ -123,16 +123,34 @@ def test_a_name_that_an_index_cannot_hold(run, write, name):
     assert os.listdir() == [name]
 
 
-@pytest.mark.parametrize("name", ["index.parquet", "index.jsonl", "index.csv.gz"])
+@pytest.mark.parametrize("name", ["index.parquet", "index.jsonl", "index.json", "index.csv.gz"])
 def test_other_formats(run, write, name):
     write("data/a.png")
     table = pa.table({"path": ["gone.png", "a.png"], "label": [3, 4]})
     pyarrow.parquet.write_table(table, "data/index.parquet")
     write("data/index.jsonl", '{"path": "gone.png", "label": 3}\n{"path": "a.png", "label": 4}\n')
+    write("data/index.json", '[{"path": "gone.png", "label": 3}, {"path": "a.png", "label": 4}]')
     write("data/index.csv.gz", gzip.compress(b"path,label\ngone.png,3\na.png,4\n"))
     assert run("check", f"data/{name}", "--clean", "clean.csv").refused("must end in")
     needs = run("check", f"data/{name}", "--clean", name, "--json").json["cleaned"]["needs"]
     assert samples(CsvImageDataset(name, **needs)) == samples(CsvImageDataset(f"data/{name}"), [1])
+
+
+def test_a_template_keeps_its_cells(run, write):
+    write("data/007.png")
+    write("data/index.csv", "id,label\n006,3\n007,4\n")
+    options = ["--path-column", "{id}.png", "--clean", "clean.csv", "--json"]
+    needs = run("check", "data/index.csv", *options).json["cleaned"]["needs"]
+    assert Path("clean.csv").read_text() == "id,label\n007,4\n"
+    assert samples(CsvImageDataset("clean.csv", path_column="{id}.png", **needs))[0][1] == 4
+
+
+def test_several_files_are_checked_but_not_cleaned(run, write):
+    write("a.png")
+    write("1.csv", "path\na.png\n")
+    write("2.csv", "path\ngone.png\n")
+    assert "2.csv, line 2 (gone.png)" in run("check", "*.csv").out
+    assert run("check", "*.csv", "--clean", "2.csv", "--force").refused("one at a time")
 
 
 def test_a_remote_index(run, faulty):

@@ -127,5 +127,14 @@ async def test_more_remote_indexes_open_at_once_than_there_are_threads(folder):
 def test_wrong_arguments_are_named(folder):
     with pytest.raises(TypeError, match="no argument 'sep'"):
         CsvImageDataset(folder / "index.csv", sep=";")
-    with pytest.raises(TypeError, match="annotations_file must be a path or a URL, not a dict"):
-        CsvImageDataset({"path": ["a.png"]})
+    with pytest.raises(TypeError, match=r"a table must be a path, .* not a NoneType"):
+        CsvImageDataset(None)
+
+
+async def test_a_table_in_memory_with_a_template(folder):
+    table = {"id": [0, 1, 2], "label": ["dog", "cat", "dog"]}
+    dataset = CsvImageDataset(table, folder, path_column="{id} #.png")
+    await check(dataset)
+    await check(pickle.loads(pickle.dumps(dataset)))
+    with Server(folder) as server:
+        await check(CsvImageDataset(table, server.url, path_column="{id} #.png"))

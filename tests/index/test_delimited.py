@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asyncloader.index import IndexFileError, read_index, source
-from tests.support.indexes import read, table, written
+from tests.support.indexes import lines_of, read, table, written
 
 CLEAN = "path,label\na/1.jpg,cat\nb/é.jpg,dog\n"
 EXPECTED = ["a/1.jpg", "b/é.jpg"], [0, 1], ["cat", "dog"]
@@ -48,7 +48,7 @@ FORMS = {
 
 @pytest.fixture(params=[1 << 20, 7], ids=["one block", "many blocks"])
 def blocks(request, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", request.param)
+    monkeypatch.setattr(source, "BLOCK_BYTES", request.param)
     monkeypatch.setattr(source, "HEAD_ROWS", 200 if request.param > 7 else 4)
 
 
@@ -230,7 +230,7 @@ def test_a_cell_may_reach_through_blocks_that_look_like_rows(tmp_path, blocks):
     rows = 'a.jpg,1,"\n' + "x.jpg,9,c\n" * 20 + '"\nb.jpg,2,c\n'
     index = read_index(written(tmp_path, "path,label,note\n" + "c.jpg,0,c\n" * 5 + rows * 2))
     assert table(index)[:2] == (["c.jpg"] * 5 + ["a.jpg", "b.jpg"] * 2, [0] * 5 + [1, 2] * 2)
-    assert list(index.lines[5:]) == [7, 29, 30, 52]
+    assert lines_of(index)[5:] == [7, 29, 30, 52]
 
 
 def test_a_short_row_does_not_make_up_for_a_long_one(tmp_path):
@@ -259,8 +259,8 @@ def test_what_csv_writes_is_read_back(tmp_path_factory, rows, delimiter, quoting
         lines.append(text.getvalue().count("\n") + 1)
         writer.writerow([names[-1], label, f"n{note}" + "\nmore" * two_lines])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(source, "BLOCK_CHARACTERS", block)
+        patch.setattr(source, "BLOCK_BYTES", block)
         patch.setattr(source, "HEAD_ROWS", 3)
         index = read_index(written(tmp_path_factory.getbasetemp(), text.getvalue()))
     assert table(index) == (names, [row[1] for row in rows], None)
-    assert list(index.lines) == lines
+    assert lines_of(index) == lines

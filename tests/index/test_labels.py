@@ -6,7 +6,7 @@ from tests.support.indexes import read, written
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 1)
     monkeypatch.setattr(source, "HEAD_ROWS", 1)
 
 

@@ -11,7 +11,7 @@ cells = st.sampled_from(["", "a", "é b", " a", "a,", '"a,b"', '"a""b"', ' "a"',
 @given(rows=st.lists(st.lists(cells, min_size=1, max_size=3), min_size=1, max_size=4))
 def test_what_is_split_is_split_as_by_the_csv_module(rows):
     text, width = "".join(",".join(row) + "\n" for row in rows), len(rows[0])
-    columns = split_columns(text.encode(), ",", width)
+    columns = split_columns(text.encode(), ",", width, range(width))
     if columns is None:
         assert '"' in text or {line.count(",") + 1 for line in text.splitlines()} != {width}
     else:

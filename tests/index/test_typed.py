@@ -5,7 +5,7 @@ import pyarrow.parquet
 import pytest
 
 from asyncloader.index import IndexFileError, read_index, source
-from tests.support.indexes import read, table, written
+from tests.support.indexes import lines_of, read, table, written
 
 PATHS = ["a.jpg", "b.jpg", "c.jpg"]
 
@@ -93,12 +93,12 @@ def test_decimal_commas_are_for_csv(tmp_path):
 
 
 def test_json_types_may_change_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 1)
     monkeypatch.setattr(source, "HEAD_ROWS", 0)
     content = json_lines({"path": PATHS, "label": [1, 2, 0.5]}).replace("2}\n", "2}\r\n\n")
     index = read_index(written(tmp_path, content))
     assert table(index) == (PATHS, [1.0, 2.0, 0.5], None)
-    assert list(index.lines) == [1, 2, 4]
+    assert lines_of(index) == [1, 2, 4]
 
 
 @pytest.mark.parametrize(
@@ -108,10 +108,3 @@ def test_json_types_may_change_late(tmp_path, monkeypatch):
 def test_a_faulty_json_line_is_named(tmp_path, line, problem):
     with pytest.raises(IndexFileError, match=f"line 2: .*{problem}"):
         read(tmp_path, '{"path": "a.jpg", "label": 1}\n' + line)
-
-
-@pytest.mark.parametrize("write", [parquet, json_lines])
-def test_writing_again_without_rows(tmp_path, write):
-    path = written(tmp_path, write({"path": PATHS, "label": [1, 2, 3]}))
-    read_index(path).write_without([2, 0], path)
-    assert table(read_index(path)) == (["b.jpg"], [2], None)

@@ -19,3 +19,7 @@ def table(index):
 
 def read(folder, content, **options):
     return table(read_index(written(folder, content), **options))
+
+
+def lines_of(index):
+    return list(map(index.line, range(len(index))))

@@ -12,8 +12,9 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.standard.coco_annotations import CocoAnnotations
 from asyncloader.datasets.tables.files import FileRecipe, Location, Transform, open_reader
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
-from asyncloader.index import Index, IndexFile
-from asyncloader.index.paths import PathColumn
+from asyncloader.index import Cells, Index, IndexFile
+from asyncloader.index.cells import Places
+from asyncloader.index.paths import index_of_column
 from asyncloader.index.source import absolute
 from asyncloader.runtime.awaitables import then
 from asyncloader.transforms.compose import Chain
@@ -69,11 +70,11 @@ class CocoDetection(ImageDataset):
 
     def _index(self) -> Index:
         """A row's label is its own number, under which its annotations are found."""
-        rows = np.arange(len(self.ids))
-        paths = PathColumn(self._file, self.root)
-        paths.add(np.array(self.ids), self._annotations.file_names)
-        categories = self._annotations.categories
-        return Index(paths.finish(), self.root, rows, categories, local=paths.local)
+        names = Cells([self._annotations.file_names], Places([self._file], [np.array(self.ids)]))
+        index = index_of_column(names, self.root)
+        index.labels, index.classes = np.arange(len(self.ids)), self._annotations.categories
+        index.places = None  # an error in loading is the image's, and not the annotation file's
+        return index
 
     @functools.cached_property
     def coco(self) -> Any:

@@ -5,21 +5,22 @@ from typing import Any
 
 from asyncloader.datasets.tables.files import Location, Transform, open_index
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
+from asyncloader.index import TableSource
 from asyncloader.index.columns import Column
 from asyncloader.index.reading import Classes
 from asyncloader.transforms.image_types import ImageType
 
 
 class CsvImageDataset(ImageDataset):
-    """`(image, label)` for each row of a CSV, Parquet or JSON Lines file.
+    """`(image, label)` for each row of a table: CSV, Parquet, JSON or a data frame.
 
     Args:
-        annotations_file: The index: a path, a URL or a bucket URI.
+        annotations_file: The index: a path, URL, bucket URI or glob, or a table in memory.
         img_dir: What the index's paths are relative to; by default, its own folder.
         transform: Applied to the image. May be async.
         target_transform: Applied to the label. May be async.
-        path_column: A name, in any letter case, or a position.
-        label_column: The same; a list for several labels, or `[]` for none.
+        path_column: A name, in any letter case, a position, or a template: "{id}.jpg".
+        label_column: A name or a position; a list for several labels, or `[]` for none.
         classes: The names of text labels, in order. Pass `train.classes` to other splits.
         image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
         cache: A folder for remote bytes and decoded pixels.
@@ -31,7 +32,7 @@ class CsvImageDataset(ImageDataset):
 
     def __init__(
         self,
-        annotations_file: Location,
+        annotations_file: TableSource,
         img_dir: Location | None = None,
         transform: Transform | None = None,
         target_transform: Transform | None = None,

@@ -7,6 +7,7 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.tables.clips import ClipRecipe, FrameSampling
 from asyncloader.datasets.tables.files import FileDataset, Location, Transform, open_index
 from asyncloader.datasets.tables.frame_folders import Numbering
+from asyncloader.index import TableSource
 from asyncloader.index.columns import Column
 from asyncloader.index.reading import Classes
 from asyncloader.media.video.clip import MAX_CLIP_BYTES
@@ -18,7 +19,7 @@ class CsvVideoDataset(FileDataset):
     """`(clip, label)` for each row of an index, which names a video or a folder of frames.
 
     Args:
-        annotations_file: The index: a path, a URL or a bucket URI.
+        annotations_file: The index: a path, URL, bucket URI or glob, or a table in memory.
         video_dir: What the index's paths are relative to; by default, its own folder.
         transform: Applied to the uint8 `(T, H, W, 3)` clip. May be async.
         target_transform: Applied to the label. May be async.
@@ -34,7 +35,7 @@ class CsvVideoDataset(FileDataset):
 
     def __init__(
         self,
-        annotations_file: Location,
+        annotations_file: TableSource,
         video_dir: Location | None = None,
         transform: Transform | None = None,
         target_transform: Transform | None = None,

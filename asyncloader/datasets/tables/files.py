@@ -7,7 +7,8 @@ from typing import Any
 
 from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.index import Index, read_index
+from asyncloader.index import Index, TableSource, read_index
+from asyncloader.index.table import locations_of
 from asyncloader.runtime.awaitables import then
 from asyncloader.storage import Reader, is_remote
 from asyncloader.storage.cache import CachedReader, Store
@@ -99,19 +100,14 @@ class FileRecipe(Recipe):
         return self.index.fingerprint()
 
 
-def open_index(location: Location, base: Location | None, **options: Any) -> tuple[Index, Reader]:
-    """Read an index file. `options` are those of `read_index` and of the reader, mixed."""
-    if not isinstance(location, str | os.PathLike):
-        raise TypeError(
-            f"annotations_file must be a path or a URL, not a {type(location).__name__}; "
-            "save the table as CSV or Parquet"
-        )
+def open_index(table: TableSource, base: Location | None, **options: Any) -> tuple[Index, Reader]:
+    """Read an index. `options` are those of `read_index` and of the reader, mixed."""
     layout = {name: options.pop(name) for name in _INDEX_OPTIONS if name in options}
-    reader = open_reader(base, location, **options)
+    reader = open_reader(base, *locations_of(table), **options)
     # `immutable` speaks of the files: their index may well grow.
     options.update(cache=None, cache_size=None)
-    uncached = open_reader(base, location, **options)
-    return read_index(location, base, reader=uncached, **layout), reader
+    uncached = open_reader(base, *locations_of(table), **options)
+    return read_index(table, base, reader=uncached, **layout), reader
 
 
 def open_reader(

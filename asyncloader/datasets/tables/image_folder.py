@@ -12,7 +12,7 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.tables.files import FileRecipe, Item, Location, Transform, open_reader
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
 from asyncloader.index import Index
-from asyncloader.index.arrays import from_file_names
+from asyncloader.index.index import listed_names
 from asyncloader.index.source import absolute
 from asyncloader.runtime.awaitables import then
 from asyncloader.runtime.loop import run_blocking
@@ -137,8 +137,9 @@ class ImageFolder(ImageDataset):
                 + "allow_empty=True accepts that"
             )
         labels = np.repeat([self.class_to_idx[name] for name in counts], list(counts.values()))
-        paths = from_file_names(names)
-        return Index(paths, absolute(self.root), labels, local=not is_remote(self.root))
+        return Index(
+            listed_names(names), absolute(self.root), labels, local=not is_remote(self.root)
+        )
 
     def _files_of(self, name: str) -> list[str]:
         """Relative to the root, sorted by folder and then by name."""
@@ -161,13 +162,17 @@ class _ListedIndex(Index):
     """The `samples` list, which programs written for torchvision filter and relabel."""
 
     def __init__(self, samples: list[tuple[str, int]], original: Index) -> None:
-        super().__init__(samples, os.getcwd(), local=original.local)
+        super().__init__(original.paths, os.getcwd(), local=original.local)
+        self._samples = samples
+
+    def __len__(self) -> int:
+        return len(self._samples)
 
     def names(self, rows: Any) -> list[str]:
-        return [os.fspath(self.paths[row][0]) for row in rows.tolist()]
+        return [os.fspath(self._samples[row][0]) for row in rows.tolist()]
 
     def targets(self, rows: Any) -> list[Any]:
-        return [self.paths[row][1] for row in rows.tolist()]
+        return [self._samples[row][1] for row in rows.tolist()]
 
 
 class _LoaderRecipe(FileRecipe):

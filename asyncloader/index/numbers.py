@@ -1,0 +1,166 @@
+"""Cells as numbers. Text is a number only if its whole column has no other reading."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from asyncloader.index.arrays import EXACT_IN_FLOAT, from_numpy, to_numpy
+from asyncloader.index.cells import Cells, values_of
+from asyncloader.index.source import IndexFileError
+from asyncloader.index.strings import is_missing, matching, missing_as_null
+
+_WHOLE = r"(0|[1-9]\d*)"  # a leading zero makes a name of a number
+_MINUS = "\u2212"  # as spreadsheets write it in some languages
+INTEGER = f"^[-+{_MINUS}]?{_WHOLE}$"
+NUMBER = {
+    mark: rf"^[-+{_MINUS}]?"
+    rf"(({_WHOLE}|[1-9]\d{{0,2}}([{group} '\xa0\x{{202f}}]\d{{3}})+)([{mark}]\d*)?"
+    rf"|[{mark}]\d+)([eE][-+]?\d+)?$"
+    for mark, group in (".,", ",.")
+}
+ANY_NUMBER = "|".join(NUMBER.values())
+
+# `147 616` and `3,10` may be lists and `1e3` an id, unless another cell can only be a fraction.
+_DOUBTFUL = r"[ ,.]|\d[eE]\d"
+_FRACTION = {".": r"\.|[eE][-+]", ",": r",|[eE][-+]"}
+_FRACTION_AMONG_COMMAS = r"\..*,|,0\d|[eE][-+]"
+_TOO_MANY_DIGITS = r"^[^eE]*[1-9]([^\deE]?\d){16,}[^\deE]?[1-9]"  # a float64 needs 17 at most
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_())
+
+
+def numbers_or_text(cells: Cells) -> Cells:
+    """Typed numbers as int64 or float64, and all else, uint64 included, as text."""
+    if not is_numeric(cells.type) or cells.type == pa.uint64():
+        return cells.text()
+    kind = pa.float64() if pa.types.is_floating(cells.type) else pa.int64()
+    return cells.convert(lambda numbers: numbers.cast(kind))
+
+
+def parse_numbers(cells: Cells, hint: str = "") -> Cells | None:
+    """From `numbers_or_text` to int64 or float64, with empty cells null. None if one is a word.
+
+    Numbers that may mean something else, or that would lose a digit, raise with the `hint`.
+    """
+    if is_numeric(cells.type):
+        return cells
+    if cells.all_match(f"{INTEGER}|^$"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.convert(_to_integers)
+        cells.refuse(_is_past_int64, f"{{cell}} does not fit in 64 bits{hint}")
+    for mark in cells.decimal or (",." if cells.usual_decimal == "," else ".,"):
+        if cells.all_match(f"{NUMBER[mark]}|^$"):
+            if not cells.decimal:
+                _refuse_doubtful(cells, mark, hint)
+            return _exact_floats(cells, mark, hint)
+    return None
+
+
+def refuse_other_mark(text: Cells, hint: str = "") -> None:
+    mark = text.decimal or text.usual_decimal
+    problem = f"{{cell}} is not a number with the decimal mark {mark!r}{hint}"
+    text.refuse(lambda cells: ~matching(cells, f"{NUMBER[mark]}|^$"), problem)
+
+
+def to_numbers(cells: Cells, fill: float | None = None) -> NDArray[Any]:
+    """int64 or float64. An empty cell takes `fill`, and raises without it."""
+    cells = numbers_or_text(cells)
+    if fill is None:
+        cells.refuse(is_missing, "{cell} is empty")
+    numbers = parse_numbers(cells)
+    if numbers is None:
+        cells.refuse(lambda text: ~matching(text, f"{ANY_NUMBER}|^$"), "{cell} is not a number")
+        refuse_other_mark(cells)
+    assert numbers is not None
+    dtype = np.dtype(np.int64 if numbers.type == pa.int64() else np.float64)
+    if fill is not None and numbers.find(is_missing) is not None:
+        if dtype.kind == "i" and not float(fill).is_integer():
+            refuse_past_float(numbers, f"among floats such as fill={fill}")
+            dtype = np.dtype(np.float64)
+        filler = from_numpy(np.array([fill], dtype))[0]
+        numbers = numbers.convert(
+            lambda n: pc.coalesce(missing_as_null(n).cast(filler.type), filler)
+        )
+    return numbers.to_numpy(dtype)
+
+
+def refuse_past_float(integers: Cells, where: str) -> None:
+    def is_rounded(values: pa.Array) -> NDArray[np.bool_]:
+        return _sizes(values.cast(pa.float64(), safe=False)) >= EXACT_IN_FLOAT
+
+    if integers.largest() >= EXACT_IN_FLOAT:
+        integers.refuse(is_rounded, f"{{cell}} would lose digits {where}")
+
+
+def as_it_is(cells: Cells) -> Cells:
+    """Typed cells unchanged. A CSV column is numbers only if no cell loses a digit by that."""
+    if cells.is_csv:
+        with contextlib.suppress(IndexFileError):
+            numbers = parse_numbers(cells)
+            if numbers and (numbers.type == pa.int64() or not cells.any_match(_TOO_MANY_DIGITS)):
+                return numbers
+    return cells
+
+
+def to_array(cells: Cells) -> NDArray[Any]:
+    """A whole column as it is: numbers, with NaN for missing ones, or else Python's objects."""
+    cells = as_it_is(cells)
+    if is_numeric(cells.type):
+        if cells.find(is_missing) is None:
+            return cells.to_numpy(to_numpy(values_of(cells.chunks[0])).dtype)
+        with contextlib.suppress(IndexFileError):  # long ids stay whole, beside None
+            return to_numbers(cells, fill=np.nan)
+    return np.fromiter(cells.take(np.arange(len(cells))), object, len(cells))
+
+
+def _refuse_doubtful(text: Cells, mark: str, hint: str) -> None:
+    among_commas = mark == "," != text.usual_decimal
+    if not text.any_match(_FRACTION_AMONG_COMMAS if among_commas else _FRACTION[mark]):
+        fix = "pass decimal='.' or decimal=','" if text.is_csv else "save it as a number"
+        problem = f"{{cell}} has more than one reading; if it is one number, {fix}{hint}"
+        text.refuse(lambda cells: matching(cells, _DOUBTFUL), problem)
+
+
+def _exact_floats(text: Cells, mark: str, hint: str) -> Cells:
+    def is_rounded(cells: pa.Array) -> NDArray[np.bool_]:
+        limit = np.where(matching(cells, "[eE]"), np.inf, EXACT_IN_FLOAT)
+        return np.greater_equal(_sizes(_to_floats(cells, mark)), limit)
+
+    floats = text.convert(lambda cells: _to_floats(cells, mark))
+    if floats.largest() >= EXACT_IN_FLOAT:
+        text.refuse(is_rounded, f"{{cell}} would lose digits in a column of floats{hint}")
+    return floats
+
+
+def _sizes(floats: pa.Array) -> NDArray[np.float64]:
+    return to_numpy(pc.coalesce(pc.abs(floats), from_numpy(np.zeros(1))[0]))
+
+
+def _is_past_int64(text: pa.Array) -> NDArray[np.bool_]:
+    cells = (cell.replace(_MINUS, "-") or "0" for cell in text.to_pylist())
+    return np.array([len(cell) > 20 or not -(2**63) <= int(cell) < 2**63 for cell in cells])
+
+
+def _to_integers(text: pa.Array) -> pa.Array:
+    text = missing_as_null(text)
+    try:
+        return text.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return pc.ascii_ltrim(pc.replace_substring(text, _MINUS, "-"), "+").cast(pa.int64())
+
+
+def _to_floats(text: pa.Array, mark: str) -> pa.Array:
+    text = missing_as_null(text)
+    if mark == ",":
+        text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+    try:
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        text = pc.replace_substring(text, _MINUS, "-")
+        return pc.replace_substring_regex(text, r"[^-+.eE\d]", "").cast(pa.float64())
