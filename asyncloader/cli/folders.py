@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from asyncloader.cli.text import counted
-from asyncloader.datasets.tables.files import Transform, open_reader
+from asyncloader.datasets.tables.files import Transform
 from asyncloader.datasets.tables.image_folder import IMG_EXTENSIONS, ImageFolder
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
 from asyncloader.index import Index
 from asyncloader.index.index import listed_names
 from asyncloader.index.source import absolute
 from asyncloader.runtime.loop import run_blocking
-from asyncloader.storage import is_remote, redact
+from asyncloader.storage import is_remote, open_reader, redact
 from asyncloader.storage.uris import is_bucket
 
 logger = logging.getLogger("asyncloader")

@@ -1,5 +1,6 @@
 """From a path or URI to bytes."""
 
+from asyncloader.storage.backend import FileVersion
 from asyncloader.storage.errors import (
     AccessDeniedError,
     NotFoundError,
@@ -9,11 +10,13 @@ from asyncloader.storage.errors import (
     SourceChangedError,
     TooLargeError,
 )
+from asyncloader.storage.opening import open_reader
 from asyncloader.storage.reader import Reader, read_bytes
 from asyncloader.storage.uris import is_remote, join, parent, redact
 
 __all__ = [
     "AccessDeniedError",
+    "FileVersion",
     "NotFoundError",
     "ReadError",
     "ReadTimeoutError",
@@ -23,6 +26,7 @@ __all__ = [
     "TooLargeError",
     "is_remote",
     "join",
+    "open_reader",
     "parent",
     "read_bytes",
     "redact",

@@ -31,7 +31,11 @@ class RedirectError(ReadError):
 
 
 class SourceChangedError(ReadError):
-    """A file was replaced while it was being streamed."""
+    """A file was replaced between two of its parts: a stream's chunks, or ranges."""
+
+
+def source_changed(uri: str) -> SourceChangedError:
+    return SourceChangedError(f"{redact(uri)} changed while it was being read")
 
 
 def too_large(uri: str, max_bytes: int) -> TooLargeError:

@@ -3,15 +3,18 @@
 import asyncio
 import io
 import os
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import Executor, Future
 from time import perf_counter
 from typing import Any, TypeVar
 
-from asyncloader.runtime.loop import background_loop
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.storage.errors import ReadError, too_large
+from asyncloader.storage.backend import FIRST_CONCURRENCY, FileVersion, OnOpen
+from asyncloader.storage.budget import MOST_BYTES_IN_FLIGHT, SMALL_READ, Reservation
+from asyncloader.storage.errors import ReadError, source_changed, too_large
+from asyncloader.storage.forks import no_fork
+from asyncloader.storage.schemes import SCHEMES
 from asyncloader.storage.uris import redact, resembles_uri
 
 T = TypeVar("T")
@@ -23,21 +26,63 @@ _SECONDS_PER_CACHED_BYTE = 1e-9
 _SLOW_AFTER = 16  # how many more slow reads than quick ones change `slow`, and back
 
 
-class Files:
-    """Reads whole files, and notices when that means waiting for a disk or a network."""
+class LocalFiles:
+    """The `Backend` for paths. It notices when reading means waiting for a disk or a network."""
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.slow = False
-        self._score = 0  # threads race on it, which at worst loses a vote
+        # Threads race on these, which at worst loses one read's say.
+        self._score = 0
+        self._usual_size = 0.0
 
-    def read(self, path: str) -> bytes:
+    async def read(self, uri: str, reservation: Reservation) -> bytes:
+        size = await blocking_pool.run(os.path.getsize, uri)
+        await reservation.grow(min(size, self.max_bytes))
+        return await blocking_pool.run(self.read_blocking, uri)
+
+    async def read_range(
+        self, uri: str, start: int, stop: int, version: FileVersion, reservation: Reservation
+    ) -> bytes:
+        await reservation.grow(stop - start)
+        return await blocking_pool.run(_read_range, uri, start, stop, version)
+
+    async def stream(self, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
+        with no_fork:
+            from aiofiles.threadpool.binary import AsyncFileIO
+
+        opened = await blocking_pool.run(_OpenFile, uri)
+        on_open(opened.size, None)
+        file = AsyncFileIO(opened, asyncio.get_running_loop(), _SharedThreads())
+        while chunk := await file.read(_CHUNK):
+            current_counters().bytes_read += len(chunk)
+            yield chunk
+
+    async def list(self, uri: str) -> list[str]:
+        return await blocking_pool.run(lambda: sorted(_names_under(uri)))
+
+    async def version(self, uri: str) -> FileVersion:
+        return await blocking_pool.run(_version_at, uri)
+
+    def concurrency(self) -> int:
+        fitting = MOST_BYTES_IN_FLIGHT // (self._usual_size + 1)
+        return max(1, min(int(fitting), FIRST_CONCURRENCY)) if self.slow else FIRST_CONCURRENCY
+
+    def read_blocking(self, path: str) -> bytes:
+        data = self.read_if_small(path, self.max_bytes)
+        assert data is not None
+        return data
+
+    def read_if_small(self, path: str, most: int = SMALL_READ) -> bytes | None:
+        """Read on this thread, unless the file's stated size is above `most`."""
         started = perf_counter()
         descriptor = _open(path)
         try:
             size = os.fstat(descriptor).st_size
             if size > self.max_bytes:
                 raise too_large(path, self.max_bytes)
+            if size > most:
+                return None
             data = os.read(descriptor, size + 1)
             if len(data) != size or not size:
                 data = self._read_on(descriptor, path, data)
@@ -52,6 +97,7 @@ class Files:
         if finished - started - excused > _SLOW_SECONDS:
             self._score = min(self._score + 1, _SLOW_AFTER)
             self.slow |= self._score == _SLOW_AFTER
+            self._usual_size += (size - self._usual_size) / 4
         elif self._score > 0:
             self._score -= 1
         else:
@@ -69,18 +115,37 @@ class Files:
         raise too_large(path, self.max_bytes)
 
 
-async def stream_file(path: str, on_size: Callable[[int], object]) -> AsyncGenerator[bytes, None]:
-    from aiofiles.threadpool.binary import AsyncFileIO
+def _read_range(path: str, start: int, stop: int, version: FileVersion) -> bytes:
+    with io.BufferedReader(_OpenFile(path)) as file:
+        file.seek(start)
+        data = file.read(stop - start)
+        if _version(file.fileno()) != version:  # afterwards, to notice a write during the read
+            raise source_changed(path)
+    current_counters().bytes_read += len(data)
+    return data
 
-    opened = await blocking_pool.run(_StreamedFile, path)
-    on_size(opened.size)
-    file = AsyncFileIO(opened, asyncio.get_running_loop(), _SharedThreads())
-    while chunk := await file.read(_CHUNK):
-        current_counters().bytes_read += len(chunk)
-        yield chunk
+
+def _version_at(path: str) -> FileVersion:
+    with _OpenFile(path) as file:
+        return _version(file.fileno())
 
 
-class _StreamedFile(io.FileIO):
+def _version(descriptor: int) -> FileVersion:
+    status = os.fstat(descriptor)
+    return FileVersion(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}")
+
+
+def _names_under(folder: str) -> Iterator[str]:
+    """Links to folders are passed over, since they may form a loop."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from (f"{entry.name}/{name}" for name in _names_under(entry.path))
+            elif entry.is_file():
+                yield entry.name
+
+
+class _OpenFile(io.FileIO):
     """Closed by whoever holds it last: a thread may be opening or reading it when we cancel."""
 
     def __init__(self, path: str) -> None:
@@ -98,12 +163,21 @@ def _open(path: str) -> int:
         if not resembles_uri(path):
             raise
     hint = "" if "://" in path else "; pass a URI as a str, since pathlib turns // into /"
-    raise ReadError(f"{redact(path)} is neither a path nor an http, https, s3, gs or az URI{hint}")
+    raise ReadError(f"{redact(path)} is neither a path nor a URI ({', '.join(SCHEMES)}){hint}")
 
 
 class _SharedThreads(Executor):
     """Keeps aiofiles off the default executor, where a stuck call would hold up the exit."""
 
     def submit(self, function: Callable[..., T], /, *args: Any, **_: Any) -> Future[T]:
-        call = blocking_pool.run(function, *args)
-        return asyncio.run_coroutine_threadsafe(call, background_loop())
+        future = Future[T]()
+
+        def call() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*args))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        blocking_pool.submit(call)
+        return future

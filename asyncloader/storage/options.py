@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
+TIMEOUT = 60.0
+RETRIES = 10
+MAX_BYTES = 256 << 20
+
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 

@@ -1,25 +1,49 @@
 """One way to read any path or URI."""
 
+import asyncio
 import contextlib
 import functools
+import operator
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asyncloader.runtime.awaitables import on_any_loop
-from asyncloader.runtime.loop import background_loop, on_loop, running_loop
+from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.storage.files import Files, stream_file
-from asyncloader.storage.http.concurrency import FIRST_CONCURRENCY
-from asyncloader.storage.options import ReadOptions
-from asyncloader.storage.uris import Location, is_bucket, is_remote, redact, root_of
+from asyncloader.storage.backend import Backend, FileVersion, OnOpen, RemoteBackend
+from asyncloader.storage.budget import ByteBudget
+from asyncloader.storage.errors import too_large
+from asyncloader.storage.files import LocalFiles
+from asyncloader.storage.forks import no_fork
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, ReadOptions
+from asyncloader.storage.schemes import Scheme, scheme_of
+from asyncloader.storage.uris import Location, is_remote, redact, root_of
 
-if TYPE_CHECKING:
-    from asyncloader.storage.http.session import Session
+
+class _LoopState:
+    """What a reader has on the background loop, which is a new one after a fork."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, options: ReadOptions) -> None:
+        self.loop = loop
+        self.budget = ByteBudget()
+        self.backends: dict[Scheme, RemoteBackend] = {}
+        self._options = options
+
+    async def backend(self, scheme: Scheme) -> RemoteBackend:
+        return self.backends.get(scheme) or await on_loop(self.loop, self._open(scheme))
+
+    async def _open(self, scheme: Scheme) -> RemoteBackend:
+        if scheme not in self.backends:
+            with no_fork:  # it imports
+                self.backends[scheme] = scheme.open_backend(self._options)
+        return self.backends[scheme]
 
 
 class Reader:
     """Reads files, URLs and bucket objects, from any loop. All readers share their connections.
+
+    A read runs in its caller's task, or in one on the background loop that ends with the call.
 
     Args:
         origin: The only scheme, host and port (or bucket) that is sent `headers`.
@@ -27,7 +51,7 @@ class Reader:
         storage_options: A bucket's endpoint and credentials, where the usual places will not do.
         timeout: Seconds for one whole request, body included; for a stream, seconds of silence.
         retries: How often a read is repeated after a fault that may pass.
-        max_bytes: The largest file to read whole, after any decompression.
+        max_bytes: The largest file or range to read whole, after any decompression.
     """
 
     def __init__(
@@ -36,21 +60,25 @@ class Reader:
         origin: Location | None = None,
         headers: Mapping[str, str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
-        timeout: float = 60.0,
-        retries: int = 10,
-        max_bytes: int = 256 << 20,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+        max_bytes: int = MAX_BYTES,
     ) -> None:
         root = root_of(os.fspath(origin or ""))
         given = dict(headers or {}), dict(storage_options or {})
-        self.__setstate__(ReadOptions(root, *given, timeout, retries, max_bytes))
+        self._set_up(ReadOptions(root, *given, timeout, retries, max_bytes))
 
-    def __getstate__(self) -> ReadOptions:
+    def _set_up(self, options: ReadOptions) -> None:
+        self.options = options
+        self._files = LocalFiles(options.max_bytes)
+        self._states: dict[asyncio.AbstractEventLoop, _LoopState] = {}
+        self._first_versions: dict[str, FileVersion] = {}
+
+    def __getstate__(self) -> Any:
         return self.options
 
-    def __setstate__(self, options: ReadOptions) -> None:
-        self.options = options
-        self._files = Files(options.max_bytes)
-        self._session: Session | None = None
+    def __setstate__(self, state: Any) -> None:
+        self._set_up(state)
 
     def must_await(self, uris: Iterable[Location]) -> bool:
         """Whether overlapping these reads pays: one is remote, or the disk has been slow."""
@@ -58,73 +86,97 @@ class Reader:
 
     def concurrency(self) -> int:
         """How many reads are worth having in flight now."""
-        return self._session.tuner.value if self._session else FIRST_CONCURRENCY
+        remote = list(self._state().backends.values()) if self._states else ()
+        return max((each.concurrency() for each in remote), default=self._files.concurrency())
 
     def read_local(self, path: Location) -> bytes:
         """Read a local file on this thread."""
-        return self._files.read(os.fspath(path))
+        return self._files.read_blocking(os.fspath(path))
 
     async def read(self, uri: Location) -> bytes:
+        """A whole file. A large one waits while other large reads fill the budget."""
         uri = os.fspath(uri)
-        if not (root := root_of(uri)):
-            return await blocking_pool.run(self._files.read, uri)
-        session = self._session
-        if session and session.loop is running_loop():
-            return (await session.get(root, uri)).body()
-        session = await self._connect()
-        return (await on_loop(session.loop, session.get(root, uri))).body()
+        if scheme := scheme_of(uri):
+            state = self._states.get(asyncio.get_running_loop())
+            if state and (backend := state.backends.get(scheme)):  # as for all of a loader's reads
+                return await state.budget.run(backend.read, uri)
+        elif (data := await blocking_pool.run(self._files.read_if_small, uri)) is not None:
+            return data
+        state, read = self._state(), (await self._backend(uri)).read
+        return await on_loop(state.loop, state.budget.run(read, uri))
+
+    async def stat(self, uri: Location) -> FileVersion:
+        """A file's size and version, as they are now."""
+        uri = os.fspath(uri)
+        backend = await self._backend(uri)
+        version = await on_loop(background_loop(), backend.version(uri))
+        self._first_versions.setdefault(uri, version)
+        return version
+
+    async def read_range(
+        self, uri: Location, start: int, stop: int, *, version: FileVersion | None = None
+    ) -> bytes:
+        """The bytes `content[start:stop]` of one version of a file.
+
+        That is `version`, from `stat`, or else the first that this reader saw of the file. If the
+        file has changed since, this raises `SourceChangedError`.
+        """
+        uri, start, stop = os.fspath(uri), operator.index(start), operator.index(stop)
+        if not 0 <= start <= stop:
+            raise ValueError(f"a range needs 0 <= start <= stop, not {start} and {stop}")
+        if version is None:
+            if uri not in self._first_versions:
+                await self.stat(uri)
+            version = self._first_versions[uri]
+        if (stop := min(stop, version.size)) <= start:
+            return b""
+        if stop - start > self.options.max_bytes:
+            raise too_large(uri, self.options.max_bytes)
+        state, backend = self._state(), await self._backend(uri)
+        reading = state.budget.run(backend.read_range, uri, start, stop, version)
+        return await on_loop(state.loop, reading)
 
     async def read_if_changed(
         self, uri: str, validator: str | None
     ) -> tuple[bytes | None, str | None]:
         """A remote file and its validator; no bytes if it still matches `validator`."""
-        if not is_remote(uri):
-            raise ValueError(f"{redact(uri)} is not remote")
-        session = await self._connect()
-        reply = await on_loop(session.loop, session.get_if_changed(uri, validator))
-        return (None, validator) if reply.status == 304 else (reply.body(), reply.validator())
+        state, backend = self._state(), await self._remote_backend(uri)
+        return await on_loop(state.loop, state.budget.run(backend.read_if_changed, uri, validator))
 
-    async def stream(
+    def stream(
         self, uri: Location, *, on_size: Callable[[int], object] = lambda size: None
     ) -> AsyncGenerator[bytes, None]:
         """A file of any size, in chunks. A broken connection is picked up where it broke.
 
         `on_size` is called with the file's size before the first chunk, if the size is known.
         """
-        uri = os.fspath(uri)
-        if is_remote(uri):
-            session = await self._connect()
-            from asyncloader.storage.http.streaming import stream_remote
+        return self._stream(os.fspath(uri), lambda size, _: size is None or on_size(size))
 
-            chunks = stream_remote(session, uri, on_size)
-        else:
-            chunks = stream_file(uri, on_size)
-        async with contextlib.aclosing(chunks):
+    async def _stream(self, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
+        backend = await self._backend(uri)
+        async with contextlib.aclosing(backend.stream(uri, on_open)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
-    async def list(self, uri: str) -> list[str]:
-        """The sorted names of all files under a bucket's folder, relative to it."""
-        if not is_bucket(uri):
-            raise ValueError(f"only s3://, gs:// and az:// can be listed, not {redact(uri)}")
-        session = await self._connect()
-        from asyncloader.storage.buckets.listing import list_folder
+    async def list(self, uri: Location) -> list[str]:
+        """The sorted names of all files under a local or a bucket's folder, relative to it."""
+        uri = os.fspath(uri)
+        backend = await self._backend(uri)
+        return await on_loop(background_loop(), backend.list(uri))
 
-        return await on_loop(session.loop, list_folder(session, uri))
+    async def _backend(self, uri: str) -> Backend:
+        return await self._remote_backend(uri) if is_remote(uri) else self._files
 
-    async def _connect(self) -> "Session":
+    async def _remote_backend(self, uri: str) -> RemoteBackend:
+        if not (scheme := scheme_of(uri)):
+            raise ValueError(f"{redact(uri)} is not remote")
+        return await self._state().backend(scheme)
+
+    def _state(self) -> _LoopState:
         loop = background_loop()
-        if self._session is None or self._session.loop is not loop:  # it is new after a fork
-            session = await on_loop(loop, _new_session(self.options))
-            if self._session is None or self._session.loop is not loop:
-                self._session = session
-        return self._session
-
-
-async def _new_session(options: ReadOptions) -> "Session":
-    from asyncloader.storage.http.session import Session
-
-    return Session(options)
+        return self._states.get(loop) or self._states.setdefault(
+            loop, _LoopState(loop, self.options)
+        )
 
 
 @on_any_loop
@@ -133,20 +185,40 @@ async def read_bytes(
     *,
     headers: Mapping[str, str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
-    **limits: Any,
+    timeout: float = TIMEOUT,
+    retries: int = RETRIES,
+    max_bytes: int = MAX_BYTES,
 ) -> bytes:
     """Read a file, an http(s) URL, or an object at s3://, gs:// or az://.
 
-    `headers` go to `uri`'s origin alone. The limits are `timeout`, `retries` and `max_bytes`,
-    as for `Reader`.
+    Args:
+        uri: What to read.
+        headers: Extra request headers, such as a token. They go to `uri`'s origin alone.
+        storage_options: A bucket's endpoint and credentials, where the usual places will not do.
+        timeout: Seconds for one whole request, body included.
+        retries: How often the read is repeated after a fault that may pass.
+        max_bytes: The largest file to read, after any decompression.
     """
     given = tuple((headers or {}).items()), tuple((storage_options or {}).items())
-    return await _shared_reader(root_of(os.fspath(uri)), *given, **limits).read(uri)
+    reader = _shared_reader(root_of(os.fspath(uri)), *given, timeout, retries, max_bytes)
+    return await reader.read(uri)
 
 
 @functools.lru_cache(maxsize=128)
-def _shared_reader(origin: str, headers: Any, storage_options: Any, **limits: Any) -> Reader:
-    """Calls that share a reader share its credentials and its sense of what is slow."""
+def _shared_reader(
+    origin: str,
+    headers: tuple[tuple[str, str], ...],
+    storage_options: tuple[tuple[str, Any], ...],
+    timeout: float,
+    retries: int,
+    max_bytes: int,
+) -> Reader:
+    """Calls that share a reader share its credentials, its budget and its sense of what is slow."""
     return Reader(
-        origin=origin, headers=dict(headers), storage_options=dict(storage_options), **limits
+        origin=origin,
+        headers=dict(headers),
+        storage_options=dict(storage_options),
+        timeout=timeout,
+        retries=retries,
+        max_bytes=max_bytes,
     )

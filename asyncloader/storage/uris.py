@@ -8,23 +8,29 @@ import posixpath
 import re
 from urllib.parse import quote
 
+from asyncloader.storage.schemes import SCHEMES, scheme_of
+
 Location = str | os.PathLike[str]
 
-_REMOTE = re.compile(r"(?:(https?)|s3|gs|az)://(?(1)[^/?#]*|[^/]*)", re.IGNORECASE)
+_ROOT = re.compile(
+    "|".join(f"{name}://[^/{'' if each.is_bucket else '?#'}]*" for name, each in SCHEMES.items()),
+    re.IGNORECASE | re.ASCII,
+)
 _URL_SUFFIX = re.compile(r"[?#].*", re.DOTALL)
 _PLAIN_NAME = re.compile(r"(?:[\w~-][\w.~-]*/)*[\w~-][\w.~-]*", re.ASCII)
 # Up to where a host begins, also after stray text or once pathlib has dropped a slash.
-_SCHEME = re.compile(r"(?:https?|s3|gs|az):/(?!/)|.*?://", re.DOTALL)
+_SCHEME = re.compile(rf"(?:{'|'.join(SCHEMES)}):/(?!/)|.*?://", re.DOTALL)
 # The first branch catches a password with an unescaped slash, which looks like a bad port.
 _USERINFO = re.compile(r"[^/?#:\[@]*:(?!\d*(?:[/?#]|$))[^/?#@]*[/?#].*@|[^/?#]*@")
 
 
 def is_remote(uri: Location) -> bool:
-    return _REMOTE.match(os.fspath(uri)) is not None
+    return scheme_of(os.fspath(uri)) is not None
 
 
 def is_bucket(uri: str) -> bool:
-    return is_remote(uri) and uri[0] not in "hH"
+    scheme = scheme_of(uri)
+    return scheme is not None and scheme.is_bucket
 
 
 def resembles_uri(path: str) -> bool:
@@ -33,7 +39,7 @@ def resembles_uri(path: str) -> bool:
 
 def root_of(uri: str) -> str:
     """The scheme and host or bucket, as written; empty for a local path."""
-    match = _REMOTE.match(uri)
+    match = _ROOT.match(uri)
     return match[0] if match else ""
 
 

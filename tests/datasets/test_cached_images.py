@@ -124,10 +124,10 @@ def test_remote_files_are_revalidated_once_a_run(index, cache, decodes, etags):
 
 def test_immutable_files_need_no_server_and_no_secret_is_kept(index, cache):
     with Server(index.parent) as server:
-        base = f"{server.url}/?v=hush&X-Amz-Signature=hush"
-        options = {"cache": cache, "immutable": True}
-        expected, _ = epoch(CsvImageDataset(index, base, headers={"X-Token": "hush"}, **options))
-    renewed = CsvImageDataset(index, base + "2", headers={"X-Token": "new"}, retries=0, **options)
+        base = f"{server.url}/?v=hush&AWSAccessKeyId=hush&Expires=1&Signature=hush"
+        options = {"cache": cache, "immutable": True, "headers": {"X-Token": "hush"}}
+        expected, _ = epoch(CsvImageDataset(index, base, **options))
+    renewed = CsvImageDataset(index, base + "2", retries=0, **options)
     assert epoch(renewed) == (expected, COUNT)
     assert not any(b"hush" in path.read_bytes() for path in cache.glob("*/*"))
 

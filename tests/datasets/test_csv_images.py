@@ -125,7 +125,7 @@ async def test_more_remote_indexes_open_at_once_than_there_are_threads(folder):
 
 
 def test_wrong_arguments_are_named(folder):
-    with pytest.raises(TypeError, match="no argument 'sep'"):
+    with pytest.raises(TypeError, match="argument 'sep'"):
         CsvImageDataset(folder / "index.csv", sep=";")
     with pytest.raises(TypeError, match=r"a table must be a path, .* not a NoneType"):
         CsvImageDataset(None)

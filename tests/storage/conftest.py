@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from asyncloader.storage import reader
@@ -7,3 +9,13 @@ from asyncloader.storage import reader
 def forget_servers():
     """`read_bytes` remembers each origin, and a test's server may get an earlier one's port."""
     reader._shared_reader.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def no_real_credentials(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import random
 import subprocess
 import sys
@@ -12,7 +11,14 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from asyncloader.storage import AccessDeniedError, Reader, ReadError, join, read_bytes
+from asyncloader.storage import (
+    AccessDeniedError,
+    Reader,
+    ReadError,
+    SourceChangedError,
+    join,
+    read_bytes,
+)
 from asyncloader.storage.buckets import bucket as bucket_module
 from tests.support import buckets
 from tests.support.buckets import ACCESS_KEY, ACCOUNT, ACCOUNT_KEY, SECRET_KEY
@@ -22,16 +28,6 @@ pytestmark = pytest.mark.full
 
 NAMES = ["a.jpg", "cat/b c.jpg", "cat/deep/é+&=,;@$!'(1).jpg", "what?#1.jpg", "100%25~*.jpg"]
 KEYS = {"access_key_id": ACCESS_KEY, "secret_access_key": SECRET_KEY}
-
-
-@pytest.fixture(autouse=True)
-def no_real_credentials(monkeypatch, tmp_path):
-    for name in list(os.environ):
-        if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR")):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
 
 
 def server_fixture(start):
@@ -82,6 +78,19 @@ async def test_streams(store):
     assert b"".join([chunk async for chunk in reader.stream(f"{store.uri}/big")]) == data
 
 
+async def test_ranges_are_of_one_version(store):
+    data, uri = random.Random(0).randbytes(100_000), f"{store.uri}/ranged"
+    store.put({"ranged": data})
+    reader = Reader(storage_options=store.options)
+    version = await reader.stat(uri)
+    assert version.size == len(data)
+    assert await reader.read_range(uri, 70_000, 70_010) == data[70_000:70_010]
+    assert await reader.read_range(uri, 99_000, 200_000) == data[99_000:]
+    store.put({"ranged": data[::-1]})
+    with pytest.raises(SourceChangedError):
+        await Reader(storage_options=store.options).read_range(uri, 0, 10, version=version)
+
+
 @pytest.mark.parametrize("name", ["s3", "azure"])
 async def test_revalidates(name, request):
     store = request.getfixturevalue(name)
@@ -114,6 +123,13 @@ async def test_a_wrong_key_is_refused_and_not_shown(name, key, request):
         )
     assert "d3Jvbmcx" not in str(caught.value)
     assert "sig=" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["s3", "azure"])
+async def test_an_empty_object_has_a_version(name, request):
+    store = request.getfixturevalue(name)
+    store.put({"empty": b""})
+    assert (await Reader(storage_options=store.options).stat(f"{store.uri}/empty")).size == 0
 
 
 async def test_s3_listing_runs_over_pages(s3):

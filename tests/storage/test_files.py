@@ -64,9 +64,9 @@ async def test_a_stream_cancelled_at_any_step_closes_its_file(tmp_path, monkeypa
 
     (path := tmp_path / "a").write_bytes(b"a")
     loop, cancelled, closed = asyncio.get_running_loop(), threading.Event(), threading.Event()
-    real = getattr(files._StreamedFile, step)
-    monkeypatch.setattr(files._StreamedFile, step, interrupted)
-    monkeypatch.setattr(files._StreamedFile, "close", close)
+    real = getattr(files._OpenFile, step)
+    monkeypatch.setattr(files._OpenFile, step, interrupted)
+    monkeypatch.setattr(files._OpenFile, "close", close)
     task = asyncio.ensure_future(anext(Reader().stream(path)))
     await asyncio.wait([task])
     assert task.cancelled()
@@ -79,7 +79,7 @@ async def test_a_stream_cancelled_at_any_step_closes_its_file(tmp_path, monkeypa
 async def test_leaving_a_stream_closes_its_file(tmp_path, monkeypatch):
     (path := tmp_path / "a").write_bytes(bytes(3 << 20))
     closed = threading.Event()
-    monkeypatch.setattr(files._StreamedFile, "close", lambda f: (io.FileIO.close(f), closed.set()))
+    monkeypatch.setattr(files._OpenFile, "close", lambda f: (io.FileIO.close(f), closed.set()))
     await anext(stream := Reader().stream(path))
     await stream.aclose()
     assert await asyncio.to_thread(closed.wait, 30)
@@ -117,6 +117,27 @@ def test_reads_are_overlapped_only_while_the_disk_is_slow(tmp_path, monkeypatch)
     assert must_await_after(reading=2e-3, closing=1e-6)
     assert not must_await_after(reading=10e-6, closing=1e-6)
     assert reader.must_await([path, "https://example.org/a"])
+
+
+def test_fewer_large_files_are_read_at_once_from_a_slow_disk(tmp_path, monkeypatch):
+    (path := tmp_path / "a").write_bytes(bytes(1000))
+    monkeypatch.setattr(files, "MOST_BYTES_IN_FLIGHT", 4500)
+    monkeypatch.setattr(
+        files, "perf_counter", itertools.accumulate(itertools.cycle([1, 1, 0])).__next__
+    )
+    reader = Reader()
+    while not reader.must_await([path]):
+        assert reader.concurrency() == 64
+        reader.read_local(path)
+    assert reader.concurrency() == 4
+
+
+async def test_lists_a_folder(tmp_path):
+    (folder := tmp_path / "folder/sub").mkdir(parents=True)
+    (folder / "b").touch(), (folder.parent / "z").touch(), (folder / "loop").symlink_to(tmp_path)
+    assert await Reader().list(folder.parent) == ["sub/b", "z"]
+    with pytest.raises(ValueError, match="cannot be listed"):
+        await Reader().list("http://127.0.0.1/folder")
 
 
 def test_local_reads_import_no_http_client():

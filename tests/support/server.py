@@ -189,6 +189,16 @@ def status(code, headers=None, body=b""):
     return lambda exchange: exchange.send(code, headers or {}, body)
 
 
+def changed_headers(headers):
+    """The right answer, but with these headers in the place of its own."""
+
+    async def fault(exchange):
+        code, own, body = exchange.healthy()
+        await exchange.send(code, own | headers, body)
+
+    return fault
+
+
 def redirect(location, code=302):
     return status(code, {"Location": location})
 

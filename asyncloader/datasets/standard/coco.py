@@ -10,13 +10,14 @@ import numpy as np
 
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.standard.coco_annotations import CocoAnnotations
-from asyncloader.datasets.tables.files import FileRecipe, Location, Transform, open_reader
+from asyncloader.datasets.tables.files import FileRecipe, Location, Transform
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
 from asyncloader.index import Cells, Index, IndexFile
 from asyncloader.index.cells import Places
 from asyncloader.index.paths import index_of_column
 from asyncloader.index.source import absolute
 from asyncloader.runtime.awaitables import then
+from asyncloader.storage import open_reader
 from asyncloader.transforms.compose import Chain
 from asyncloader.transforms.image_types import ImageType
 

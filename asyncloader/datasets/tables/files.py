@@ -10,8 +10,8 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.index import Index, TableSource, read_index
 from asyncloader.index.table import locations_of
 from asyncloader.runtime.awaitables import then
-from asyncloader.storage import Reader, is_remote
-from asyncloader.storage.cache import CachedReader, Store
+from asyncloader.storage import Reader, open_reader
+from asyncloader.storage.cache import CachedReader
 from asyncloader.transforms.image_types import ImageType, check_image_type
 
 Transform = Callable[[Any], Any]
@@ -21,7 +21,6 @@ Item = tuple[Any, Any]
 """A row's URI, or what was read from it, and its label: None if the dataset has no labels."""
 
 _INDEX_OPTIONS = read_index.__kwdefaults__ or {}
-_READ_OPTIONS = (Reader.__init__.__kwdefaults__ or {}).keys()
 
 
 class FileDataset(ReadyDataset[Any]):
@@ -108,21 +107,3 @@ def open_index(table: TableSource, base: Location | None, **options: Any) -> tup
     options.update(cache=None, cache_size=None)
     uncached = open_reader(base, *locations_of(table), **options)
     return read_index(table, base, reader=uncached, **layout), reader
-
-
-def open_reader(
-    *places: Location | None,
-    cache: Location | None = None,
-    cache_size: int | None = None,
-    immutable: bool = False,
-    **options: Any,
-) -> Reader:
-    """A reader that by default sends its headers to the first of `places` that is remote."""
-    if unknown := sorted(options.keys() - _READ_OPTIONS):
-        raise TypeError(f"the dataset takes no argument {unknown[0]!r}")
-    options.setdefault("origin", next((at for at in places if at and is_remote(at)), None))
-    if cache is None:
-        if cache_size is not None:
-            raise ValueError("cache_size needs cache=, a folder")
-        return Reader(**options)
-    return CachedReader(Store(cache, cache_size), immutable=immutable, **options)

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.datasets.tables.files import FileRecipe, Item, Location, Transform, open_reader
+from asyncloader.datasets.tables.files import FileRecipe, Item, Location, Transform
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
 from asyncloader.index import Index
 from asyncloader.index.index import listed_names
 from asyncloader.index.source import absolute
 from asyncloader.runtime.awaitables import then
 from asyncloader.runtime.loop import run_blocking
-from asyncloader.storage import is_remote, join, redact
+from asyncloader.storage import is_remote, join, open_reader, redact
 from asyncloader.storage.cache import is_cache
 from asyncloader.transforms.compose import for_any_value
 from asyncloader.transforms.image_types import ImageType

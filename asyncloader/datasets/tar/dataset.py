@@ -11,7 +11,6 @@ import numpy as np
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.iterable import IterableDataset
 from asyncloader.datasets.streams.source import StreamSource
-from asyncloader.datasets.tables.files import open_reader
 from asyncloader.datasets.tar.fields import IMAGES, Decoder, Field, alternatives, class_decoders
 from asyncloader.datasets.tar.interleave import OpenShard, interleave
 from asyncloader.datasets.tar.records import Record, RecordParser
@@ -19,7 +18,7 @@ from asyncloader.datasets.tar.shares import Share, expand, shares_of
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import cpu_pool
-from asyncloader.storage import redact
+from asyncloader.storage import open_reader, redact
 from asyncloader.storage.cache import CachedReader
 from asyncloader.storage.uris import Location
 from asyncloader.transforms.image_types import ImageType, check_image_type

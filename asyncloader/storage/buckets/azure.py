@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import unquote
 
+from asyncloader.storage.backend import Identity
 from asyncloader.storage.buckets.bucket import Access, Provider, library, parse_xml
 
 _SCOPE = "https://storage.azure.com/.default"
@@ -40,18 +41,27 @@ class Azure(Provider):
                 self.endpoint, _, self.sas_token = client.url.partition("?")
                 self.account = client.account_name
                 self.account_key = getattr(client.credential, "account_key", None)
-        self._identity = self.credential
+        self._token_source = self.credential
         if not (self.anonymous or self.account_key or self.sas_token or self.credential):
             identity = library("azure.identity").DefaultAzureCredential()
             try:
                 identity.get_token(_SCOPE)
             except library("azure.core.exceptions").ClientAuthenticationError:
                 identity = None
-            self._identity = identity
+            self._token_source = identity
+
+    def identity(self) -> Identity:
+        if self.anonymous:
+            return Identity(self._url(), "")
+        without_key = "" if self._token_source is None else None
+        return Identity(self._url(), self.sas_token or self.account_key or without_key)
+
+    def _url(self) -> str:
+        endpoint = self.endpoint or f"https://{self.account}.blob.core.windows.net"
+        return f"{endpoint.rstrip('/')}/{self.bucket}"
 
     def access(self) -> Access:
-        endpoint = self.endpoint or f"https://{self.account}.blob.core.windows.net"
-        url = f"{endpoint.rstrip('/')}/{self.bucket}"
+        url = self._url()
         if self.anonymous:
             return Access(url)
         if self.sas_token:
@@ -62,9 +72,9 @@ class Azure(Provider):
                 self.account, self.bucket, self.account_key, permission="rl", expiry=expiry
             )
             return Access(url, query=signature)
-        if self._identity is None:
+        if self._token_source is None:
             return Access(url)
-        token = self._identity.get_token(_SCOPE).token
+        token = self._token_source.get_token(_SCOPE).token
         return Access(url, {"Authorization": f"Bearer {token}", "x-ms-version": _VERSION})
 
     def page_query(self, prefix: str, token: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What the three clouds have in common: fresh credentials and paged listings."""
 
 import asyncio
+import contextlib
 import functools
 import math
 from abc import ABC, abstractmethod
@@ -13,7 +14,9 @@ from xml.etree import ElementTree
 
 from asyncloader.runtime.extras import import_extra
 from asyncloader.runtime.threads import blocking_pool
+from asyncloader.storage.backend import Identity
 from asyncloader.storage.errors import AccessDeniedError
+from asyncloader.storage.forks import no_fork
 from asyncloader.storage.http.curl import Settings, Transfer
 from asyncloader.storage.http.hosts import Host
 from asyncloader.storage.options import ReadOptions
@@ -59,6 +62,10 @@ class Provider(ABC):
         """Search the usual places afresh. Blocks."""
 
     @abstractmethod
+    def identity(self) -> Identity:
+        """What `find_credentials` found. Blocks, but needs no network."""
+
+    @abstractmethod
     def access(self) -> Access:
         """Access that will last some minutes yet. Blocks."""
 
@@ -85,6 +92,8 @@ class Bucket(Host):
         self.provider = provider
         self.renew_at = -math.inf
         self._access = Access("")
+        self._identity: Identity | None = None
+        self._found: Identity | None = None
         self._lock = asyncio.Lock()
         self._searched_at = -math.inf
         self._failure: Exception | None = None
@@ -99,6 +108,15 @@ class Bucket(Host):
         fields = {k: v for k, v in self.provider.page_query(prefix, token).items() if v}
         query = filter(None, (urlencode(fields, quote_via=quote), self._access.query))
         return f"{self._access.url}?{'&'.join(query)}"
+
+    async def identity(self) -> Identity:
+        """Known even if no token can be had, so that a cache can serve without a network."""
+        if self._identity is None:
+            with contextlib.suppress(AccessDeniedError):
+                await self.prepare()
+        if self._identity is None:
+            raise self._explained_failure() from self._failure
+        return self._identity
 
     async def prepare(self) -> None:
         async with self._lock:
@@ -124,8 +142,11 @@ class Bucket(Host):
     async def _renew(self, search: bool) -> None:
         try:
             if search:
-                await blocking_pool.run(self.provider.find_credentials)
-            self._use(await blocking_pool.run(self.provider.access))
+                self._found = await blocking_pool.run(self._search)
+                # Until `access` succeeds, requests still go out with any earlier credentials.
+                self._identity = self._identity if self._access.url else self._found
+            self._use(await blocking_pool.run(self._new_access))
+            self._identity = self._found
         except Exception as error:  # the access that we have, if any, is good for some minutes
             self._failure = error
         else:
@@ -140,6 +161,15 @@ class Bucket(Host):
             self.hint = "no credentials were found, so none were sent (see storage_options)"
         else:
             self.hint = self._usual_hint
+
+    def _search(self) -> Identity:
+        with no_fork:
+            self.provider.find_credentials()
+            return self.provider.identity()
+
+    def _new_access(self) -> Access:
+        with no_fork:
+            return self.provider.access()
 
     def _use(self, access: Access) -> None:
         if access != self._access:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from asyncloader.storage.backend import Identity
 from asyncloader.storage.buckets.bucket import Access, Provider, library
 
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_only"]
@@ -31,6 +32,18 @@ class Gcs(Provider):
             with contextlib.nullcontext() if named else contextlib.suppress(absent):
                 found, _ = library("google.auth").default(_SCOPES)
         self._found = found
+
+    def identity(self) -> Identity:
+        found, secret = self._found, None
+        if found is None:
+            secret = ""
+        elif isinstance(found, library("google.oauth2.service_account").Credentials):
+            # Only the key's holder can sign, and the same text gets the same signature.
+            user = ascii((found.service_account_email, getattr(found, "_subject", None)))
+            secret = found.sign_bytes(user.encode()).hex()
+        elif isinstance(found, library("google.oauth2.credentials").Credentials):
+            secret = found.refresh_token or found.token or None
+        return Identity(self.endpoint or "", secret)
 
     def access(self) -> Access:
         headers: dict[str, str] = {}

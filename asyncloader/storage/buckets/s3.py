@@ -7,10 +7,12 @@ from urllib.parse import unquote_plus
 
 import pycurl
 
+from asyncloader.storage.backend import Identity
 from asyncloader.storage.buckets.bucket import Access, Provider, library, parse_xml
 from asyncloader.storage.http.curl import Transfer
 
 _AMAZON = re.compile(r"https://s3[\w.-]*\.amazonaws\.com(\.cn)?")
+_AMAZON_REGION = re.compile(r"\bs3\.[a-z0-9-]+\.(?=amazonaws\.com)")
 _HOST_LABEL = re.compile(r"[a-z0-9-]{3,63}")
 
 
@@ -34,10 +36,18 @@ class S3(Provider):
         credentials = None if self.anonymous else session.get_credentials()
         self._session, self._credentials = session, credentials
 
+    def identity(self) -> Identity:
+        url, _ = self._place()
+        # Amazon's bucket names are the same in every region.
+        endpoint = _AMAZON_REGION.sub("s3.", url)
+        if self._credentials is None:
+            return Identity(endpoint, "")
+        if isinstance(self._credentials, library("botocore.credentials").RefreshableCredentials):
+            return Identity(endpoint, None)
+        return Identity(endpoint, ascii(tuple(self._credentials.get_frozen_credentials()[:3])))
+
     def access(self) -> Access:
-        if self.region not in self._places:
-            self._places[self.region] = self._locate()
-        url, region = self._places[self.region]
+        url, region = self._place()
         if self._credentials is None:
             return Access(url)
         keys = self._credentials.get_frozen_credentials()
@@ -48,6 +58,11 @@ class S3(Provider):
             (pycurl.PASSWORD, keys.secret_key),
         )
         return Access(url, {"x-amz-security-token": keys.token} if keys.token else {}, "", signing)
+
+    def _place(self) -> tuple[str, str]:
+        if self.region not in self._places:
+            self._places[self.region] = self._locate()
+        return self._places[self.region]
 
     def _locate(self) -> tuple[str, str]:
         """The bucket's URL and region. botocore's client knows every setting that bears on them."""

@@ -57,7 +57,7 @@ class Appender:
         """The group's entries, or None if it does not fit. Raises as `Catalogue` does."""
         try:
             return self._append(self._take_writer(), group, idle_since)
-        except FileNotFoundError:  # another process evicted the segment
+        except FileNotFoundError:  # the segment was evicted, or the folder deleted
             return self._append(self._new_writer(), group, idle_since)
 
     def _append(
@@ -93,6 +93,7 @@ class Appender:
 
     def _new_writer(self) -> Writer:
         self._mappings.drop_deleted()
+        self._catalogue.recheck()
         writer = Writer(self._folder)
         self._catalogue.add_segment(writer.name)
         writer.create()

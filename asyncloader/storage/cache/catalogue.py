@@ -1,15 +1,15 @@
 """Where each entry lies and how full the cache is. SQLite does the locking and the recovery."""
 
-import contextlib
+import functools
 import json
 import sqlite3
-import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from asyncloader.storage.cache.database import Database
 from asyncloader.storage.cache.segments import delete_segment, padded, segment_names
 
 MOST_AT_ONCE = 128
@@ -17,7 +17,6 @@ MOST_AT_ONCE = 128
 
 _FILE = "catalogue.sqlite"
 _ROW_BYTES = 192  # what an entry adds to the catalogue, roughly
-_LOCK_TIMEOUT = 10.0
 _SET_UP = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = OFF;  -- checksums catch what a power cut tears
@@ -45,20 +44,24 @@ class Entry(NamedTuple):
 class Catalogue:
     """One process's connection. Any method may raise `sqlite3.Error` or `OSError`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, on_replaced: Callable[[], None]) -> None:
         self._folder = folder
-        self._lock = threading.Lock()
-        self._connection: sqlite3.Connection | None = None
+        self._database = Database(folder / _FILE, functools.partial(_set_up, folder), on_replaced)
+        weakref.finalize(self, self._database.close).atexit = False
+
+    def recheck(self) -> None:
+        """Before the next use, look whether the folder was deleted. Never blocks."""
+        self._database.recheck()
 
     def find(self, keys: Sequence[bytes]) -> dict[bytes, Entry]:
         found = {}
         for start in range(0, len(keys), MOST_AT_ONCE):
-            with self._connected() as db:
+            with self._database.connected() as db:
                 found.update(_find(db, keys[start : start + MOST_AT_ONCE]))
         return found
 
     def add_segment(self, name: str) -> None:
-        with self._connected() as db:
+        with self._database.connected() as db:
             db.execute("INSERT INTO segments VALUES (?, 0, 0, ?)", (name, time.time()))
 
     def add(self, entries: Sequence[Entry], limit: int, idle_since: float) -> list[Entry] | None:
@@ -67,7 +70,7 @@ class Catalogue:
         None if they do not fit.
         """
         segment, size = entries[0].segment, sum(map(_cost, entries))
-        with self._transaction() as db:
+        with self._database.transaction() as db:
             listed, new = [], []
             found = _find(db, [entry.key for entry in entries])
             for entry in entries:
@@ -89,30 +92,45 @@ class Catalogue:
             )
             if not grown.rowcount:
                 raise FileNotFoundError(f"segment {segment} was evicted")
-            # One statement, since `executemany` gives up the GIL and waits for it at every row.
-            db.execute(
-                "INSERT INTO entries VALUES " + ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(new)),
-                [cell for row in new for cell in (*row[:5], json.dumps(row.note), row.checked)],
-            )
+            _insert(db, new)
         return listed + new
+
+    def relabel(self, changes: Sequence[tuple[Entry, Entry]]) -> None:
+        """List the bytes of each first entry as the second, unless it has changed meanwhile."""
+        for start in range(0, len(changes), MOST_AT_ONCE):
+            some = changes[start : start + MOST_AT_ONCE]
+            with self._database.transaction() as db:
+                found = _find(db, list({entry.key for change in some for entry in change}))
+                old_keys, rows = [], {}
+                for old, new in some:
+                    if new.key not in rows and found.get(old.key, ())[:5] == old[:5]:
+                        del found[old.key]
+                        if replaced := found.pop(new.key, None):
+                            _remove(db, replaced)
+                        old_keys.append(old.key)
+                        rows[new.key] = new
+                if rows:
+                    marks = ", ".join("?" * len(old_keys))
+                    db.execute(f"DELETE FROM entries WHERE key IN ({marks})", old_keys)
+                    _insert(db, list(rows.values()))
 
     def bytes_in_use(self, idle_since: float) -> int:
         """The size of the segments that `add` would not evict."""
         query = "SELECT total(size) FROM segments WHERE live * 2 >= size AND used >= ?"
-        with self._connected() as db:
+        with self._database.connected() as db:
             return int(db.execute(query, (idle_since,)).fetchone()[0])
 
     def confirm(self, entries: Sequence[Entry], checked: float) -> None:
         for start in range(0, len(entries), MOST_AT_ONCE):
-            with self._connected() as db:
+            with self._database.connected() as db:
                 _confirm(db, entries[start : start + MOST_AT_ONCE], checked)
 
     def remove(self, entry: Entry) -> None:
-        with self._transaction() as db:
+        with self._database.transaction() as db:
             _remove(db, entry)
 
     def touch(self, segment: str) -> None:
-        with self._connected() as db:
+        with self._database.connected() as db:
             db.execute("UPDATE segments SET used = ? WHERE name = ?", (time.time(), segment))
 
     def _make_room(self, db: sqlite3.Connection, most: int, idle_since: float, spared: str) -> bool:
@@ -131,66 +149,13 @@ class Catalogue:
             db.execute("DELETE FROM segments WHERE name = ?", victim)
         return True
 
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._connected() as db, db:
-            db.execute("BEGIN IMMEDIATE")
-            yield db
 
-    @contextlib.contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            try:
-                self._connection = self._connection or self._connect()
-                yield self._connection
-            except sqlite3.DatabaseError as error:
-                if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                    self._start_afresh()
-                raise
-
-    def _connect(self) -> sqlite3.Connection:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        db = sqlite3.connect(
-            self._folder / _FILE,
-            timeout=_LOCK_TIMEOUT,
-            isolation_level=None,
-            check_same_thread=False,
-        )
-        try:
-            _set_up(db)
-            on_disk = segment_names(self._folder)  # first: a segment is listed before it is made
-            listed = {name for (name,) in db.execute("SELECT name FROM segments")}
-        except BaseException:
-            db.close()
-            raise
-        for name in set(on_disk) - listed:
-            delete_segment(self._folder, name, listed=False)
-        weakref.finalize(self, db.close).atexit = False
-        return db
-
-    def _start_afresh(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
-        for suffix in ("", "-wal", "-shm"):
-            (self._folder / f"{_FILE}{suffix}").unlink(missing_ok=True)
-
-
-def _set_up(db: sqlite3.Connection) -> None:
-    """SQLite does not wait for its lock when several processes switch a new file to WAL."""
-    deadline = time.monotonic() + _LOCK_TIMEOUT
-    while True:
-        try:
-            db.executescript(_SET_UP)
-            return
-        except sqlite3.OperationalError as error:
-            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.005)
-
-
-def _code(error: sqlite3.Error) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+def _set_up(folder: Path, db: sqlite3.Connection) -> None:
+    db.executescript(_SET_UP)
+    on_disk = segment_names(folder)  # first: a segment is listed before it is made
+    listed = {name for (name,) in db.execute("SELECT name FROM segments")}
+    for name in set(on_disk) - listed:
+        delete_segment(folder, name, listed=False)
 
 
 def _cost(entry: Entry) -> int:
@@ -207,6 +172,14 @@ def _find(db: sqlite3.Connection, keys: Sequence[bytes]) -> dict[bytes, Entry]:
         except (TypeError, ValueError):
             db.execute("DELETE FROM entries WHERE key = ?", (key,))
     return found
+
+
+def _insert(db: sqlite3.Connection, entries: Sequence[Entry]) -> None:
+    # One statement, since `executemany` gives up the GIL and waits for it at every row.
+    db.execute(
+        "INSERT INTO entries VALUES " + ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(entries)),
+        [cell for row in entries for cell in (*row[:5], json.dumps(row.note), row.checked)],
+    )
 
 
 def _confirm(db: sqlite3.Connection, entries: Sequence[Entry], checked: float) -> None:

@@ -3,73 +3,86 @@
 import contextlib
 import functools
 import os
-import re
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
 
-from asyncloader.runtime.loop import on_loop
+from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.storage.cache.appender import Blob
-from asyncloader.storage.cache.catalogue import Entry
+from asyncloader.storage.backend import Identity, OnOpen
+from asyncloader.storage.budget import Reservation
+from asyncloader.storage.cache import release_0_1
 from asyncloader.storage.cache.coalescing import CoalescedCalls
+from asyncloader.storage.cache.copies import Copies, Copy, Reply
+from asyncloader.storage.cache.sources import Source, Sources
 from asyncloader.storage.cache.store import Store
 from asyncloader.storage.cache.streams import CachedStream
-from asyncloader.storage.errors import TooLargeError
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
 from asyncloader.storage.reader import Reader
-from asyncloader.storage.uris import Location, is_bucket, is_remote, redact, root_of
-
-# What changes each time that a URL is signed for S3, CloudFront, Google or Azure.
-_SIGNED = re.compile(r"[?&](x-amz-signature|x-goog-signature|signature|sig)=", re.IGNORECASE)
-_SIGNATURE = re.compile(
-    r"(?<=[?&])(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|awsaccesskeyid|googleaccessid"
-    r"|policy|key-pair-id|sig|s[etpv]|sk\w+)=[^&]*&?",
-    re.IGNORECASE,
-)
-_CREDENTIAL = re.compile(r"auth|cookie|token|key|secret|password|credential", re.IGNORECASE)
+from asyncloader.storage.uris import Location, is_bucket, is_remote, root_of
 
 
-class _Reply(NamedTuple):
-    name: str
-    old: Entry | None
-    data: bytes | None
-    """None if the source still matches `old`."""
-    validator: str | None
+class _Download(NamedTuple):
+    source: Source
     asked: float
+    old: Copy | None
+    validator: str | None
+    data: bytes | None
+    """None if the server confirmed `old`."""
 
 
 class CachedReader(Reader):
-    """Revalidates each remote file once a run, or never if the files are `immutable`."""
+    """Revalidates each remote file once a run, or once for good if the files are `immutable`.
 
-    def __init__(self, store: Store, *, immutable: bool = False, **options: Any) -> None:
-        super().__init__(**options)
-        # An endpoint or an Accept header may change the bytes; a renewed token does not.
-        settings = {**self.options.headers, **self.options.storage_options}
-        selecting = [
-            (name, value)
-            for name, value in sorted(settings.items())
-            if isinstance(value, str) and not _CREDENTIAL.search(name)
-        ]
-        self._attach(store, immutable, xxhash.xxh3_64_hexdigest(ascii(selecting).encode()))
+    It serves a copy only to a credential for which the server has confirmed it. Ranges are not
+    kept. The keywords after `immutable` are those of `Reader`.
+    """
 
-    def _attach(self, store: Store, immutable: bool, scope: str) -> None:
-        self.store, self.immutable, self._scope = store, immutable, scope
-        self._find = CoalescedCalls(store.find_all)
-        self._keep = CoalescedCalls(functools.partial(_keep_all, store))
+    def __init__(
+        self,
+        store: Store,
+        *,
+        immutable: bool = False,
+        origin: Location | None = None,
+        headers: Mapping[str, str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+        max_bytes: int = MAX_BYTES,
+    ) -> None:
+        super().__init__(
+            origin=origin,
+            headers=headers,
+            storage_options=storage_options,
+            timeout=timeout,
+            retries=retries,
+            max_bytes=max_bytes,
+        )
+        self._attach(store, immutable, Sources(self.options))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.options, self.store, self.immutable, self._scope)
+    def _attach(self, store: Store, immutable: bool, sources: Sources) -> None:
+        self.store, self.immutable, self._sources = store, immutable, sources
+        self._identities: dict[str, Identity] = {}  # by bucket
+        self._copies = Copies(store, immutable)
+        self._find = CoalescedCalls(self._copies.find_all)
+        self._record = CoalescedCalls(functools.partial(_record_all, self._copies))
+
+    def __getstate__(self) -> Any:
+        return self.options, self.store, self.immutable, self._sources
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state[0])
+        self._attach(*state[1:])
 
     def name_of(self, uri: str) -> str:
-        """What stands for a source in the names of entries."""
-        if not is_remote(uri):
-            return uri
-        if "?" in uri and not is_bucket(uri) and _SIGNED.search(uri):
-            uri = _SIGNATURE.sub("", uri)
-        return f"{self._scope} {uri}"
+        """What stands for a source in the names of entries that are made from it.
+
+        Credentials share it, so such an entry must hold its source's `version`, and check that.
+        """
+        return self._sources.name_of(uri) if is_remote(uri) else uri
 
     def version(self, uri: str) -> Any:
         """A JSON value that changes when the source does; None if only `fetch` can tell."""
@@ -80,19 +93,19 @@ class CachedReader(Reader):
                 return None
             # Files written together share their times, and a link may move between them.
             return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-        entry = self.store.find(self.name_of(uri))
-        return entry.note[1] if entry and self._is_current(entry) else None
+        copy = self._current_copy(uri)
+        return copy and copy.note.content
 
     def holds(self, uri: str) -> bool:
         """Whether a current copy of a remote file is known to be here. Never blocks."""
-        entry = self.store.remembered(self.name_of(uri))
-        return entry is not None and self._is_current(entry)
+        source = self._known_source(uri)
+        copy = source and self._copies.remembered(source)
+        return bool(source and copy and self._copies.is_current(source, copy))
 
     def read_kept(self, uri: str) -> bytes | None:
         """The current copy of a remote file, if there is an intact one. Blocks."""
-        name = self.name_of(uri)
-        entry = self.store.find(name)
-        data = self.store.view(name, entry) if entry and self._is_current(entry) else None
+        copy = self._current_copy(uri)
+        data = self.store.view(copy.name, copy.entry) if copy else None
         if data is None:
             return None
         current_counters().cache_hits += 1
@@ -100,9 +113,11 @@ class CachedReader(Reader):
 
     async def fetch(self, uri: str) -> bytes | None:
         """Bring the copy of a remote file up to date. Returns the bytes if they were downloaded."""
-        name = self.name_of(uri)
-        entry = self.store.remembered(name) or await self._find(name)
-        return None if entry and self._is_current(entry) else await self._download(uri, entry)
+        source = self._known_source(uri) or await self._source(uri)
+        copy = self._copies.remembered(source) or await self._find(source)
+        if copy and self._copies.is_current(source, copy):
+            return None
+        return await self._download(uri, source, copy)
 
     async def read(self, uri: Location) -> bytes:
         uri = os.fspath(uri)
@@ -111,42 +126,66 @@ class CachedReader(Reader):
         data = await self.fetch(uri)
         if data is None:
             data = await blocking_pool.run(self.read_kept, uri)
-        return (await self._download(uri, None) or b"") if data is None else data
-
-    def stream(
-        self, uri: Location, *, on_size: Callable[[int], object] = lambda size: None
-    ) -> AsyncGenerator[bytes, None]:
-        uri = os.fspath(uri)
-        download = functools.partial(super().stream, uri)
-        if not is_remote(uri):
-            return download(on_size=on_size)
-        kept = CachedStream(self.store, self.name_of(uri), redact(uri))
-        ask_version = functools.partial(self._ask_validator, uri)
-        return kept.chunks(download, ask_version, self._is_current, on_size)
-
-    async def _ask_validator(self, uri: str) -> str | None:
-        """Ask for one byte: a presigned URL allows no HEAD request."""
-        session = await self._connect()
-        from asyncloader.storage.http.session import WHOLE, RequestOptions
-
-        how = RequestOptions(("Range: bytes=0-0",), good=(*WHOLE, 206, 416))
-        validator = None
-        with contextlib.suppress(TooLargeError):  # the server ignored the range
-            validator = (
-                await on_loop(session.loop, session.get(root_of(uri), uri, how))
-            ).validator()
-        return validator or ("immutable" if self.immutable else None)
-
-    async def _download(self, uri: str, old: Entry | None) -> bytes | None:
-        name, asked = self.name_of(uri), time.time()
-        data, validator = await self.read_if_changed(uri, old.note[0] if old else None)
-        current_counters().cache_misses += data is not None
-        if old or not self.store.full:
-            await self._keep(_Reply(name, old, data, validator, asked))
+        if data is None:  # damaged or evicted just now
+            data = await self._download(uri, await self._source(uri), None)
+        assert data is not None
         return data
 
-    def _is_current(self, entry: Entry) -> bool:
-        return self.immutable or self.store.run_started <= entry.checked <= time.time()
+    async def _stream(self, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
+        download = functools.partial(super()._stream, uri)
+        if is_remote(uri):
+            find_source = functools.partial(self._source, uri)
+            stream = CachedStream(self._copies, uri, await find_source(), find_source)
+            chunks = stream.chunks(download, functools.partial(self._ask_validator, uri), on_open)
+        else:
+            chunks = download(on_open)
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+
+    async def _ask_validator(self, uri: str) -> str | None:
+        backend = await self._remote_backend(uri)
+        return await on_loop(background_loop(), backend.validator(uri))
+
+    def _known_source(self, uri: str) -> Source | None:
+        """None until a bucket's credentials have been looked for."""
+        if not is_bucket(uri):
+            return self._sources.of_url(uri)
+        identity = self._identities.get(root_of(uri))
+        return identity and self._sources.in_bucket(uri, identity)
+
+    async def _source(self, uri: str) -> Source:
+        if not is_bucket(uri):
+            return self._sources.of_url(uri)
+        backend = await self._remote_backend(uri)
+        identity = await on_loop(background_loop(), backend.identity(uri))
+        self._identities[root_of(uri)] = identity
+        return self._sources.in_bucket(uri, identity)
+
+    def _current_copy(self, uri: str) -> Copy | None:
+        source = self._known_source(uri)
+        copy = source and self._copies.find(source)
+        return copy if source and copy and self._copies.is_current(source, copy) else None
+
+    async def _download(self, uri: str, source: Source, old: Copy | None) -> bytes | None:
+        state = self._state()
+        return await on_loop(state.loop, state.budget.run(self._revalidate, uri, source, old))
+
+    async def _revalidate(
+        self, uri: str, source: Source, old: Copy | None, reservation: Reservation
+    ) -> bytes | None:
+        """The bytes stay in the budget until they are written, as the disk may be the slower."""
+        validator = old and self._copies.validator_for(source, old)
+        if old and validator and old.note.endpoint is None and release_0_1.may_have_collided(uri):
+            validator = validator if await blocking_pool.run(self._copies.is_proven, old) else None
+        backend, asked = await self._remote_backend(uri), time.time()
+        data, validator = await backend.read_if_changed(uri, validator, reservation)
+        current_counters().cache_misses += data is not None
+        if source.endpoint and source != await self._source(uri):
+            return data  # a refusal made the bucket look for other credentials, which got this
+        if old or not self.store.full:
+            await self._record(_Download(source, asked, old, validator, data))
+        return data
 
 
 def version_of_bytes(data: bytes) -> str:
@@ -154,23 +193,12 @@ def version_of_bytes(data: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 
-def _keep_all(store: Store, replies: Sequence[_Reply]) -> list[None]:
-    unchanged, blobs = {}, []
-    for name, old, data, validator, asked in replies:
-        note = None if data is None else [validator, version_of_bytes(data)]
-        if old and note in (None, old.note):
-            unchanged[name] = old
-        elif data is not None:
-            if old:
-                store.discard(name, old)
-            blobs.append(Blob(name, data, note, asked))
-    store.confirm(unchanged, min(reply.asked for reply in replies))
-    store.put(blobs)
-    return [None] * len(replies)
-
-
-def _restore(options: Any, store: Store, immutable: bool, scope: str) -> CachedReader:
-    reader = CachedReader.__new__(CachedReader)
-    reader.__setstate__(options)
-    reader._attach(store, immutable, scope)
-    return reader
+def _record_all(copies: Copies, downloads: Sequence[_Download]) -> list[None]:
+    replies = []
+    for source, asked, old, validator, data in downloads:
+        old_content = old and old.note.content
+        content = old_content if data is None else version_of_bytes(data)
+        new = None if content == old_content else data  # the same bytes may have come again
+        replies.append(Reply(source, asked, old, validator, content, new))
+    copies.record(replies)
+    return [None] * len(downloads)

@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from asyncloader.storage.cache.appender import Appender, Blob, checksum_of, key_of
 from asyncloader.storage.cache.catalogue import Catalogue, Entry
@@ -19,7 +20,16 @@ _IDLE_SECONDS = 600
 
 _logger = logging.getLogger("asyncloader")
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
-_inherited: list[Catalogue] = []
+
+
+class Relabel(NamedTuple):
+    """Another name, note and time for the bytes of an entry."""
+
+    name: str
+    entry: Entry
+    new_name: str
+    note: Any
+    checked: float
 
 
 class Store:
@@ -37,15 +47,16 @@ class Store:
         self.reserved: dict[object, int] = {}
         """The sizes of the files that are being put piece by piece."""
         self._warned = False
-        self._catalogue = Catalogue(self.folder)
+        self._entries: dict[str, Entry] = {}
+        self._catalogue = Catalogue(self.folder, on_replaced=self._entries.clear)
         self._mappings = Mappings(self.folder)
         self._appender = Appender(self.folder, self.limit, self._catalogue, self._mappings)
-        self._entries: dict[str, Entry] = {}
         self._touched: dict[str, float] = {}
         _stores.add(self)
 
     def start_epoch(self) -> None:
-        """Look again at what may have changed: the room that is left, and the mapped files."""
+        """Look again at what may have changed: the room that is left, and the folder's files."""
+        self._catalogue.recheck()
         self._mappings.recheck()
         self.full = False
 
@@ -66,6 +77,15 @@ class Store:
 
     def view(self, name: str, entry: Entry) -> memoryview | None:
         """The entry's bytes, read-only and not copied. A damaged entry is discarded."""
+        data = self._intact(name, entry)
+        idle = time.time() - self._touched.get(entry.segment, 0)
+        if data is not None and idle > _IDLE_SECONDS / 10:
+            self._touched[entry.segment] = time.time()
+            with self._faults_as_misses():
+                self._catalogue.touch(entry.segment)
+        return data
+
+    def _intact(self, name: str, entry: Entry) -> memoryview | None:
         start, end = entry.start, entry.start + entry.size
         try:
             mapping = self._mappings.covering(entry.segment, end)
@@ -78,10 +98,6 @@ class Store:
                 self.discard(name, entry)
                 return None
             mapping.intact.add(start)
-        if time.time() - self._touched.get(entry.segment, 0) > _IDLE_SECONDS / 10:
-            self._touched[entry.segment] = time.time()
-            with self._faults_as_misses():
-                self._catalogue.touch(entry.segment)
         return data
 
     def put(self, blobs: Iterable[Blob]) -> None:
@@ -106,6 +122,20 @@ class Store:
             self._remember(name, entry._replace(checked=checked))
         with self._faults_as_misses():
             self._catalogue.confirm(list(entries.values()), checked)
+
+    def relabel(self, relabels: Iterable[Relabel]) -> None:
+        """Change entries where they lie, which needs no room."""
+        changes = []
+        for name, old, new_name, note, checked in relabels:
+            if (data := self._intact(name, old)) is not None:
+                key = key_of(new_name)
+                checksum = checksum_of(key, note, data)
+                new = old._replace(key=key, checksum=checksum, note=note, checked=checked)
+                changes.append((old, new))
+                self._entries.pop(name, None)
+                self._remember(new_name, new)
+        with self._faults_as_misses():
+            self._catalogue.relabel(changes)
 
     def discard(self, name: str, entry: Entry) -> None:
         self._entries.pop(name, None)
@@ -134,8 +164,8 @@ class Store:
 
 
 def _reopen_after_fork() -> None:
+    """A segment has one writer, so the child must not go on with its parent's."""
     for store in list(_stores):
-        _inherited.append(store._catalogue)  # SQLite must not be used, or closed, across a fork
         store.__setstate__(store.__getstate__())
 
 

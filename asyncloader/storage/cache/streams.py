@@ -6,106 +6,132 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
+from asyncloader.storage.backend import OnOpen
+from asyncloader.storage.cache import release_0_1
 from asyncloader.storage.cache.appender import Blob
-from asyncloader.storage.cache.catalogue import Entry
-from asyncloader.storage.cache.store import Store
-from asyncloader.storage.errors import SourceChangedError
+from asyncloader.storage.cache.copies import Copies, Copy, Reply
+from asyncloader.storage.cache.sources import Source, digest
+from asyncloader.storage.errors import source_changed
 
 PIECE_BYTES = 1 << 20
 
-Download = Callable[..., AsyncGenerator[bytes, None]]
-OnSize = Callable[[int], object]
+Download = Callable[[OnOpen], AsyncGenerator[bytes, None]]
 
 
 class CachedStream:
     """The pieces are entries of their own. One more, written last, gives their version and size."""
 
-    def __init__(self, store: Store, name: str, shown: str) -> None:
-        self._store = store
-        self._name = f"stream {name}"
-        self._shown = shown
+    def __init__(
+        self,
+        copies: Copies,
+        uri: str,
+        source: Source,
+        find_source: Callable[[], Awaitable[Source]],
+    ) -> None:
+        self._copies = copies
+        self._store = copies.store
+        self._uri = uri
+        self._find_source = find_source
+        self._source = source._replace(
+            name=f"stream {source.name}", name_in_0_1=f"stream {source.name_in_0_1}"
+        )
+        self._asked = time.time()
+        self._delivered = 0
 
     async def chunks(
         self,
         download: Download,
-        ask_version: Callable[[], Awaitable[str | None]],
-        is_current: Callable[[Entry], bool],
-        on_size: OnSize,
+        ask_validator: Callable[[], Awaitable[str | None]],
+        on_open: OnOpen,
     ) -> AsyncGenerator[bytes, None]:
-        asked = time.time()
-        whole = await blocking_pool.run(self._find_whole)
-        trusted = whole is not None and is_current(whole)
-        version = whole.note[0] if whole and trusted else await ask_version()
-        delivered = 0
-        if whole and whole.note[0] == version:
-            if not trusted:
-                await blocking_pool.run(self._store.confirm, {self._name: whole}, asked)
-            size = whole.note[1]
-            on_size(size)
-            while delivered < size:
-                piece = await blocking_pool.run(self._read, delivered, version)
-                if not piece:
+        old = await blocking_pool.run(self._find)
+        if old and await self._is_valid(old, ask_validator):
+            on_open(old.note.content, old.note.validator)
+            while self._delivered < old.note.content:
+                if not (piece := await blocking_pool.run(self._read, old)):
                     break
-                delivered += len(piece)
+                self._delivered += len(piece)
                 yield piece
             else:
                 current_counters().cache_hits += 1
                 return
-            kept_version, version = version, await ask_version()
-            if delivered and version != kept_version:
-                raise SourceChangedError(f"{self._shown} changed while it was being read")
 
         current_counters().cache_misses += 1
+        skipped = self._delivered
         try:
-            async with contextlib.aclosing(
-                self._download(download, version, asked, on_size)
-            ) as new:
+            async with contextlib.aclosing(self._download(download, old, on_open)) as new:
                 async for chunk in new:
-                    if delivered < len(chunk):
-                        yield chunk[delivered:]
-                    delivered = max(0, delivered - len(chunk))
+                    if skipped < len(chunk):
+                        yield chunk[skipped:]
+                    skipped = max(0, skipped - len(chunk))
         finally:
             self._store.reserved.pop(self, None)
 
+    async def _is_valid(
+        self, old: Copy, ask_validator: Callable[[], Awaitable[str | None]]
+    ) -> bool:
+        if self._copies.is_current(self._source, old):
+            return True
+        if old.note.endpoint is None and release_0_1.may_have_collided(self._uri):
+            return False
+        validator = self._copies.validator_for(self._source, old)
+        if not validator or validator != await ask_validator():
+            return False
+        await self._record(old, validator, old.note.content, None, old.note.pieces)
+        return True
+
     async def _download(
-        self, download: Download, version: str | None, asked: float, on_size: OnSize
+        self, download: Download, old: Copy | None, on_open: OnOpen
     ) -> AsyncGenerator[bytes, None]:
         """Shards come several at once: if each took what room there was, none would be whole."""
         reserved = self._store.reserved
         room = await blocking_pool.run(self._store.room)
-        keeping = version is not None
+        pieces = digest((self._source.name, self._source.credential))
+        version, keeping = None, False
         written, pending = 0, bytearray()
 
-        def admit(size: int) -> None:
-            nonlocal keeping
-            keeping = keeping and size + sum(reserved.copy().values()) < room
-            reserved[self] = size * keeping
-            on_size(size)
+        def admit(size: int | None, validator: str | None) -> None:
+            nonlocal version, keeping
+            version = validator or ("immutable" if self._copies.immutable else None)
+            same_size = old and size in (None, old.note.content)
+            if old and self._delivered and not (same_size and version == old.note.validator):
+                raise source_changed(self._uri)
+            keeping = version is not None and (size or 0) + sum(reserved.copy().values()) < room
+            reserved[self] = (size or 0) * keeping
+            on_open(size, validator)
 
-        async with contextlib.aclosing(download(on_size=admit)) as stream:
+        async def write(piece: bytearray) -> None:
+            await blocking_pool.run(self._store.put, [Blob(f"{written} {pieces}", piece, version)])
+
+        async with contextlib.aclosing(download(admit)) as stream:
             async for chunk in stream:
                 keeping = keeping and not self._store.full
                 if keeping:
                     pending += chunk
                 while len(pending) >= PIECE_BYTES:
-                    await blocking_pool.run(self._write, written, pending[:PIECE_BYTES], version)
+                    await write(pending[:PIECE_BYTES])
                     del pending[:PIECE_BYTES]
                     written += PIECE_BYTES
                 yield chunk
         if keeping:
-            await blocking_pool.run(self._write, written, pending, version)
-            note = [version, written + len(pending)]
-            await blocking_pool.run(self._store.put, [Blob(self._name, b"", note, asked)])
+            await write(pending)
+            await self._record(old, version, written + len(pending), b"", pieces)
 
-    def _find_whole(self) -> Entry | None:
-        entry = self._store.find(self._name)
-        return entry if entry and self._store.view(self._name, entry) is not None else None
+    async def _record(
+        self, old: Copy | None, validator: str | None, size: int, data: bytes | None, pieces: str
+    ) -> None:
+        # A refusal makes a bucket look for other credentials, and the reply may be to those.
+        if (await self._find_source()).credential == self._source.credential:
+            reply = Reply(self._source, self._asked, old, validator, size, data, pieces)
+            await blocking_pool.run(self._copies.record, [reply])
 
-    def _read(self, start: int, version: str | None) -> bytes | None:
-        name = f"{start} {self._name}"
+    def _find(self) -> Copy | None:
+        copy = self._copies.find(self._source)
+        return copy if copy and self._store.view(copy.name, copy.entry) is not None else None
+
+    def _read(self, copy: Copy) -> bytes | None:
+        name = f"{self._delivered} {copy.note.pieces or self._source.name_in_0_1}"
         entry = self._store.find(name)
-        data = self._store.view(name, entry) if entry and entry.note == version else None
+        matches = entry and entry.note == copy.note.validator
+        data = self._store.view(name, entry) if entry and matches else None
         return None if data is None else bytes(data)
-
-    def _write(self, start: int, piece: bytearray, version: str | None) -> None:
-        self._store.put([Blob(f"{start} {self._name}", piece, version)])

@@ -10,8 +10,8 @@ queue, the concurrency now and then dips below what the rate needs, to see how q
 
 import math
 
-FIRST_CONCURRENCY = 64
-MOST_BYTES_IN_FLIGHT = 256 << 20
+from asyncloader.storage.backend import FIRST_CONCURRENCY
+from asyncloader.storage.budget import MOST_BYTES_IN_FLIGHT
 
 _HEADROOM = 3.0
 _LOWEST = 16

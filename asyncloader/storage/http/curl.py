@@ -6,10 +6,12 @@ import os
 import re
 import resource
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pycurl
 
+from asyncloader.storage.budget import SMALL_READ
+from asyncloader.storage.forks import no_fork
 from asyncloader.storage.http.sockets import BestSockets
 
 Settings = tuple[tuple[int, Any], ...]
@@ -29,6 +31,15 @@ _COMMON: Settings = (
 _MOST_CONNECTIONS = 2048
 _IDLE_SECONDS = 60.0
 _STATUS_LINE = re.compile(rb"HTTP/\S+ +(\d{3})")
+_CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-\d+/(?:(\d{1,19})|\*)", re.ASCII | re.IGNORECASE)
+_COMPRESSION = re.compile(r"gzip|deflate|\bbr\b|zstd", re.IGNORECASE)
+
+
+class Extent(NamedTuple):
+    """Where in a file a reply starts, and the whole file's size. None is for unknown."""
+
+    start: int | None
+    size: int | None
 
 
 class Transfer:
@@ -39,6 +50,10 @@ class Transfer:
         self.headers: dict[str, str] | None = {} if keep_headers else None
         self.handle: _Handle | None = None
         self.on_reply: Callable[[Transfer], None] | None = None
+        self.allowance = SMALL_READ if max_bytes > SMALL_READ else max_bytes
+        self.make_room: Callable[[Transfer, int], bool] | None = None
+        """Raises `allowance` to hold this many bytes, or says that the transfer must pause."""
+        self.paused = False
         self.parts: list[bytes] = []
         self.size = self.status = self.retry_after = 0
         self.fault = 0  # libcurl's error code, explained in `detail`
@@ -47,9 +62,15 @@ class Transfer:
         self.head_ended = False  # the reply is known not to have broken off among its headers
 
     def write(self, data: bytes) -> int | None:
-        self.size += len(data)
-        if self.size > self.max_bytes:
-            return 0  # makes libcurl fail the transfer
+        size = self.size + len(data)
+        if size > self.allowance:
+            if size > self.max_bytes:
+                self.size = size
+                return 0  # makes libcurl fail the transfer
+            if self.make_room and not self.make_room(self, size):
+                self.paused = True
+                return pycurl.WRITEFUNC_PAUSE
+        self.size = size
         self.parts.append(data)
         return None
 
@@ -71,11 +92,29 @@ class Transfer:
         if on_reply:
             on_reply(self)
 
+    def is_usable_despite_fault(self) -> bool:
+        return False
+
     def body(self) -> bytes:
         return b"".join(self.parts)
 
     def header(self, name: str) -> str:
         return self.headers.get(name, "") if self.headers else ""
+
+    def is_compressed(self) -> bool:
+        return _COMPRESSION.search(self.header("content-encoding")) is not None
+
+    def extent(self) -> Extent:
+        if self.status == 206:
+            if not (stated := _CONTENT_RANGE.fullmatch(self.header("content-range"))):
+                return Extent(None, None)
+            start, size = int(stated[1]), stated[2] or ""
+        else:
+            start = 0
+            is_file = self.status < 300 and not self.header("transfer-encoding")
+            size = self.header("content-length") if is_file else ""
+        # Lengths and ranges count the compressed bytes.
+        return Extent(start, int(size) if size.isdecimal() and not self.is_compressed() else None)
 
     def validator(self) -> str | None:
         """The request header that asks whether this content has changed."""
@@ -143,13 +182,14 @@ class Client:
             handle.setopt(pycurl.WRITEFUNCTION, len)  # an idle handle must not keep the body alive
             if transfer.headers is not None:
                 handle.reset()
-            handle.transfer = transfer.handle = None
+            handle.transfer = transfer.handle = transfer.make_room = None
             self._idle.append(handle)
             self._stopped += 1
 
     def resume(self, transfer: Transfer) -> None:
         """Go on with a transfer whose `write` paused it."""
-        if transfer.handle:
+        if transfer.paused and transfer.handle:
+            transfer.paused = False
             try:
                 transfer.handle.pause(pycurl.PAUSE_CONT)
             except pycurl.error as error:
@@ -173,8 +213,9 @@ class Client:
 
     def _on_timer(self) -> None:
         self._timer = None
-        self._act(pycurl.SOCKET_TIMEOUT)
-        self._collect()
+        with no_fork:
+            self._act(pycurl.SOCKET_TIMEOUT)
+            self._collect()
 
     def _collect(self) -> None:
         ended: tuple[int, Any, Any] = self._multi.info_read()

@@ -3,11 +3,13 @@
 import asyncio
 import contextvars
 import math
+from collections.abc import Callable
 from time import monotonic
 
 import pycurl
 
 from asyncloader.runtime.sample import ReadCounters
+from asyncloader.storage.budget import Reservation
 from asyncloader.storage.http.curl import Client, Settings, Transfer
 from asyncloader.storage.http.retries import is_throttled, may_pass
 
@@ -20,36 +22,63 @@ _SOONEST_RESTART = 0.5
 _MOST_EARNED_WAIT = 3.0
 _FEWEST_PEERS, _MOST_PEERS = 16, 256
 _LONGEST_SWEEP_GAP = 0.05
+_ROOM_STEP = 1 << 20  # for a body of unknown length
 
 
 class HedgedRequest:
-    """One try at a URL: a transfer, and the hedges sent after it. The first answer wins."""
+    """One try at a URL: a transfer, and the hedges sent after it. The first answer wins.
+
+    `stall_factor` scales the wait before a straggler is given up for a retry. Time spent waiting
+    for room in `reservation` is not the server's fault, and does not count.
+    """
 
     def __init__(
         self,
         policy: "HedgePolicy",
         url: str,
         settings: Settings,
+        new_transfer: Callable[[], Transfer],
         counters: ReadCounters,
         stall_factor: float,
+        reservation: Reservation | None = None,
     ) -> None:
         self.policy = policy
         self.url = url
         self.settings = settings
+        self.new_transfer = new_transfer
         self.counters = counters
-        self.stall_factor = (
-            stall_factor  # scales the wait before a straggler is given up for a retry
-        )
+        self.stall_factor = stall_factor
+        self.reservation = reservation
         self.reply: asyncio.Future[Transfer] = policy.client.loop.create_future()
         self.transfers: list[Transfer] = []
         self.sent = 0
         self.started = monotonic()
+        self.paused_at: float | None = None
+        self.has_paused = False
 
-    def send(self, transfer: Transfer) -> None:
-        transfer.on_reply = self._on_reply
+    def send(self) -> None:
+        transfer = self.new_transfer()
         self.policy.client.start(transfer, self.url, self.settings)
+        transfer.on_reply, transfer.make_room = self._on_reply, self._make_room
         self.transfers.append(transfer)
         self.sent += 1
+
+    def _make_room(self, transfer: Transfer, size: int) -> bool:
+        stated = transfer.extent().size or 0
+        wanted = min(stated if stated >= size else size + _ROOM_STEP, transfer.max_bytes)
+        others = sum(other.allowance for other in self.transfers if other is not transfer)
+        if self.reservation and not self.reservation.try_grow(others + wanted, self._resume):
+            self.paused_at, self.has_paused = self.paused_at or monotonic(), True
+            return False
+        transfer.allowance = wanted
+        return True
+
+    def _resume(self) -> None:
+        now = monotonic()
+        self.started = min(self.started + now - (self.paused_at or now), now)
+        self.paused_at = None
+        for transfer in self.transfers.copy():
+            self.policy.client.resume(transfer)
 
     def _on_reply(self, transfer: Transfer) -> None:
         if self.reply.done():
@@ -127,9 +156,8 @@ class HedgePolicy:
         assert self._sweep_due is not None
         now = monotonic()
         if (late := now - self._sweep_due) > _LONGEST_SWEEP_GAP:
-            for (
-                request
-            ) in self.requests:  # the process stood still, which is not the server's fault
+            # The process stood still, which is not the server's fault.
+            for request in self.requests:
                 request.started = min(request.started + late, now)
         self._sweep_due = None
         if self.requests:
@@ -137,8 +165,10 @@ class HedgePolicy:
         for request, hedged in self.requests.items():
             age = now - request.started
             if age < min(self._slow_after, self._timeout):
+                if request.has_paused:  # it counts as younger than its place in the order
+                    continue
                 break
-            if request.reply.done():
+            if request.reply.done() or request.paused_at:
                 continue
             if age >= self._timeout:
                 request.give_up(overdue=True)
@@ -149,9 +179,8 @@ class HedgePolicy:
         # A large file that is arriving at the usual pace is not a straggler.
         age /= max(1.0, max(transfer.size for transfer in request.transfers) / self._usual_size)
         # Where slow answers do come, as from behind a CDN, starting again would only delay them.
-        if age > request.stall_factor * max(
-            20 * self._slow_after, 2 * self._slowest, _SOONEST_RESTART
-        ):
+        stalled_after = max(20 * self._slow_after, 2 * self._slowest, _SOONEST_RESTART)
+        if age > request.stall_factor * stalled_after:
             request.give_up(overdue=False)
         elif (
             age > self._slow_after * request.sent
@@ -161,5 +190,4 @@ class HedgePolicy:
         ):
             self._hedges_saved -= 1
             request.counters.hedges += 1
-            first = request.transfers[0]
-            request.send(Transfer(first.max_bytes, first.headers is not None))
+            request.send()

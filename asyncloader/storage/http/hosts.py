@@ -1,5 +1,6 @@
 """What to send to one web server or bucket."""
 
+import encodings.idna  # noqa: F401  (a fork must not meet its import on first use)
 import math
 import os
 import re
@@ -11,6 +12,7 @@ from urllib.parse import quote_from_bytes, urlsplit
 import pycurl
 
 from asyncloader.storage.errors import ReadError
+from asyncloader.storage.forks import no_fork
 from asyncloader.storage.http.curl import Settings, Transfer
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import redact, root_of
@@ -42,6 +44,8 @@ class Host:
         elif options.headers:
             given_for = redact(options.origin) or "a remote origin, and none was given"
             self.hint = f"headers were not sent, as they go only to {given_for} (see origin=)"
+        self.has_own_range = any(name.lower() == "range" for name in self.headers)
+        """Whether the user asks for a part. That part then stands for the whole file."""
         self.configure(root, {})
 
     def configure(self, url: str, headers: Mapping[str, str], extra: Settings = ()) -> None:
@@ -60,6 +64,8 @@ class Host:
     def settings_for(self, url: str, more_headers: Sequence[str] | None) -> Settings:
         settings = self.settings
         if more_headers:
+            if self.has_own_range:
+                more_headers = [line for line in more_headers if not line.startswith("Range:")]
             lines = self._lines + [line.encode("latin-1") for line in more_headers]
             settings += ((pycurl.HTTPHEADER, lines),)
         if "%" in url and _LOWER_CASE_ESCAPE.search(url.partition("?")[0]):
@@ -120,9 +126,10 @@ def _trust() -> Settings:
     if not bundle and (folder := os.environ.get("SSL_CERT_DIR")):
         return (pycurl.CAINFO, None), (pycurl.CAPATH, os.fsencode(folder))
     if not (bundle := bundle or ssl.get_default_verify_paths().cafile):
-        import certifi
+        with no_fork:
+            import certifi
 
-        bundle = certifi.where()
+            bundle = certifi.where()
     return (pycurl.CAINFO, os.fsencode(bundle)), (pycurl.CAPATH, None)
 
 

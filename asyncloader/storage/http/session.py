@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,7 +11,8 @@ from urllib.parse import urljoin
 
 import pycurl
 
-from asyncloader.runtime.sample import ReadCounters, current_counters
+from asyncloader.runtime.sample import current_counters
+from asyncloader.storage.budget import Reservation
 from asyncloader.storage.errors import RedirectError
 from asyncloader.storage.http import retries
 from asyncloader.storage.http.concurrency import ConcurrencyTuner
@@ -43,28 +45,35 @@ class RequestOptions:
     url: Callable[[], str] | None = None
     """Gives the URL for each try, in the place of the URI's own."""
 
-    stream: Callable[[], Transfer] | None = None
-    """Makes transfers that announce their reply as soon as its body begins."""
+    new_transfer: Callable[[], Transfer] | None = None
+    """Makes the transfers, in the place of plain ones."""
+
+    is_stream: bool = False
+    """Whether the transfers announce their reply as soon as its body begins."""
 
 
-_PLAIN = RequestOptions()
+PLAIN = RequestOptions()
 
 
 class Session:
-    """A reader's state on the background loop."""
+    """A backend's hosts, and what it has learnt of their speed. For the background loop only."""
 
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions, open_host: Callable[[str, ReadOptions], Host]) -> None:
         self.options = options
         self.client = shared_client()
         self.loop = self.client.loop
         self.tuner = ConcurrencyTuner(self.client.capacity, options.timeout, monotonic())
         self._hedging = HedgePolicy(self.client, options.timeout)
+        self._open_host = open_host
         self._hosts: dict[str, Host] = {}
+        self._body_only = functools.partial(Transfer, options.max_bytes, False)
+        self._with_headers = functools.partial(Transfer, options.max_bytes, True)
 
-    async def get(self, root: str, uri: str, how: RequestOptions = _PLAIN) -> Transfer:
-        """Ask until the answer is good, or raise. `root` is `root_of(uri)`."""
-        host = first_host = self.host(root)
-        counters = current_counters()
+    async def get(
+        self, uri: str, how: RequestOptions = PLAIN, reservation: Reservation | None = None
+    ) -> Transfer:
+        """Ask until the answer is good, or raise. A large body waits for room in `reservation`."""
+        host = first_host = self.host(root_of(uri))
         failures = stalls = redirects = recoveries = 0
         while True:
             if host.renew_at <= monotonic():
@@ -72,9 +81,8 @@ class Session:
             async with self.client.slots:
                 if not redirects:
                     url = how.url() if how.url else host.url_for(uri)
-                request = self._start(
-                    host, url, how, counters, self._stall_factor(failures, stalls)
-                )
+                stall_factor = self._stall_factor(failures, stalls)
+                request = self._start(host, url, how, stall_factor, reservation)
                 try:
                     reply = await request.reply
                 finally:
@@ -84,14 +92,17 @@ class Session:
             if reply.status < 400 and not (reply.size or reply.fault or reply.head_ended):
                 how = replace(how, headers=())  # empty or cut off: only its headers can tell
                 continue
-            usable = not reply.fault or (how.stream and reply.parts)  # a stream keeps what came
-            if usable and reply.status in how.good:
+            if reply.status == 206 and host.has_own_range:
+                reply.status = 200
+            if reply.status in how.good and (not reply.fault or reply.is_usable_despite_fault()):
                 host.has_served = True
-                if not how.stream:
+                if not how.is_stream:
                     self._learn_from(request, reply)
                 return reply
 
             self.client.stop(reply)
+            if reservation and reservation.wanted:
+                reservation.release()
             if recoveries < _MOST_RECOVERIES and await host.recover(reply, request.started):
                 recoveries += 1
             elif reply.status in _REDIRECTS and reply.location:
@@ -109,25 +120,17 @@ class Session:
                 await self.back_off(uri, reply, failures, host.hint, known=first_host.has_answered)
             host, redirects = first_host, 0  # where a redirect led may have expired meanwhile
 
-    async def get_if_changed(self, uri: str, validator: str | None) -> Transfer:
-        if not validator or not validator.isprintable():
-            return await self.get(root_of(uri), uri, RequestOptions(headers=()))
-        return await self.get(root_of(uri), uri, RequestOptions((validator,), good=(*WHOLE, 304)))
-
     async def back_off(
         self, uri: str, reply: Transfer, failures: int, hint: str = "", *, known: bool = True
     ) -> None:
         """Wait until it is time to try again after a failure, or raise it."""
         if retries.is_throttled(reply) or (known and reply.overdue):
             self.tuner.refused(monotonic())
+        gone = not known and retries.is_unreachable(reply)
         if (
             not retries.may_pass(reply)
             or failures > self.options.retries
-            or (
-                not known
-                and retries.is_unreachable(reply)
-                and failures > _RETRIES_FOR_UNKNOWN_HOSTS
-            )
+            or (gone and failures > _RETRIES_FOR_UNKNOWN_HOSTS)
             or reply.retry_after > retries.LONGEST_RETRY_AFTER
         ):
             raise retries.error_for(reply, uri, self.options, failures, hint)
@@ -141,27 +144,42 @@ class Session:
     def _add_host(self, root: str) -> Host:
         if len(self._hosts) >= _MOST_HOSTS:
             del self._hosts[next(iter(self._hosts))]
-        if is_bucket(root):
-            from asyncloader.storage.buckets import open_bucket
-
-            self._hosts[root] = open_bucket(root, self.options)
-        else:
-            self._hosts[root] = Host(root, self.options)
+        self._hosts[root] = self._open_host(root, self.options)
         return self._hosts[root]
 
     def _stall_factor(self, failures: int, stalls: int) -> float:
         return 2.0 ** min(stalls, 16) if failures < self.options.retries else math.inf
 
     def _start(
-        self, host: Host, url: str, how: RequestOptions, counters: ReadCounters, stall_factor: float
+        self,
+        host: Host,
+        url: str,
+        how: RequestOptions,
+        stall_factor: float,
+        reservation: Reservation | None,
     ) -> HedgedRequest:
         settings = host.settings_for(url, how.headers)
         if how.settings:
             settings += how.settings
-        keep_headers = how.headers is not None or host.has_redirected or not host.has_served
-        request = HedgedRequest(self._hedging, url, settings, counters, stall_factor)
-        request.send(how.stream() if how.stream else Transfer(self.options.max_bytes, keep_headers))
-        self._hedging.add(request, hedged=not how.stream)
+        keep_headers = (
+            how.headers is not None
+            or host.has_redirected
+            or not host.has_served
+            # Room that is scarce goes to a few whole files, by their Content-Length.
+            or (reservation and reservation.budget.used * 2 > reservation.budget.limit)
+        )
+        new_transfer = how.new_transfer or (self._with_headers if keep_headers else self._body_only)
+        request = HedgedRequest(
+            self._hedging,
+            url,
+            settings,
+            new_transfer,
+            current_counters(),
+            stall_factor,
+            reservation,
+        )
+        request.send()
+        self._hedging.add(request, hedged=not how.is_stream)
         return request
 
     def _learn_from(self, request: HedgedRequest, reply: Transfer) -> None:

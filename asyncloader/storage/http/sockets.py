@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import pycurl
 
+from asyncloader.storage.forks import no_fork
+
 _READING = (pycurl.POLL_IN, pycurl.POLL_INOUT)
 _WRITING = (pycurl.POLL_OUT, pycurl.POLL_INOUT)
 
@@ -35,8 +37,9 @@ class Sockets:
             self._loop.add_writer(descriptor, self._on_ready, descriptor)
 
     def _on_ready(self, descriptor: int) -> None:
-        self._act(descriptor)
-        self._acted()
+        with no_fork:
+            self._act(descriptor)
+            self._acted()
 
 
 class EpollSockets(Sockets):
@@ -74,12 +77,13 @@ class EpollSockets(Sockets):
 
     def _poll(self) -> None:
         wanted = self._wanted
-        for descriptor, _ in self._epoll.poll(0):
-            if descriptor in wanted:
-                self._act(descriptor)
-                if mask := wanted.get(descriptor):
-                    self._epoll.modify(descriptor, mask)
-        self._acted()
+        with no_fork:
+            for descriptor, _ in self._epoll.poll(0):
+                if descriptor in wanted:
+                    self._act(descriptor)
+                    if mask := wanted.get(descriptor):
+                        self._epoll.modify(descriptor, mask)
+            self._acted()
 
 
 BestSockets = EpollSockets if hasattr(select, "epoll") else Sockets

@@ -1,32 +1,30 @@
 """Streaming a remote file of any size, across broken connections."""
 
 import asyncio
-import re
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 import pycurl
+import xxhash
 
 from asyncloader.runtime.loop import call_soon, on_loop
 from asyncloader.runtime.sample import current_counters
-from asyncloader.storage.errors import SourceChangedError
+from asyncloader.storage.backend import OnOpen
+from asyncloader.storage.errors import source_changed
 from asyncloader.storage.http.curl import Transfer
 from asyncloader.storage.http.session import WHOLE, RequestOptions, Session
-from asyncloader.storage.uris import redact, root_of
+from asyncloader.storage.validators import is_strong
+
+UNCAPPED = (pycurl.MAXFILESIZE_LARGE, 0), (pycurl.ACCEPT_ENCODING, "identity")
 
 _MOST_BUFFERED = 2 << 20
-_UNCAPPED = (pycurl.MAXFILESIZE_LARGE, 0), (pycurl.ACCEPT_ENCODING, "identity")
-_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
-async def stream_remote(
-    session: Session, uri: str, on_size: Callable[[int], object]
-) -> AsyncGenerator[bytes, None]:
+async def stream_remote(session: Session, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
     download = _Download(session, uri)
     try:
         await on_loop(session.loop, download.open())
-        if download.size is not None:
-            on_size(download.size)
+        on_open(download.size, download.validator)
         while chunk := await on_loop(session.loop, download.next_chunk()):
             yield chunk
     finally:
@@ -39,7 +37,7 @@ class _StreamedTransfer(Transfer):
     def __init__(self) -> None:
         super().__init__(_MOST_BUFFERED, keep_headers=True)
         self.changed = asyncio.Event()
-        self.paused = False
+        self.allowance = self.max_bytes
 
     def write(self, data: bytes) -> int | None:
         if self.status not in (200, 203, 206):
@@ -55,6 +53,9 @@ class _StreamedTransfer(Transfer):
         super().announce()
         self.changed.set()
 
+    def is_usable_despite_fault(self) -> bool:
+        return bool(self.parts)
+
     def take(self) -> bytes:
         chunk = self.body()
         self.parts, self.size = [], 0
@@ -62,33 +63,46 @@ class _StreamedTransfer(Transfer):
 
 
 class _Download:
-    """Every method is for the background loop."""
+    """Every method is for the background loop.
+
+    With a strong validator it goes on by range. Without one it reads again from the start, and
+    checks that what it skips is what it has delivered.
+    """
 
     def __init__(self, session: Session, uri: str) -> None:
         self.session = session
         self.uri = uri
         self.size: int | None = None
         self._transfer = _StreamedTransfer()
-        self._closed = False
+        self._opened = self._closed = False
+        self.validator: str | None = None
         self._version = ""
+        self._delivered_hash, self._skipped_hash = xxhash.xxh3_128(), xxhash.xxh3_128()
         self._delivered = 0
         self._position = 0  # of the transfer, which is behind if the server ignored our range
         self._failures = 0  # since the last progress
 
+    @property
+    def _has_strong_validator(self) -> bool:
+        return self.validator is not None and is_strong(self.validator)
+
     async def open(self) -> None:
-        resuming = self._delivered > 0
-        how = RequestOptions(settings=_UNCAPPED, stream=self._new_transfer)
-        if resuming and self.size is not None:
+        how = RequestOptions(settings=UNCAPPED, new_transfer=self._new_transfer, is_stream=True)
+        if self._delivered and self.size is not None and self._has_strong_validator:
             rest = f"Range: bytes={self._delivered}-"
             how = replace(how, headers=(rest,), good=(*WHOLE, 206, 416))
-        await self.session.get(root_of(self.uri), self.uri, how)
-        transfer = self._transfer
+        transfer = await self.session.get(self.uri, how)
         version = transfer.header("etag") or transfer.header("last-modified")
-        self._position, size = _extent(transfer)
-        same = (version, size) == (self._version, self.size) and self._position <= self._delivered
-        if resuming and (transfer.status == 416 or not same):
-            raise SourceChangedError(f"{redact(self.uri)} changed while it was being read")
-        self._version, self.size = version, size
+        start, size = transfer.extent()
+        if not self._opened:
+            self._opened = True
+            self._version, self.size, self.validator = version, size, transfer.validator()
+        same = version == self._version and (size == self.size or None in (size, self.size))
+        unusable = transfer.status == 416 or (transfer.status == 206 and transfer.is_compressed())
+        if not same or unusable or start is None or start > self._delivered:
+            raise source_changed(self.uri)
+        self._position = start
+        self._skipped_hash.reset()
 
     def _new_transfer(self) -> _StreamedTransfer:
         if self._closed:
@@ -113,17 +127,22 @@ class _Download:
                 await self.session.back_off(self.uri, transfer, self._failures)
                 await self.open()
             elif self._position < self._delivered:
-                raise SourceChangedError(f"{redact(self.uri)} shrank while it was being read")
+                raise source_changed(self.uri)
             else:
                 return b""
 
     def _take(self, transfer: _StreamedTransfer) -> bytes:
         data = transfer.take()
-        if transfer.paused:
-            transfer.paused = False
-            self.session.client.resume(transfer)
-        chunk = data[self._delivered - self._position :]
+        self.session.client.resume(transfer)
+        behind = self._delivered - self._position
+        chunk = data[behind:]
         self._position += len(data)
+        if not self._has_strong_validator:
+            self._skipped_hash.update(data[:behind])
+            caught_up = 0 < behind <= len(data)
+            if caught_up and self._skipped_hash.digest() != self._delivered_hash.digest():
+                raise source_changed(self.uri)
+            self._delivered_hash.update(chunk)
         if chunk:
             self._delivered += len(chunk)
             self._failures = 0
@@ -143,16 +162,3 @@ class _Download:
     def close(self) -> None:
         self._closed = True
         self.session.client.stop(self._transfer)
-
-
-def _extent(transfer: _StreamedTransfer) -> tuple[int, int | None]:
-    """Where in the file a reply starts, and the file's size if it is known."""
-    if transfer.header("content-encoding") not in ("", "identity"):
-        return 0, None  # lengths and ranges count the compressed bytes
-    if transfer.status == 206:
-        stated = _RANGE.fullmatch(transfer.header("content-range"))
-        return (int(stated[1]), int(stated[2])) if stated else (0, None)
-    length = transfer.header("content-length")
-    return 0, int(length) if length.isdecimal() and not transfer.header(
-        "transfer-encoding"
-    ) else None

@@ -2,6 +2,7 @@ import asyncio
 import gc
 import hashlib
 import pickle
+import shutil
 import signal
 import sqlite3
 import time
@@ -11,8 +12,12 @@ from contextlib import closing
 import pytest
 import xxhash
 
+from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.storage.cache import Blob, CachedReader, Store
 from asyncloader.storage.cache.catalogue import Catalogue
+from asyncloader.storage.cache.store import Relabel
+from asyncloader.storage.http.backend import HttpBackend
+from asyncloader.storage.http.session import Session
 from tests.support.loading import run_program
 from tests.support.server import Server
 
@@ -133,6 +138,54 @@ def test_a_damaged_catalogue_is_replaced(tmp_path, caplog):
     assert len(caplog.records) == 1
 
 
+def delete_catalogue(folder):
+    for path in folder.glob("*/catalogue.sqlite*"):
+        path.unlink()
+
+
+def empty_the_subfolder(folder):
+    for path in folder.glob("*/*"):
+        path.unlink()
+
+
+@pytest.mark.parametrize("delete", [shutil.rmtree, delete_catalogue, empty_the_subfolder])
+def test_a_deleted_folder_fills_again_for_all_its_users(tmp_path, caplog, delete):
+    first, second = Store(folder := tmp_path / "cache"), Store(folder)
+    fill(first, "a"), fill(second, "b")
+    delete(folder)
+    first.start_epoch(), second.start_epoch()
+    fill(first, "c"), fill(second, "d")
+    assert [kept(Store(folder), prefix) for prefix in "abcd"] == [0, 0, 40, 40]
+    assert (kept(first, "d"), first.remembered("a0")) == (40, None)
+    assert not caplog.records
+
+
+def test_a_folder_deleted_within_an_epoch_fills_again_at_once(tmp_path):
+    fill(store := Store(tmp_path / "cache"), "a")
+    shutil.rmtree(tmp_path / "cache")
+    fill(store, "b")
+    assert kept(Store(tmp_path / "cache"), "b") == 40
+
+
+def test_relabelling_needs_no_room_and_vouches_for_no_damage(tmp_path):
+    fill(store := Store(tmp_path, 25_000), "a")
+    assert store.full
+    segment = store.folder / store.find("a1").segment
+    segment.write_bytes(segment.read_bytes().replace(bytes([1]) * 1000, bytes(1000)))
+    store = Store(tmp_path, 25_000)
+    moves = {"a0": "a0", "a1": "b1", "a2": "b2", "a3": "a4"}
+    store.relabel(Relabel(old, store.find(old), new, "new", 5.0) for old, new in moves.items())
+    later = Store(tmp_path)
+    assert [(get(later, name) or b"-")[:1] for name in moves.values()] == [
+        b"\0",
+        b"-",
+        b"\2",
+        b"\3",
+    ]
+    assert [later.find(name) for name in ("a1", "a2", "a3")] == [None] * 3
+    assert later.find("a0")[-2:] == ("new", 5.0)
+
+
 def test_killed_writers_among_live_ones(tmp_path):
     def write(prefix):
         return run_program(f"""
@@ -193,12 +246,18 @@ async def test_a_reader_keeps_remote_bytes_apart_by_what_changes_them(tmp_path):
 
 
 async def test_replies_that_come_together_are_kept_together(tmp_path, transactions, monkeypatch):
-    async def read_if_changed(uri, validator):
+    async def read_if_changed(self, uri, validator, reservation):
         return uri.encode(), "tag"
 
-    reader, urls = CachedReader(Store(tmp_path, 1 << 30)), [f"s3://b/{n}" for n in range(50)]
-    monkeypatch.setattr(reader, "read_if_changed", read_if_changed)
-    await asyncio.gather(*map(reader.read, urls))
+    async def read_all():
+        await reader.read_if_changed(urls[0], None)  # opens the backend
+        await asyncio.gather(*map(reader.read, urls))
+
+    reader = CachedReader(Store(tmp_path, 1 << 30))
+    urls = [f"http://127.0.0.1/{n}" for n in range(50)]
+    monkeypatch.setattr(HttpBackend, "read_if_changed", read_if_changed)
+    monkeypatch.setattr(Session, "get", None)  # nothing may be sent
+    await on_loop(background_loop(), read_all())
     assert transactions == [50]
     later = CachedReader(Store(tmp_path), immutable=True)
     assert [later.read_kept(url) for url in urls] == [url.encode() for url in urls]

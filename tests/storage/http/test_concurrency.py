@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from asyncloader.storage.http.concurrency import MOST_BYTES_IN_FLIGHT, ConcurrencyTuner
+from asyncloader.storage.budget import MOST_BYTES_IN_FLIGHT
+from asyncloader.storage.http.concurrency import ConcurrencyTuner
 
 LIMIT = 700
 

@@ -48,7 +48,7 @@ async def test_a_used_reader_pickles_and_can_be_collected(server):
     copy = pickle.loads(pickle.dumps(reader))
     assert await on_loop(background_loop(), copy.read(f"{server.url}/a")) == b"content"
     assert server.requests[1].headers["x-key"] == "1"
-    gone = weakref.ref(reader._session)
+    gone = weakref.ref(*(backend.session for backend in reader._state().backends.values()))
     del reader
     gc.collect()
     assert gone() is None
@@ -88,9 +88,8 @@ def test_sockets_are_watched_where_there_is_no_epoll(server):
     server.files["big"] = bytes(8 << 20)
     server.script("big", short_body(), short_body())
     program = """
-        from asyncloader.storage.http import curl as client
-        from asyncloader.storage.http import sockets
-        client.BestSockets = sockets.Sockets
+        from asyncloader.storage.http import curl, sockets
+        curl.BestSockets = sockets.Sockets
         async def main():
             streamed = [chunk async for chunk in Reader().stream(f"{URL}/big")]
             reads = await asyncio.gather(*(read_bytes(f"{URL}/a") for _ in range(100)))
@@ -104,8 +103,8 @@ def test_idle_connections_are_given_back(server):
     server.latency = 0.15  # reads in flight outlast several checks
     program = """
         import time
-        from asyncloader.storage.http import curl as client
-        client._IDLE_SECONDS = 0.05
+        from asyncloader.storage.http import curl
+        curl._IDLE_SECONDS = 0.05
         async def main():
             reads = [read_bytes(f"{URL}/a", retries=0) for _ in range(60)]
             return set(await asyncio.gather(*reads))

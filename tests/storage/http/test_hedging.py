@@ -5,11 +5,14 @@ import itertools
 import math
 import threading
 from concurrent.futures import Future
+from types import SimpleNamespace
 
+import pycurl
 import pytest
 
 from asyncloader.runtime.sample import BatchContext, SampleContext, current_sample
 from asyncloader.storage import Reader
+from asyncloader.storage.budget import SMALL_READ
 from asyncloader.storage.http import hedging, retries
 from asyncloader.storage.http.curl import Transfer
 from asyncloader.storage.http.session import Session
@@ -36,6 +39,8 @@ class World:
     def stop(self, transfer):
         pass
 
+    resume = stop
+
     def run(self, seconds):
         end = self.now + seconds
         while self._calls and self._calls[0][0] <= end:
@@ -44,11 +49,12 @@ class World:
             callback()
         self.now = end
 
-    def ask(self, stall_factor=1.0):
+    def ask(self, stall_factor=1.0, reservation=None):
+        new_transfer, counters = lambda: Transfer(1 << 30, False), BatchContext(0, [0]).counters
         request = hedging.HedgedRequest(
-            self.policy, "url", (), BatchContext(0, [0]).counters, stall_factor
+            self.policy, "url", (), new_transfer, counters, stall_factor, reservation
         )
-        request.send(Transfer(1 << 30, keep_headers=False))
+        request.send()
         self.policy.add(request, hedged=True)
         return request
 
@@ -136,6 +142,22 @@ def test_time_for_which_the_process_stood_still_is_not_held_against_a_read(monke
     world.run(0.8)
     assert not request.reply.done()
     world.run(0.3)
+    assert request.reply.result().overdue
+
+
+def test_time_spent_waiting_for_room_is_not_held_against_a_read(world):
+    on_granted = []
+    full = SimpleNamespace(try_grow=lambda size, callback: on_granted.append(callback))
+    request = world.ask(math.inf, full)
+    assert request.transfers[0].write(bytes(SMALL_READ + 1)) == pycurl.WRITEFUNC_PAUSE
+    world.run(100)
+    assert (request.reply.done(), request.counters.hedges) == (False, 0)
+    younger = world.ask(math.inf)
+    world.run(30)
+    on_granted[0]()
+    world.run(31)
+    assert (request.reply.done(), younger.reply.done()) == (False, True)
+    world.run(30)
     assert request.reply.result().overdue
 
 

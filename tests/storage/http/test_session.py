@@ -8,6 +8,7 @@ import pickle
 import random
 import socket
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,7 +23,7 @@ from asyncloader.storage import (
     TooLargeError,
     read_bytes,
 )
-from asyncloader.storage.http import retries
+from asyncloader.storage.http import retries, session
 from tests.support import server as faults
 from tests.support.server import Server, drip, redirect, reset, short_body, stall, status
 
@@ -63,9 +64,9 @@ async def test_passing_faults_are_retried_and_counted(server, fault):
 
 
 @pytest.mark.parametrize("fault", [stall, drip(0.01), short_body(then=stall)])
-async def test_a_read_that_runs_out_of_time_is_retried(server, fault):
-    reader = Reader(timeout=0.25)
-    await reader.read(f"{server.url}/empty")  # a host that has answered gets every retry
+async def test_a_read_that_runs_out_of_time_is_retried(server, monkeypatch, fault):
+    monkeypatch.setattr(session, "_RETRIES_FOR_UNKNOWN_HOSTS", math.inf)
+    reader = Reader(timeout=0.25, retries=math.inf)
     server.script("a", fault)
     assert await reader.read(f"{server.url}/a") == DATA
     assert len(server.requests_for("a")) >= 2
@@ -158,12 +159,20 @@ async def test_a_host_that_has_answered_gets_every_retry(server):
 
 
 @pytest.mark.parametrize("as_date", [False, True])
-async def test_retry_after_is_honoured(server, as_date):
-    due = int(time.time()) + 2 if as_date else time.time() + 1
-    header = email.utils.formatdate(due, usegmt=True) if as_date else "1"
+async def test_retry_after_is_honoured(server, monkeypatch, as_date):
+    async def sleep(seconds):
+        due.append(time.time() + seconds)
+
+    due, asked_for = [], int(time.time()) + 200
+    monkeypatch.setattr(session, "asyncio", SimpleNamespace(sleep=sleep))
+    header = email.utils.formatdate(asked_for, usegmt=True) if as_date else "200"
     server.script("a", status(429, {"Retry-After": header}))
     assert await read_bytes(f"{server.url}/a") == DATA
-    assert time.time() >= due - 0.01
+    assert asked_for <= due[0] <= time.time() + 201
+
+
+async def test_the_users_own_range_is_answered_with_that_part(server):
+    assert await read_bytes(f"{server.url}/a", headers={"range": "bytes=5-14"}) == DATA[5:15]
 
 
 async def test_an_absurd_retry_after_is_raised(server):

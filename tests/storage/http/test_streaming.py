@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import random
 import threading
+import time
 
 import pytest
 
 from asyncloader.storage import Reader, ReadError, SourceChangedError
-from asyncloader.storage.http import retries
+from asyncloader.storage.http import curl, retries
+from asyncloader.storage.http.backend import HttpBackend
 from tests.support import server as faults
-from tests.support.server import Server, redirect, reset, short_body, stall, status
+from tests.support.server import Server, changed_headers, redirect, reset, short_body, stall, status
 
 DATA = random.Random(0).randbytes(6 << 20)
 
@@ -49,13 +51,6 @@ async def test_picks_up_where_it_broke(server):
     assert ranges == [None, *["bytes=10-"] * 3, f"bytes={10 + (3 << 20)}-"]
 
 
-async def test_picks_up_after_a_silence(server):
-    server.files["a"] = DATA[:2000]
-    server.script("a", short_body(10, then=stall))
-    assert (await download(server, timeout=0.4))[0] == DATA[:2000]
-    assert len(server.requests) >= 2
-
-
 async def test_progress_renews_the_retries(server):
     server.files["a"] = DATA[:2000]
     server.fault = lambda request: short_body(100)
@@ -92,6 +87,37 @@ async def test_two_versions_are_never_spliced(server, etags, newer):
         await download(server)
 
 
+@pytest.mark.parametrize("tag", [None, 'W/"1"'])
+async def test_without_a_strong_validator_what_is_skipped_is_compared(server, tag):
+    def break_off(body):
+        async def fault(exchange):
+            await exchange.send(200, {"ETag": tag}, body, cut=3 << 20)
+            await exchange.hang_up()
+
+        return fault
+
+    server.script("a", break_off(DATA), status(200, {"ETag": tag}, DATA))
+    assert (await download(server))[0] == DATA
+    server.script("a", break_off(DATA), status(200, {"ETag": tag}, b"other" + DATA[5:]))
+    with pytest.raises(SourceChangedError):
+        await download(server)
+    assert not any("range" in request.headers for request in server.requests)
+
+
+async def test_goes_on_from_a_range_of_unstated_size(server):
+    server.script(
+        "a", short_body(10), changed_headers({"Content-Range": f"bytes 10-{len(DATA) - 1}/*"})
+    )
+    assert await download(server) == (DATA, [len(DATA)])
+
+
+async def test_the_part_that_the_users_own_range_names_is_the_file(server):
+    server.script("a", short_body(10))
+    own = {"origin": server.url, "headers": {"Range": "bytes=100-199"}}
+    assert (await download(server, **own))[0] == DATA[100:200]
+    assert [request.headers["range"] for request in server.requests] == ["bytes=100-199"] * 2
+
+
 async def test_a_waiting_consumer_holds_the_server_back_and_leaving_hangs_up(server):
     async def endless_and_tell(exchange):
         try:
@@ -109,10 +135,39 @@ async def test_a_waiting_consumer_holds_the_server_back_and_leaving_hangs_up(ser
     assert len(server.requests) == 1
 
 
-async def test_time_with_the_consumer_is_not_silence(server):
-    async with contextlib.aclosing(
-        Reader(timeout=1.5, retries=0).stream(f"{server.url}/a")
-    ) as stream:
+@pytest.fixture
+async def clock(monkeypatch):
+    """Moves the time of the test's own loop, on which `open_stream` then runs."""
+    loop, skipped = asyncio.get_running_loop(), []
+    monkeypatch.setattr(loop, "time", lambda: time.monotonic() + sum(skipped))
+
+    async def advance(seconds):
+        skipped.append(seconds)
+        for _ in range(5):  # for the timers that are now due, and what they wake
+            await asyncio.sleep(0)
+
+    yield advance
+    curl._clients.pop(loop)._multi.close()
+
+
+def open_stream(server, **options):
+    backend = HttpBackend(Reader(**options).options)
+    return contextlib.aclosing(backend.stream(f"{server.url}/a", lambda *_: None))
+
+
+async def test_time_with_the_consumer_is_not_silence(server, clock):
+    async with open_stream(server, timeout=1000, retries=0) as stream:
         first = await anext(stream)
-        await asyncio.sleep(1.6)
+        await clock(1001)
         assert first + b"".join([chunk async for chunk in stream]) == DATA
+
+
+async def test_picks_up_after_a_silence(server, clock):
+    server.script("a", short_body(1, then=stall))
+    async with open_stream(server, timeout=1000) as stream:
+        assert await anext(stream) == DATA[:1]
+        second = asyncio.ensure_future(anext(stream))
+        await clock(0)
+        await clock(1001)
+        assert await second + b"".join([chunk async for chunk in stream]) == DATA[1:]
+    assert [request.headers.get("range") for request in server.requests] == [None, "bytes=1-"]

@@ -1,0 +1,103 @@
+"""What the cache calls a remote file, and whose reply it keeps."""
+
+import functools
+import hashlib
+import re
+import secrets
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import xxhash
+
+from asyncloader.storage.backend import Identity
+from asyncloader.storage.cache import release_0_1
+from asyncloader.storage.cache.signatures import split_signature
+from asyncloader.storage.options import ReadOptions
+from asyncloader.storage.uris import is_bucket, root_of
+
+# Only whether to ask or to download hangs on this: `Source.credential` covers every header.
+_LIKE_A_CREDENTIAL = re.compile(
+    r"auth|cookie|token|key|secret|password|credential|session|jwt|bearer|signature|assertion"
+    r"|connection_string",
+    re.IGNORECASE,
+)
+_USERINFO = re.compile(r"(?<=//)[^/]*@")
+
+
+class Source(NamedTuple):
+    name: str
+    """The same for every credential."""
+
+    name_in_0_1: str
+    endpoint: str
+    """A digest of where a bucket is. An ETag means nothing at another one."""
+
+    credential: str
+    """A digest of everything that may tell the server who asks."""
+
+
+class Sources:
+    """Makes a reader's `Source`s. Never blocks, and pickles."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        settings = {**options.headers, **options.storage_options}
+        self._scope = _scope(settings, _LIKE_A_CREDENTIAL)
+        self._scope_in_0_1 = _scope(settings, release_0_1.LIKE_A_CREDENTIAL)
+        headers = sorted(options.headers.items())
+        self._headers = digest((options.origin, headers) if headers else None)
+        # Each process gets its own tokens, but those of one dataset stand for one user.
+        self._token_holder = secrets.token_hex(8)
+
+    def name_of(self, uri: str) -> str:
+        return f"{self._scope} {_split_url(uri)[0] if _may_hold_secrets(uri) else uri}"
+
+    def of_url(self, url: str) -> Source:
+        bare, credential, in_0_1 = url, self._headers, url
+        if "?" in url or "@" in url:
+            bare, secret, in_0_1 = _split_url(url)
+            credential = digest((credential, secret)) if secret else credential
+        return Source(f"{self._scope} {bare}", f"{self._scope_in_0_1} {in_0_1}", "", credential)
+
+    def in_bucket(self, uri: str, identity: Identity) -> Source:
+        names = f"{self._scope} {uri}", f"{self._scope_in_0_1} {uri}"
+        return Source(*names, *_digests(identity, self._headers, self._token_holder))
+
+
+def digest(value: object) -> str:
+    """Secrets reach the disk only through this."""
+    return hashlib.blake2b(ascii(value).encode(), digest_size=8).hexdigest()
+
+
+def _scope(settings: Mapping[str, Any], left_out: re.Pattern[str]) -> str:
+    """How names begin: a digest of the settings that select content, as an Accept header does."""
+    selecting = [
+        (name, value)
+        for name, value in sorted(settings.items())
+        if isinstance(value, str) and not left_out.search(name)
+    ]
+    return xxhash.xxh3_64_hexdigest(ascii(selecting).encode())
+
+
+@functools.lru_cache(maxsize=256)
+def _digests(identity: Identity, headers: str, token_holder: str) -> tuple[str, str]:
+    secret = token_holder if identity.secret is None else identity.secret
+    return digest(identity.endpoint), digest((identity.endpoint, secret, headers))
+
+
+def _may_hold_secrets(uri: str) -> bool:
+    return ("?" in uri or "@" in uri) and not is_bucket(uri)
+
+
+@functools.lru_cache(maxsize=4096)  # a sample asks several times
+def _split_url(url: str) -> tuple[str, str, str]:
+    """The URL without its user, password and signature; those as one text; and its earlier name."""
+    root = root_of(url)
+    rest, hash_sign, fragment = url[len(root) :].partition("#")
+    path, question_mark, query = rest.partition("?")
+    query, signer = split_signature(query)
+    if signer and not query:
+        question_mark = ""
+    host = _USERINFO.sub("", root)
+    bare = "".join([host, path, question_mark, query, hash_sign, fragment])
+    secret = ascii((root, signer)) if signer or host != root else ""
+    return bare, secret, release_0_1.without_signature(url)

@@ -1,0 +1,80 @@
+"""Parts of a remote file, all from one version of it."""
+
+import functools
+from dataclasses import replace
+
+import pycurl
+
+from asyncloader.storage.backend import FileVersion
+from asyncloader.storage.errors import ReadError, source_changed
+from asyncloader.storage.http.curl import Transfer
+from asyncloader.storage.http.downloads import Downloads, is_digest
+from asyncloader.storage.http.session import WHOLE, RequestOptions, Session
+from asyncloader.storage.http.streaming import UNCAPPED
+from asyncloader.storage.uris import redact
+from asyncloader.storage.validators import is_strong
+
+
+class _PartTransfer(Transfer):
+    """Hangs up on a server that sends the whole file."""
+
+    def write(self, data: bytes) -> int | None:
+        return 0 if self.status in WHOLE else super().write(data)
+
+    def is_usable_despite_fault(self) -> bool:
+        return self.status in WHOLE and self.fault == pycurl.E_WRITE_ERROR
+
+
+class RangeReader:
+    """Checks each reply's validator. Where ranges cannot be had or checked, it reads a download."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._downloads = Downloads(session)
+        self._how = RequestOptions(
+            headers=(),
+            good=(*WHOLE, 206, 416),
+            settings=(*UNCAPPED, (pycurl.HTTP_CONTENT_DECODING, 0)),
+            new_transfer=functools.partial(_PartTransfer, session.options.max_bytes, True),
+        )
+
+    async def probe(self, uri: str) -> Transfer:
+        """A reply for its headers. It asks for one byte, as a presigned URL allows no HEAD."""
+        return await self._get(uri, 0, 1)
+
+    async def version(self, uri: str) -> FileVersion:
+        reply = await self.probe(uri)
+        if reply.status == 416 or (reply.status == 206 and reply.extent().size is None):
+            reply = await self._session.get(uri, self._how)
+        tag, size = reply.validator(), reply.extent().size
+        if tag and is_strong(tag) and size is not None:
+            return FileVersion(size, tag)
+        return await self._downloads.version(uri)
+
+    async def read(self, uri: str, start: int, stop: int, version: FileVersion) -> bytes:
+        parts = []
+        while start < stop:  # a server may send less than was asked for
+            part = None
+            if not (is_digest(version) or self._downloads.holds(uri, version)):
+                part = await self._read_some(uri, start, stop, version)
+            parts.append(part or await self._downloads.read(uri, start, stop, version))
+            start += len(parts[-1])
+        return b"".join(parts)
+
+    async def _read_some(
+        self, uri: str, start: int, stop: int, version: FileVersion
+    ) -> bytes | None:
+        """At least the range's first byte; None if the server serves no ranges."""
+        reply = await self._get(uri, start, stop)
+        first, size = reply.extent()
+        if reply.validator() != version.tag or size not in (None, version.size):
+            raise source_changed(uri)
+        if reply.status != 206 or reply.is_compressed():
+            return None
+        if first is None or not first <= start < first + reply.size:
+            raise ReadError(f"cannot read {redact(uri)}: the server sent another range than asked")
+        return reply.body()[start - first : stop - first]
+
+    async def _get(self, uri: str, start: int, stop: int) -> Transfer:
+        how = replace(self._how, headers=(f"Range: bytes={start}-{stop - 1}",))
+        return await self._session.get(uri, how)
