@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from asyncloader.cli.output import replacing
 from asyncloader.cli.source import Source, in_pieces
 from asyncloader.index import Cells, Index, IndexFileError, Rows, read_index
 from asyncloader.index.writing import copy_rows, write_csv
 from asyncloader.storage import is_remote, join, redact
+from asyncloader.storage.replacing import replacing
 
 _TEXT = [".csv", ".tsv", ".txt"]
 _OTHER_FORMATS = [".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".gz"]

@@ -1,9 +1,7 @@
-"""Writing a result to a file: whole or not at all, and never over the input."""
+"""Choosing the file that a result is written to, which is never part of the input."""
 
-import contextlib
 import os
-import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from asyncloader.cli.source import Source
@@ -29,14 +27,3 @@ def checked_target(path: str, suffixes: Sequence[str], source: Source, force: bo
     if not os.access(target.parent, os.W_OK):
         raise ValueError(f"cannot write {path}: the folder {target.parent} is read-only")
     return target
-
-
-@contextlib.contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """A name beside `target` to write to, which becomes `target` if all goes well."""
-    draft = target.with_name(f".{secrets.token_hex(8)}{target.suffix}")
-    try:
-        yield draft
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

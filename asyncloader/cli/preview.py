@@ -10,11 +10,12 @@ from asyncloader import DataLoader
 from asyncloader.cli.arguments import as_flags
 from asyncloader.cli.findings import Finding
 from asyncloader.cli.grid import Lettering, Tile, draw_grid
-from asyncloader.cli.output import checked_target, replacing
+from asyncloader.cli.output import checked_target
 from asyncloader.cli.probe import Probe
 from asyncloader.cli.source import open_source
 from asyncloader.cli.text import counted, printable
 from asyncloader.media.images.decode import MAX_PIXELS, decode
+from asyncloader.storage.replacing import replacing
 
 
 def run(options: Namespace) -> int:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import io
-import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from tqdm import tqdm
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.storage import Reader, ReadError, redact
+from asyncloader.storage.replacing import replacing
 
 _new_md5 = functools.partial(hashlib.md5, usedforsecurity=False)
 
@@ -45,7 +45,7 @@ def download(urls: Sequence[str], path: Path, md5: str) -> None:
     failures = []
     for url in urls:
         try:
-            with _replacing(path) as file, tqdm(desc=path.name, unit="B", unit_scale=True) as bar:
+            with _writing(path) as file, tqdm(desc=path.name, unit="B", unit_scale=True) as bar:
                 if (found := run_blocking(_fetch(url, file, bar))) != md5:
                     raise ReadError(f"its MD5 checksum is {found}, not {md5}")
             return
@@ -58,7 +58,7 @@ def download(urls: Sequence[str], path: Path, md5: str) -> None:
 
 def unpack(source: IO[bytes] | io.BufferedIOBase, path: Path) -> None:
     """Write an archive's member to `path`, which the archive itself has no say in."""
-    with _replacing(path) as file:
+    with _writing(path) as file:
         shutil.copyfileobj(source, file, 1 << 20)
 
 
@@ -78,16 +78,8 @@ async def _fetch(url: str, file: BinaryIO, bar: "tqdm[Any]") -> str:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def _writing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the name `path` only once it is complete. The caller holds the lock."""
-    partial = path.with_name(path.name + ".part")
-    partial.parent.mkdir(exist_ok=True)
-    partial.unlink(missing_ok=True)
-    try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path, path.with_name(path.name + ".part")) as draft, draft.open("xb") as file:
+        yield file
