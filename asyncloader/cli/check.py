@@ -92,4 +92,4 @@ def _sound_jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int] | None:
         decode_jpeg(data, "GRAY", min_height=1, min_width=1)
     except ValueError:
         return None
-    return (width, height) if orientation > 4 else (height, width)
+    return orientation.turn_size((height, width))

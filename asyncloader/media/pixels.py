@@ -6,6 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from asyncloader.media.orientation import UPRIGHT, Orientation, Size
+
 Pixels = NDArray[Any]
 
 
@@ -15,8 +17,22 @@ class Decoded(NamedTuple):
     pixels: Pixels
     """uint8 `(H, W, C)`. RGB that is bound for a resize may have a fourth, unused channel."""
 
-    full_size: tuple[int, int]
+    full_size: Size
     """The height and width that `pixels` has unless it was decoded at a smaller scale."""
+
+    orientation: Orientation = UPRIGHT
+    """The turn that was made, which the image's masks and boxes need too."""
+
+    @classmethod
+    def from_stored(cls, pixels: Pixels, stored_size: Size, orientation: Orientation) -> "Decoded":
+        if orientation is UPRIGHT:
+            return cls(pixels, stored_size)
+        return cls(orientation.turn(pixels), orientation.turn_size(stored_size), orientation)
+
+    @property
+    def stored_size(self) -> Size:
+        """The height and width in the file, before that turn."""
+        return self.orientation.turn_size(self.full_size)
 
 
 def check_size(height: int, width: int, max_pixels: int | None) -> None:

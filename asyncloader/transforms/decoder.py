@@ -42,8 +42,9 @@ class ImageDecoder:
 
     def decode(self, data: bytes) -> Decoded:
         """The whole image, contiguous and independent of any draw: what a cache stores."""
-        pixels, full_size = self.decode_to_use(data)
-        return Decoded(pixels if pixels.flags.c_contiguous else copied(pixels), full_size)
+        image = self.decode_to_use(data)
+        is_contiguous = image.pixels.flags.c_contiguous
+        return image if is_contiguous else image._replace(pixels=copied(image.pixels))
 
     @property
     def decode_key(self) -> str:

@@ -92,6 +92,7 @@ class ImagePipeline(Pipeline):
         super().__init__(transform, fused, image_type)
         self._decoder = ImageDecoder(Decoding(mode, apply_exif, max_pixels), self._rescalings)
         self.decode_key = self._decoder.decode_key
+        self.apply_exif = apply_exif
         steps = self.leading.steps
         self._draws = any(step._draws for step in steps)
         # Steps that keep to one canvas need no `Sample`, which would cost microseconds an image.

@@ -7,8 +7,10 @@ import pytest
 from asyncloader import CsvImageDataset, DataLoader
 from asyncloader import transforms as T
 from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
+from asyncloader.datasets.tables import old_pixels
+from asyncloader.storage.cache import Store
 from asyncloader.transforms.pipeline import ImagePipeline
-from tests.support.images import encoded, picture
+from tests.support.images import encoded, picture, xmp_turning
 from tests.support.server import Server
 
 COUNT = 40
@@ -200,3 +202,46 @@ def test_a_batch_is_kept_whole_beside_a_missing_file(index, cache, decodes, remo
             pixels, _ = epoch(dataset, on_error="skip")
             assert pixels == epoch(CsvImageDataset(index, None, darken), on_error="skip")[0]
     assert len(decodes) == COUNT - 1
+
+
+def as_version_0_1_0(patch):
+    """Keep pixels with the note of 0.1.0, which turned images by EXIF alone."""
+    decode, put = ImagePipeline.decode, Store.put
+    patch.setattr(ImagePipeline, "decode", lambda self, data: decode(self, data.replace(*NO_XMP)))
+    patch.setattr(
+        Store,
+        "put",
+        lambda self, blobs: put(self, [blob._replace(note=blob.note[:3]) for blob in blobs]),
+    )
+
+
+NO_XMP = b"tiff:Orientation", b"tiff:Description"
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_pixels_from_0_1_0_are_served_only_if_they_are_right(
+    index, cache, decodes, monkeypatch, remote
+):
+    pixels = picture(96, 128)
+    files = [
+        encoded(pixels, quality=95, xmp=xmp_turning(3)),
+        encoded(pixels, "WEBP", lossless=True, xmp=xmp_turning(3)),
+        encoded(pixels, "TIFF"),
+        encoded(pixels, quality=95, orientation=3),
+        encoded(pixels, "PNG"),
+        *FILES[5:],
+    ]
+    for number, data in enumerate(files):
+        (index.parent / f"{number}.jpg").write_bytes(data)
+    with Server(index.parent) as server:
+        base = server.url if remote else None
+        expected, _ = epoch(CsvImageDataset(index, base))
+        with monkeypatch.context() as patch:
+            as_version_0_1_0(patch)
+            assert epoch(CsvImageDataset(index, base, cache=cache))[0] != expected
+        decodes.clear()
+        hits = COUNT if remote else COUNT - 3
+        assert epoch(CsvImageDataset(index, base, cache=cache)) == (expected, hits)
+        monkeypatch.delattr(old_pixels, "_orientation_if_unchanged")  # its answers are kept
+        assert epoch(CsvImageDataset(index, base, cache=cache)) == (expected, COUNT)
+    assert len(decodes) == 3

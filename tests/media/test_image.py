@@ -5,6 +5,7 @@ import struct
 import tracemalloc
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -96,6 +97,37 @@ def test_a_progressive_jpeg_that_is_cut_between_scans_raises(stored):
             decode_image(data[: scan.start()] + END + data)
 
 
+def test_a_progressive_jpeg_may_leave_out_the_last_bits_of_fine_detail():
+    data = encoded(PIXELS, progressive=True)
+    data = data[: data.rindex(b"\xff\xc4")]
+    assert mean_error(decode_image(data + END), opened(data + END)) < 0.1
+    for ending in (b"", bytes(64)):
+        with pytest.raises(ValueError, match="before its last scan"):
+            decode_image(data + ending)
+
+
+@pytest.mark.parametrize("padding", [bytes(2), bytes(5000), b"\xff" * 64], ids=len)
+def test_padding_may_stand_for_the_end_marker_but_not_for_pixels(padding):
+    assert np.array_equal(decode_image(JPEG[:-2] + padding), decode_image(JPEG))
+    for lost in range(3, 200):
+        with pytest.raises(ValueError, match="truncated"):
+            decode_image(JPEG[:-lost] + padding)
+
+
+def test_a_jpeg_with_an_unknown_colour_transform():
+    data = after(encoded(PIXELS, keep_rgb=True), b"Adobe", 11, b"\7")
+    assert np.array_equal(decode_image(data), opened(data))
+    with pytest.raises(ValueError, match="truncated"):
+        decode_image(data[:-40] + END)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("pixels", [PIXELS, PIXELS[..., 0].copy()], ids=["colour", "grey"])
+def test_a_lossless_jpeg(pixels, mode):
+    data = imagecodecs.jpeg8_encode(pixels, lossless=True)
+    assert mean_error(decode_image(data, mode), Image.fromarray(pixels).convert(mode)) == 0
+
+
 def test_a_jpeg_with_a_scan_for_each_channel_needs_them_all():
     grey = encoded(PIXELS[..., 0])
     frame, scan = grey.index(b"\xff\xc0"), grey.index(b"\xff\xda")
@@ -165,8 +197,9 @@ def test_orientation(format, orientation):
         (b"MM\0*" + struct.pack(">IHHHII", 8, 1, 0x0112, 4, 1, 8), 1),
         (b"MM\0*\xff\xff\xff\xff", 0),
         (b"", 0),
+        (b"Exif\0\0II*\0" + struct.pack("<IHHHIHxx", 8, 1, 0x0112, 3, 1, 6), -1),
     ],
-    ids=["little-endian", "long", "bad offset", "empty"],
+    ids=["little-endian", "long", "bad offset", "empty", "two prefixes"],
 )
 def test_exif_as_cameras_write_it(exif, turns):
     data = encoded(PIXELS, quality=90, exif=b"Exif\0\0" + exif)
@@ -224,7 +257,7 @@ def test_padding_after_a_scan_hides_no_later_damage():
 
 
 def test_pillows_own_limit_is_named(monkeypatch):
-    data = encoded(PIXELS, "TIFF")
+    data = encoded(PIXELS, "ICO", sizes=[(32, 32)])
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     with pytest.raises(ValueError, match="MAX_IMAGE_PIXELS"):
         decode_image(data, max_pixels=None)
@@ -280,7 +313,7 @@ def test_endless_scans_and_segments_are_refused():
 
 
 def test_what_is_not_an_image_is_named():
-    with pytest.raises(ValueError, match="starts with b'<html>"):
+    with pytest.raises(ValueError, match="22 bytes are in no known format"):
         decode_image(b"<html>Not found</html>")
     with pytest.raises(ValueError, match="empty"):
         decode_image(b"")

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from asyncloader.media.video.decode import decode_clip, decode_video
 from asyncloader.media.video.length import stated_length
 from asyncloader.media.video.reader import VideoReader
+from tests.support.images import all_that_is_said
 from tests.support.videos import encode, moving_picture, remux, sequential_decode
 
 FRAMES = moving_picture(50)
@@ -258,7 +259,7 @@ def scribbled():
     ("make", "message"),
     [
         (lambda _: b"", "empty"),
-        (lambda _: b"<html>Not found</html>", "start with b'<html>"),
+        (lambda _: b"<html>Not found</html>", "cannot decode the video of 22 bytes"),
         (lambda _: sound_only(), "no video stream"),
         (lambda _: video("b-frames")[:2000], "cannot decode"),
         (lambda folder: index_first(folder)[:-200], "truncated"),
@@ -374,3 +375,81 @@ def test_without_pyav_the_error_names_the_extra(monkeypatch):
 @pytest.mark.parametrize("kind", [bytearray, memoryview])
 def test_any_buffer_will_do(kind):
     assert len(decode_video(kind(mpeg4("avi")))) == 50
+
+
+def with_cover(container, codec, frames=()):
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        sound = output.add_stream(codec, rate=8000, layout="mono")
+        cover = output.add_stream("mjpeg", width=64, height=48, pix_fmt="yuvj420p")
+        cover.disposition = av.stream.Disposition.attached_pic
+        if len(frames):
+            film = output.add_stream("mpeg4", width=64, height=48)
+            for _ in frames:
+                output.mux(film.encode(av.VideoFrame(64, 48)))
+            output.mux(film.encode())
+        output.mux(cover.encode(av.VideoFrame(64, 48, "yuvj420p")) + cover.encode())
+        samples = av.AudioFrame.from_ndarray(np.zeros((1, 8192), "i2"), "s16", "mono")
+        samples.sample_rate = 8000
+        output.mux(sound.encode(samples) + sound.encode())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(("container", "codec"), [("mp4", "aac"), ("flac", "flac"), ("mp3", "mp3")])
+def test_cover_art_is_no_video(container, codec):
+    data = with_cover(container, codec)
+    with av.open(io.BytesIO(data)) as opened:
+        assert len(opened.streams.video) == 1
+    with pytest.raises(ValueError, match="no video stream"):
+        decode_video(data)
+
+
+def test_a_video_with_cover_art_gives_its_frames():
+    assert len(decode_video(with_cover("mp4", "aac", range(5)))) == 5
+
+
+@pytest.mark.parametrize("start", [b"", b"RIFF", b"\0\0\0\x18ftyp", b"ffconcat version 1.0\n"])
+def test_errors_quote_nothing_from_the_file(start):
+    with pytest.raises(ValueError, match="video") as caught:
+        decode_video(start + b"SECRET" * 20)
+    assert "SEC" not in all_that_is_said(caught.value)
+    assert caught.value.__context__ is None
+
+
+def between(data, start, end, frames=range):
+    return decode_clip(data, frames, lambda size: size, 1 << 30, start=start, end=end)
+
+
+@pytest.mark.parametrize(
+    "kind", [k for k in SEEKABLE | AWKWARD if k not in ("variable rate", "gif")]
+)
+def test_a_span_gives_the_frames_between_its_times(kind):
+    data, expected = video(kind), sequential_decode(video(kind))
+    np.testing.assert_array_equal(between(data, 13 / 30, 0.9), expected[13:27])
+    np.testing.assert_array_equal(between(data, 0.51, None), expected[16:])
+    np.testing.assert_array_equal(between(data, None, 0.1), expected[:3])
+    np.testing.assert_array_equal(between(data, 0.5, 1, lambda count: [count - 1]), expected[[29]])
+
+
+def test_a_span_follows_timestamps_and_not_the_rate():
+    data, times = video("variable rate"), (np.array(UNEVEN) - UNEVEN[0]) / 30
+    expected = sequential_decode(data)
+    np.testing.assert_array_equal(between(data, times[20], times[31]), expected[20:31])
+    np.testing.assert_array_equal(between(data, times[7] + 0.01, times[7] + 0.02), expected[[7]])
+
+
+@pytest.mark.parametrize("kind", SEEKABLE)
+def test_a_span_is_found_by_seeking(kind, decoded):
+    between(video(kind), 1.3, 1.4)
+    assert 1 <= len(decoded) <= 20
+
+
+@pytest.mark.parametrize("kind", ["b-frames", "no timestamps"])
+def test_a_span_outside_the_video_raises(kind):
+    assert len(between(video(kind), 1, 2)) == 20  # its 1.67 s, rounded up
+    for start, end in (50 / 30, 2), (9, None), (1, 3):
+        with pytest.raises(ValueError, match=r"outside the video, which lasts 1\.66"):
+            between(video(kind), start, end)
+    for start, end in (-1, 1), (1, 1), (float("nan"), 1), (0, float("nan")), (None, 0):
+        with pytest.raises(ValueError, match="0 <= start < end"):
+            between(video(kind), start, end)

@@ -30,7 +30,7 @@ ODD = {
 @pytest.mark.parametrize("name", PLAIN | ODD)
 def test_the_shortcut_changes_no_pixel(name, mode):
     data = (PLAIN | ODD)[name]
-    assert (decode_plain_webp(data, mode) is not None) == (name in PLAIN)
+    assert (decode_plain_webp(data, mode, None) is not None) == (name in PLAIN)
     expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert(mode)
     assert mean_error(decode_image(data, mode), expected) == 0
 
@@ -47,4 +47,4 @@ def test_the_shortcut_takes_no_damage_that_pillow_refuses(data, place, value):
     except ValueError:
         return
     if not np.array_equal(pixels, decode_image(data)):
-        assert np.array_equal(pixels, decode_with_pillow(changed, "RGB", True, None).pixels)
+        assert np.array_equal(pixels, decode_with_pillow(changed, "RGB", None)[0])

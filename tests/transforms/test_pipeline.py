@@ -72,7 +72,7 @@ def read_only(pixels):
 def test_fused_plain_and_cached_agree_to_the_bit(steps, floats, last, file, mode, position):
     transform, data = T.Compose(steps + FLOATS[:floats] + last), FILES[file]
     plain, fused = (ImagePipeline(transform, fused=fused, mode=mode) for fused in (False, True))
-    pixels, full_size = fused.decode(data)
+    pixels, full_size, _ = fused.decode(data)
     assert pixels.flags.c_contiguous
     cached = Decoded(read_only(pixels), full_size)
     with as_sample(position):
@@ -128,7 +128,7 @@ def test_a_batch_is_written_as_its_samples_would_be(size):
 def test_a_smaller_decode_stays_within_a_grey_level(first, factor):
     data = encoded(large_picture(), quality=90)
     pipeline, whole = ImagePipeline(first, fused=False), decode_image(data)
-    pixels, full_size = pipeline.decode(data)
+    pixels, full_size, _ = pipeline.decode(data)
     assert (len(pixels), full_size) == (-(-1203 // factor), (1203, 1605))
     errors = [
         mean_error(computed(pipeline.from_bytes, data, draw), computed(first, whole, draw))

@@ -57,7 +57,7 @@ def test_the_later_stages_say_whose_code_they_are():
 @pytest.mark.parametrize("middle", [[], [lambda sample: sample]])
 def test_masks_and_boxes_stay_right_with_a_smaller_decode(middle, position):
     transform = T.Compose([CROP, *middle, FLIP, T.ToTensor()])
-    pixels, _ = SamplePipeline(transform, KINDS, fused=True).decoders["image"].decode(JPEG)
+    pixels, *_ = SamplePipeline(transform, KINDS, fused=True).decoders["image"].decode(JPEG)
     with as_sample(position):
         image, mask, boxes = T.Compose([CROP, FLIP])(
             decode_image(JPEG), T.Mask(MASK), T.Boxes(BOXES)

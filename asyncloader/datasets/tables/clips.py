@@ -14,7 +14,8 @@ from asyncloader.datasets.tables.frame_folders import (
     local_frames,
     read_frames,
 )
-from asyncloader.media.video.clip import Size, allocate_clip, slots_of
+from asyncloader.media.orientation import Size
+from asyncloader.media.video.clip import allocate_clip, slots_of
 from asyncloader.media.video.decode import Choose, decode_clip
 from asyncloader.runtime.sample import get_rng
 from asyncloader.storage import join, redact

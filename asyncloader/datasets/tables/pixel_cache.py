@@ -9,6 +9,8 @@ import numpy as np
 
 from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
 from asyncloader.datasets.tables.files import FileDataset, FileRecipe, Item
+from asyncloader.datasets.tables.old_pixels import old_orientation
+from asyncloader.media.orientation import Orientation
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
@@ -142,11 +144,18 @@ class CachedImageRecipe(FileRecipe):
             entry = batch.entries[name]
         if entry is None or (data := self._store.view(name, entry)) is None:
             return None
-        kept_version, shape, (height, width) = entry.note
+        kept_version, shape, (height, width), *noted = entry.note
         if kept_version != version:
+            orientation = None
+        elif noted:
+            orientation = Orientation(noted[0])
+        else:
+            apply_exif = self._pipeline.apply_exif
+            orientation = old_orientation(self.reader, uri, name, version, apply_exif)
+        if orientation is None:
             self._store.discard(name, entry)
             return None
-        return Decoded(np.ndarray(shape, np.uint8, data), (height, width))
+        return Decoded(np.ndarray(shape, np.uint8, data), (height, width), orientation)
 
     def _decode_and_keep(self, image: _Encoded, batch: _Batch) -> Decoded | bytes:
         uri, data, version = image
@@ -156,9 +165,10 @@ class CachedImageRecipe(FileRecipe):
                 return decoded
         if self._store.full or version is None:
             return data
-        pixels, full_size = decoded = self._pipeline.decode(data)
+        pixels, full_size, orientation = decoded = self._pipeline.decode(data)
         if not remote or self._leaves_room_for_bytes(len(data) + pixels.nbytes):
-            name, note = self._name(uri), [version, list(pixels.shape), list(map(int, full_size))]
+            name = self._name(uri)
+            note = [version, list(pixels.shape), list(map(int, full_size)), int(orientation)]
             if pixels.nbytes > _LARGEST_HELD_BACK:
                 self._store.put([Blob(name, pixels.reshape(-1).data, note)])
             else:

@@ -2,9 +2,13 @@
 
 from asyncloader.media.images.jpeg import JPEG_START, MostReduction, decode_jpeg
 from asyncloader.media.images.pillow import converted, decode_with_pillow
-from asyncloader.media.images.png import PNG_START, decode_plain_png, png_size
-from asyncloader.media.images.webp import WEBP_START, decode_plain_webp, webp_size
-from asyncloader.media.pixels import Decoded, Pixels, check_size, owned
+from asyncloader.media.images.png import decode_png
+from asyncloader.media.images.png_chunks import PNG_START
+from asyncloader.media.images.tiff import decode_tiff
+from asyncloader.media.images.tiff_tags import TIFF_STARTS
+from asyncloader.media.images.webp import decode_plain_webp, is_webp
+from asyncloader.media.orientation import UPRIGHT
+from asyncloader.media.pixels import Decoded, Pixels, owned
 
 MAX_PIXELS = 80_000_000
 
@@ -16,8 +20,9 @@ def decode_image(
     apply_exif: bool = True,
     max_pixels: int | None = MAX_PIXELS,
 ) -> Pixels:
-    """Decode a JPEG, PNG, WebP, BMP, TIFF, GIF or PPM file's content to uint8 `(H, W, C)`.
+    """Decode an image file's content to uint8 `(H, W, C)`.
 
+    It may be JPEG, PNG, WebP, AVIF, TIFF, JPEG 2000 or another of Pillow's raster formats.
     `mode` is "RGB", "RGBA" or "L" (one grey channel). Raises ValueError if the data is not an
     image, is truncated, or has more than `max_pixels` pixels.
     """
@@ -39,22 +44,25 @@ def decode(
 ) -> Decoded:
     """Like `decode_image`, but the pixels may be a read-only view, and `mode` may be "RGBX"."""
     if type(data) is not bytes:
-        try:
-            data = memoryview(data).tobytes()
-        except TypeError:
-            raise TypeError(
-                f"expected an image file's bytes, not {type(data).__name__}; "
-                "for a path or URL, pass `await read_bytes(uri)`"
-            ) from None
+        data = as_bytes(data)
     if data.startswith(JPEG_START):
         return decode_jpeg(data, mode, apply_exif, max_pixels, most_reduction)
-    plain = None
     if data.startswith(PNG_START):
-        check_size(*png_size(data), max_pixels)
-        plain = decode_plain_png(data)
-    elif data.startswith(WEBP_START):
-        check_size(*webp_size(data), max_pixels)  # Pillow would allocate its canvas on opening it
-        plain = decode_plain_webp(data, mode)
-    if plain is None:
-        return decode_with_pillow(data, mode, apply_exif, max_pixels)
-    return Decoded(converted(plain, mode), plain.shape[:2])
+        pixels, orientation = decode_png(data, mode, max_pixels)
+    elif data.startswith(TIFF_STARTS):
+        pixels, orientation = decode_tiff(data, mode, max_pixels)
+    elif is_webp(data) and (plain := decode_plain_webp(data, mode, max_pixels)) is not None:
+        pixels, orientation = converted(plain, mode), UPRIGHT
+    else:
+        pixels, orientation = decode_with_pillow(data, mode, max_pixels)
+    return Decoded.from_stored(pixels, pixels.shape[:2], orientation if apply_exif else UPRIGHT)
+
+
+def as_bytes(data: bytes | bytearray | memoryview) -> bytes:
+    try:
+        return data if type(data) is bytes else memoryview(data).tobytes()
+    except TypeError:
+        raise TypeError(
+            f"expected an image file's bytes, not {type(data).__name__}; "
+            "for a path or URL, pass `await read_bytes(uri)`"
+        ) from None

@@ -11,10 +11,11 @@ from asyncloader.media.images.jpeg_header import (
     PLAIN_HEADER,
     end_of_scans,
     read_header,
+    with_end_marker,
     with_tidy_header,
 )
-from asyncloader.media.images.pillow import decode_with_pillow, to_pixels
-from asyncloader.media.orientation import UPRIGHT, turned
+from asyncloader.media.images.pillow import load_with_pillow, to_pixels
+from asyncloader.media.orientation import UPRIGHT, Orientation
 from asyncloader.media.pixels import Decoded, Pixels, check_size
 
 JPEG_START = b"\xff\xd8"
@@ -28,6 +29,14 @@ _COLORSPACES = {"RGB": "RGB", "RGBX": "RGBX", "RGBA": "RGBA", "L": "GRAY"}
 _unpack_size = struct.Struct(">HH").unpack
 # Not zeros, which libjpeg makes up by itself; and with each restart marker that it may wait for.
 _FILLER = b"U" * 64 + b"".join(b"\xff%c" % marker + b"U" * 64 for marker in range(0xD0, 0xD8))
+_PADDED_END = "extraneous bytes before marker 0xd9"
+_HARMLESS_COMPLAINTS = ("subsampling", "extraneous bytes", "Adobe color", "color conversion")
+_PHRASES_TO_SHOW = (
+    "Premature end of JPEG file",
+    "premature end of data segment",
+    "bad Huffman code",
+    "Unsupported JPEG data precision",
+)
 _SMALLEST_REDUCED = 96  # on a shorter side, the error of partly covered edge pixels would show
 
 
@@ -61,21 +70,23 @@ def decode_jpeg(
     factor = _reduction(height, width, orientation, most_reduction) if most_reduction else 1
     colorspace = "CMYK" if components == 4 else _COLORSPACES[mode]
     options = (colorspace, False, False, -(-height // factor), -(-width // factor))
-    try:
-        pixels = _libjpeg(data, *options)
-    except ValueError:
-        odd = _decode_odd(with_tidy_header(data), options)
+    pixels = _decode_or_complain(data, options)
+    if isinstance(pixels, str):
+        tidy = with_tidy_header(with_end_marker(data) or data)
+        odd = _decode_odd(tidy, options)
         if odd is None:
-            return turned(_decode_rare(data, mode, max_pixels), orientation)
+            return Decoded.from_stored(_decode_rare(tidy, mode), (height, width), orientation)
         pixels = odd
     if components == 4:  # simplejpeg's own conversion is a grey level too bright
         inks = Image.frombuffer("CMYK", pixels.shape[1::-1], pixels, "raw", "CMYK;I", 0, 1)
         pixels = to_pixels(inks, mode)
-    return turned(Decoded(pixels, (height, width)), orientation)
+    return Decoded.from_stored(pixels, (height, width), orientation)
 
 
-def _reduction(height: int, width: int, orientation: int, most_reduction: MostReduction) -> int:
-    most = most_reduction(width, height) if orientation > 4 else most_reduction(height, width)
+def _reduction(
+    height: int, width: int, orientation: Orientation, most_reduction: MostReduction
+) -> int:
+    most = most_reduction(*orientation.turn_size((height, width)))
     most = min(most, min(height, width) / _SMALLEST_REDUCED)
     if most < 2:
         return 1
@@ -87,32 +98,44 @@ def _reduction(height: int, width: int, orientation: int, most_reduction: MostRe
     )
 
 
-def _decode_odd(data: bytes, options: tuple[object, ...]) -> Pixels | None:
-    """Decode a file that libjpeg complained of, unless pixels are missing from it.
-
-    None leaves it to `_decode_rare`: its subsampling is not among the few that simplejpeg knows,
-    or a warning of padding in its middle would hide one of a truncation.
-    """
-    pixels: Pixels | None = None
+def _decode_or_complain(
+    data: bytes, options: tuple[object, ...], strict: bool = True
+) -> Pixels | str:
+    """The pixels, or libjpeg's message, which may quote the file and so is never shown whole."""
     try:
-        pixels = _libjpeg(data, *options)
+        pixels: Pixels = _libjpeg(data, *options, strict=strict)
     except ValueError as error:
-        complaint = str(error)
-        if "extraneous bytes before marker 0xd9" in complaint and b"\xff\xd9" in data:
-            pixels = _libjpeg(data, *options, strict=False)
-        elif "subsampling" not in complaint and "extraneous bytes" not in complaint:
-            raise ValueError(f"truncated or damaged JPEG: {complaint}") from None
+        return str(error)
     return pixels
 
 
-def _decode_rare(data: bytes, mode: str, max_pixels: int | None) -> Decoded:
+def _decode_odd(data: bytes, options: tuple[object, ...]) -> Pixels | None:
+    """Decode a file that libjpeg complained of, unless pixels are missing from it.
+
+    None leaves it to `_decode_rare`: simplejpeg does not know its layout, or a harmless warning
+    would hide one of a truncation.
+    """
+    outcome = _decode_or_complain(data, options)
+    if isinstance(outcome, str) and _PADDED_END in outcome and b"\xff\xd9" in data:
+        outcome = _decode_or_complain(data, options, strict=False)
+    if not isinstance(outcome, str):
+        return outcome
+    if any(complaint in outcome for complaint in _HARMLESS_COMPLAINTS):
+        return None
+    reason = next((f": {phrase}" for phrase in _PHRASES_TO_SHOW if phrase in outcome), "")
+    raise ValueError(f"truncated or damaged JPEG{reason}")
+
+
+def _decode_rare(data: bytes, mode: str) -> Pixels:
     """Decode with Pillow, which silently fills a scan that ends early with grey.
 
     More bytes at the end of the scan change the picture only if the decoder was short of some.
     """
     end = end_of_scans(data)
-    image = decode_with_pillow(data, mode, False, max_pixels)
-    extended = decode_with_pillow(data[:end] + _FILLER + data[end:], mode, False, max_pixels)
-    if not np.array_equal(image.pixels, extended.pixels):
+    pixels, extended = (
+        to_pixels(load_with_pillow(file, None), mode)
+        for file in (data, data[:end] + _FILLER + data[end:])
+    )
+    if not np.array_equal(pixels, extended):
         raise ValueError("truncated JPEG: its last scan ends early")
-    return image
+    return pixels

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from asyncloader.media.orientation import EXIF_PREFIX, UPRIGHT, read_orientation
+from asyncloader.media.images.metadata import EXIF_PREFIX, read_orientation
+from asyncloader.media.orientation import Orientation
 
-_JFIF, _EXIF, _ADOBE, _SCAN, _END = 0xE0, 0xE1, 0xEE, 0xDA, 0xD9
+_JFIF, _EXIF_OR_XMP, _ADOBE, _SCAN, _END = 0xE0, 0xE1, 0xEE, 0xDA, 0xD9
+_XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1})
 _PROGRESSIVE_FRAMES = frozenset({0xC2, 0xCA})
@@ -14,6 +16,7 @@ _WITH_LENGTH = frozenset(range(0xC0, 0xFF)) - frozenset(range(0xD0, 0xDA))
 _SEGMENT = re.compile(b"\xff[%s]" % bytes(sorted(_WITH_LENGTH)))
 _SEGMENT_OR_END = re.compile(b"\xff[%s]" % bytes(sorted(_WITH_LENGTH | {_END})))
 _ALL_COEFFICIENTS = (1 << 64) - 1
+_BLOCK_AVERAGE = 1  # the first coefficient
 _MOST_SEGMENTS = 10_000
 _MOST_SCANS = 1_000  # encoders write about ten; a dozen bytes can cost a pass over the image
 
@@ -30,39 +33,66 @@ PLAIN_HEADER = re.compile(
 """How most encoders start a file that has no metadata."""
 
 
-def read_header(data: bytes) -> tuple[int, int, int, int]:
+def read_header(data: bytes) -> tuple[int, int, int, Orientation]:
     """The height, width, number of colour components and orientation.
 
     libjpeg knows no EXIF, and asking it for the size would hand the GIL over once more.
     """
-    frame, orientation = b"", None
+    frame = exif = xmp = b""
     for marker, start, end in _segments(data):
         if marker in _FRAMES:
             frame = frame or data[start:end]
-        elif marker == _EXIF and not orientation and data.startswith(EXIF_PREFIX, start + 4):
-            orientation = read_orientation(data[start + 4 : end])
+        elif marker == _EXIF_OR_XMP:
+            if data.startswith(EXIF_PREFIX, start + 4):
+                exif = exif or data[start + 4 : end]
+            elif data.startswith(_XMP_PREFIX, start + 4):
+                xmp = data[start + 4 : end]
     if len(frame) < 10:
         raise ValueError("truncated or damaged JPEG: its header gives no size")
     if frame[1] not in _SEQUENTIAL_FRAMES or data[start + 4 : start + 5] != frame[9:10]:
         _check_scans(data, frame, start)
-    return frame[5] << 8 | frame[6], frame[7] << 8 | frame[8], frame[9], orientation or UPRIGHT
+    height, width = frame[5] << 8 | frame[6], frame[7] << 8 | frame[8]
+    return height, width, frame[9], read_orientation(exif, xmp)
 
 
 def _check_scans(data: bytes, frame: bytes, first_scan: int) -> None:
-    """libjpeg takes a file that ends between two scans for a whole one, blurred or colourless."""
-    lacking = dict.fromkeys(frame[10::3], _ALL_COEFFICIENTS)
-    scans = (data[at + 4 : end] for kind, at, end in _body(data, first_scan) if kind == _SCAN)
-    for count, scan in enumerate(scans, 1):
-        if count > _MOST_SCANS:
-            raise ValueError(f"damaged JPEG: it has more than {_MOST_SCANS:,} scans")
+    """libjpeg takes a file that ends between two scans for a whole one, blurred or colourless.
+
+    An encoder may leave out the last bits of the fine detail, but then it ends the file properly.
+    """
+    unsent = dict.fromkeys(frame[10::3], _ALL_COEFFICIENTS)
+    unfinished = dict(unsent)
+    markers = []
+    for marker, start, end in _body(data, first_scan):
+        markers.append(marker)
+        if marker != _SCAN:
+            continue
+        scan = data[start + 4 : end]
         first, last, precision = (
             scan[-3:].ljust(3) if frame[1] in _PROGRESSIVE_FRAMES else (0, 63, 0)
         )
-        if precision & 0xF == 0:  # down to the last bit
-            for component in lacking.keys() & scan[1:9:2][: (len(scan) - 4) // 2]:
-                lacking[component] &= ~((2 << last) - (1 << first))
-    if any(lacking.values()):
+        others = ~((2 << last) - (1 << first))
+        for component in unsent.keys() & scan[1:9:2][: (len(scan) - 4) // 2]:
+            unsent[component] &= others
+            if precision & 0xF == 0:  # down to the last bit
+                unfinished[component] &= others
+    if markers.count(_SCAN) > _MOST_SCANS:
+        raise ValueError(f"damaged JPEG: it has more than {_MOST_SCANS:,} scans")
+    required = _BLOCK_AVERAGE if markers[-2:] == [_SCAN, _END] else _ALL_COEFFICIENTS
+    if any(unsent.values()) or any(lacking & required for lacking in unfinished.values()):
         raise ValueError("truncated JPEG: it ends before its last scan")
+
+
+def with_end_marker(data: bytes) -> bytes | None:
+    """A file that ends in padding, with an end marker in its place; None for any other.
+
+    libjpeg would take the padding for pixels, and so overlook a cut before it.
+    """
+    unpadded = data.rstrip(data[-1:])
+    if len(data) - len(unpadded) < 2 or end_of_scans(data) < len(data):
+        return None
+    # In a scan, a zero follows each 0xFF.
+    return unpadded + b"\0" * unpadded.endswith(b"\xff") + b"\xff\xd9"
 
 
 def end_of_scans(data: bytes) -> int:

@@ -1,98 +1,140 @@
-"""The formats that Pillow decodes."""
+"""The formats that Pillow decodes, and conversions between modes."""
 
-import contextlib
+import functools
 import io
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
-from PIL import (
-    BmpImagePlugin,
-    GifImagePlugin,
-    Image,
-    ImageFile,
-    JpegImagePlugin,
-    PngImagePlugin,
-    PpmImagePlugin,
-    TiffImagePlugin,
-    WebPImagePlugin,
-)
+from PIL import Image, ImageFile
 
-from asyncloader.media.orientation import (
-    ORIENTATION_TAG,
-    UPRIGHT,
-    inverse,
-    read_orientation,
-    turned,
-)
-from asyncloader.media.pixels import Decoded, Pixels, check_size
+from asyncloader.media.images import jpeg2000
+from asyncloader.media.images.formats import FORMATS
+from asyncloader.media.images.metadata import read_orientation
+from asyncloader.media.orientation import Orientation
+from asyncloader.media.pixels import Pixels, check_size
 
-# Not `Image.open`: it has a pixel limit of its own, and tries decoders that run other programs.
-_READERS = (
-    (b"\x89PNG", PngImagePlugin.PngImageFile),
-    (b"RIFF", WebPImagePlugin.WebPImageFile),
-    (b"\xff\xd8", JpegImagePlugin.JpegImageFile),
-    (b"GIF8", GifImagePlugin.GifImageFile),
-    (b"BM", BmpImagePlugin.BmpImageFile),
-    ((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), TiffImagePlugin.TiffImageFile),
-    (tuple(b"P%d" % kind for kind in range(1, 7)), PpmImagePlugin.PpmImageFile),
-)
+T = TypeVar("T")
+
+_STRICT_DECODER = "asyncloader_strict"
+_PCX_PALETTE_BYTES = 769
+_PCX_PALETTE_START = b"\x0c"
 
 
-class _StrictFile(io.BytesIO):
-    """For when some library has told Pillow, process-wide, to fill up truncated images."""
-
-    def __init__(self, data: bytes) -> None:
-        super().__init__(data)
-        self._length = len(data)
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        # Whatever the size: Pillow asks for no more than is left, which may be nothing.
-        if self.tell() >= self._length:
-            raise OSError("the file ends early")
-        return super().read(size)
+def decode_with_pillow(
+    data: bytes, mode: str, max_pixels: int | None
+) -> tuple[Pixels, Orientation]:
+    """The first frame as it is stored, and the turn that it needs."""
+    image = load_with_pillow(data, max_pixels)
+    blocks = (image.info.get(key) for key in ("exif", "xmp"))
+    orientation = read_orientation(*(b if isinstance(b, bytes) else b"" for b in blocks))
+    return to_pixels(image, mode), orientation
 
 
-def decode_with_pillow(data: bytes, mode: str, apply_exif: bool, max_pixels: int | None) -> Decoded:
-    reader = next((reader for start, reader in _READERS if data.startswith(start)), None)
-    if reader is None:
-        raise ValueError(
-            "not a JPEG, PNG, WebP, BMP, TIFF, GIF or PPM image: "
-            + (f"it starts with {data[:16]!r}" if data else "it is empty")
-        )
-    with _reporting_damage(reader.format):
-        image = reader(_StrictFile(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data))
+def load_with_pillow(data: bytes, max_pixels: int | None) -> Image.Image:
+    return load(open_with_pillow(data), max_pixels)
+
+
+def open_with_pillow(data: bytes) -> Image.Image:
+    """Read the header. `Image.open` has a limit of its own, and tries readers that run programs."""
+    suspect = None
+    for name, reader, has_signature in _readers():
+        if has_signature is None or _attempt(has_signature, data[:16]) is True:
+            if (image := _attempt(_open, reader, data)) is not None:
+                return image
+            if has_signature and not suspect:
+                suspect = name
+    if suspect:
+        raise ValueError(f"truncated or damaged {suspect}, or a kind that Pillow does not read")
+    raise ValueError(
+        "not a JPEG, PNG, WebP, AVIF, TIFF or other image that can be decoded: "
+        + (f"its {len(data):,} bytes are in no known format" if data else "it is empty")
+    )
+
+
+def load(image: Image.Image, max_pixels: int | None) -> Image.Image:
+    """Decode an opened image's first frame, all of it."""
     check_size(image.height, image.width, max_pixels)
-    with _reporting_damage(reader.format):
-        orientation = _load(image, apply_exif)
-    pixels = to_pixels(image, mode)
-    return turned(Decoded(pixels, (image.height, image.width)), orientation)
+    if isinstance(image, ImageFile.ImageFile):
+        image.tile = [
+            tile._replace(codec_name=_STRICT_DECODER, args=(tile.codec_name, tile.args))
+            for tile in image.tile
+        ]
+    if _attempt(image.load) is None:
+        raise ValueError(f"truncated or damaged {image.format}")
+    return image
 
 
-@contextlib.contextmanager
-def _reporting_damage(name: str | None) -> Iterator[None]:
+@functools.cache
+def _readers() -> list[tuple[str, Any, Any]]:
+    Image.init()
+    Image.register_decoder(_STRICT_DECODER, _StrictDecoder)  # type: ignore[arg-type]
+    return [(name, *Image.OPEN[name]) for name in FORMATS if name in Image.OPEN and name != "TIFF"]
+
+
+def _attempt(function: Callable[..., T], *arguments: Any) -> T | None:
+    """The result, or None for an error. Pillow's are of any type, and may quote the file."""
     try:
-        yield
+        return function(*arguments)
     except MemoryError:
         raise
-    except Image.DecompressionBombError as error:
-        raise ValueError(f"{error} Pillow's own limit is PIL.Image.MAX_IMAGE_PIXELS.") from None
-    except Exception as error:  # Pillow's parsers raise nearly any type
-        raise ValueError(f"truncated or damaged {name}: {error}") from error
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        pass
+    except Exception:
+        return None
+    raise ValueError(
+        "the image has more pixels than PIL.Image.MAX_IMAGE_PIXELS allows, "
+        "a limit of Pillow's that max_pixels=None does not lift"
+    )
 
 
-def _load(image: Image.Image, apply_exif: bool) -> int:
-    """Decode the first frame, and return the turn that is still to be made."""
-    if isinstance(image, TiffImagePlugin.TiffImageFile):  # Pillow turns these by itself
-        applied = image.tag_v2.get(ORIENTATION_TAG, UPRIGHT)
-        image.load()
-        return UPRIGHT if apply_exif else inverse(applied)
-    image.load()
-    exif = image.info.get("exif")
-    return read_orientation(exif) if apply_exif and isinstance(exif, bytes) else UPRIGHT
+def _open(reader: Any, data: bytes) -> Image.Image | None:
+    """The image in the file, or None if the file is cut in a way that Pillow would overlook."""
+    image = reader(io.BytesIO(data), "")
+    # An icon's own header does not bind the size of the image inside it.
+    if image.format == "ICO":
+        if any(entry.offset + entry.size > len(data) for entry in image.ico.entry):
+            return None
+        image = image.ico.frame(0)
+    elif image.format == "ICNS":
+        image = image.icns.getimage()
+    elif image.format == "JPEG2000" and not jpeg2000.is_whole(data):
+        return None
+    elif image.format == "PCX" and image.tile[0].args[0] in ("L", "P"):
+        # The palette comes last, and without it Pillow takes the indices for greys.
+        if not data.startswith(_PCX_PALETTE_START, len(data) - _PCX_PALETTE_BYTES):
+            return None
+        image.fp.truncate(len(data) - _PCX_PALETTE_BYTES)
+    opened: Image.Image = image
+    return opened
+
+
+class _StrictDecoder:
+    """Wraps a decoder of Pillow's, and raises unless that reaches the end of its pixels.
+
+    Pillow says nothing if any library has set the process-wide `LOAD_TRUNCATED_IMAGES`.
+    """
+
+    def __init__(self, mode: str, name: str, arguments: Any, *settings: Any) -> None:
+        self._decoder = Image._getdecoder(mode, name, arguments, settings)
+        self._is_complete = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._decoder, name)
+
+    def decode(self, data: bytes) -> tuple[int, int]:
+        consumed, status = self._decoder.decode(data)
+        self._is_complete = status >= 0 and (consumed < 0 or self._decoder.pulls_fd)
+        return consumed, status
+
+    def cleanup(self) -> None:
+        self._decoder.cleanup()
+        if not self._is_complete:
+            raise OSError("pixels are missing")
 
 
 def converted(pixels: Pixels, mode: str) -> Pixels:
-    """Grey, RGB or RGBA pixels in another mode, where RGBX may have three channels or four."""
+    """Grey or RGB pixels, with or without alpha, in a mode. RGBX may have 3 channels or 4."""
     channels = pixels.shape[-1]
     if channels == len(mode) or (mode == "RGBX" and channels == 3):
         return pixels
@@ -100,16 +142,22 @@ def converted(pixels: Pixels, mode: str) -> Pixels:
 
 
 def to_pixels(image: Image.Image, mode: str) -> Pixels:
-    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        bits = getattr(image, "tag_v2", {}).get(TiffImagePlugin.BITSPERSAMPLE, (16,))[0]
-        image = Image.fromarray((np.asarray(image) >> bits - 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise ValueError(
-            f"the {image.format} image holds signed, 32-bit or floating-point values, which have "
-            "no fixed black and white; save it with 8 or 16 unsigned bits"
-        )
+    has_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    if has_16_bits and image.format != "FITS":  # whose are signed
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode.startswith(("I", "F")):
+        raise no_fixed_range(image.format)
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")  # Pillow warns about any other way
+    elif image.mode == "LAB":
+        image = image.convert("RGB")  # the only mode that it converts to
     wanted = "RGB" if mode == "RGBX" else mode
     data = (image if image.mode == wanted else image.convert(wanted)).tobytes("raw", mode)
     return np.frombuffer(data, np.uint8).reshape(image.height, image.width, len(mode))
+
+
+def no_fixed_range(format: str | None) -> ValueError:
+    return ValueError(
+        f"the {format} image holds signed, 32-bit or floating-point values, which have "
+        "no fixed black and white; save it with 8 or 16 unsigned bits"
+    )

@@ -1,92 +1,133 @@
-"""Plain PNG files, through ISA-L and libspng, which together take two thirds of Pillow's time."""
+"""PNG files. ISA-L inflates their rows, and libspng, libpng or Pillow undoes the filters."""
 
-import functools
+import contextlib
 import struct
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 from isal import isal_zlib
 
-from asyncloader.media.pixels import Pixels
+from asyncloader.media.images.pillow import converted, load_with_pillow, to_pixels
+from asyncloader.media.images.png_chunks import (
+    GREY,
+    GREY_ALPHA,
+    PALETTE,
+    PNG_END,
+    PNG_START,
+    Header,
+    chunk_parts,
+    damaged,
+    is_sound,
+    read_png,
+)
+from asyncloader.media.orientation import Orientation
+from asyncloader.media.pixels import Pixels, check_size
 
-PNG_START = b"\x89PNG\r\n\x1a\n"
-
-_PLAIN_KINDS = (b"\x08\x00", b"\x08\x02", b"\x08\x06")  # 8 bits of grey, RGB or RGBA
-_NOT_PLAIN = frozenset({b"eXIf", b"tRNS", b"acTL"})
-_HEADER_END = 33
-_END = b"\0\0\0\0IEND\xaeB`\x82"
-_SMALLEST_INFLATED = 8 << 10  # below this, the detour costs more than it saves
+_SMALLEST_INFLATED = 8 << 10  # below this, the detour through ISA-L costs more than it saves
 _MOST_PIXELS_A_BYTE = 4  # and so it does for a picture that is mostly flat
 _MOST_PIXELS = 16 << 20  # it holds the image three times over
-_MOST_CHUNKS = 20_000
+_STREAM_START = b"\x78\x01"
 _BLOCK = 0xFFFF
 _BLOCK_HEADER = struct.Struct("<?HH")
+# Each pass's first row and column, and its steps down and across.
+_ONE_PASS = ((0, 0, 1, 1),)
+_INTERLACED_PASSES = (
+    (0, 0, 8, 8),
+    (0, 4, 8, 8),
+    (4, 0, 8, 4),
+    (0, 2, 4, 4),
+    (2, 0, 4, 2),
+    (0, 1, 2, 2),
+    (1, 0, 2, 1),
+)
 
 
-def png_size(data: bytes) -> tuple[int, int]:
-    header = data[16:24] if data[12:16] == b"IHDR" else b""
-    return int.from_bytes(header[4:]), int.from_bytes(header[:4])
+def decode_png(data: bytes, mode: str, max_pixels: int | None) -> tuple[Pixels, Orientation]:
+    """The pixels as they are stored, and the turn that they need."""
+    header, colour_chunks, pixel_chunks, orientation = read_png(data)
+    check_size(header.height, header.width, max_pixels)
+    if _suits_spng(header) and b"tRNS" not in colour_chunks:
+        return converted(_with_spng(header, pixel_chunks), mode), orientation
+    if header.colour_type == PALETTE and b"PLTE" not in colour_chunks:
+        raise damaged("it has no palette")
+    file = _file(header, [*colour_chunks.values(), *_stored(_inflate(header, pixel_chunks))])
+    return to_pixels(load_with_pillow(file, None), mode), orientation
 
 
-def decode_plain_png(data: bytes) -> Pixels | None:
-    """Grey, RGB or RGBA pixels, as stored; None for an odd file.
+def png_samples(data: bytes, max_pixels: int | None) -> Pixels:
+    """The numbers in the file, `(H, W, C)`: neither scaled nor looked up in a palette."""
+    header, _, chunks, _ = read_png(data)
+    check_size(header.height, header.width, max_pixels)
+    if header.colour_type == PALETTE:
+        header = header._replace(colour_type=GREY)
+    samples = (_with_spng if _suits_spng(header) else _with_libpng)(header, chunks)
+    if header.depth < 8:
+        samples >>= 8 - header.depth  # libspng repeats the bits to fill a byte
+    return samples
 
-    Raises ValueError for a wrong checksum, which both libspng and Pillow can overlook.
-    """
+
+def _suits_spng(header: Header) -> bool:
+    return header.depth <= 8 and header.colour_type not in (PALETTE, GREY_ALPHA)
+
+
+def _with_spng(header: Header, chunks: list[memoryview]) -> Pixels:
     from imagecodecs import SpngError, spng_decode
 
-    chunks, is_plain = _pixel_chunks(data)
-    height, width = png_size(data)
-    stored = _uncompressed(chunks, height * width) if is_plain else None
-    if not stored and not all(map(_is_sound, chunks)):
-        raise ValueError("truncated or damaged PNG: its pixels do not match their checksum")
-    if not is_plain:
-        return None
-    try:
-        # Without the other chunks, which may be compressed and have no bound.
-        pixels: Pixels = spng_decode(b"".join([data[:_HEADER_END], *(stored or chunks), _END]))
-    except SpngError:
-        return None
-    return pixels.reshape(height, width, -1)
+    shape, size = (header.height, header.width, header.channels), sum(map(len, chunks))
+    most_pixels = min(size * _MOST_PIXELS_A_BYTE, _MOST_PIXELS)
+    is_worth_inflating = size >= _SMALLEST_INFLATED and shape[0] * shape[1] <= most_pixels
+    # libspng can overlook a wrong checksum.
+    if not is_worth_inflating and all(map(is_sound, chunks)):
+        with contextlib.suppress(SpngError):
+            return spng_decode(_file(header, chunks)).reshape(shape)
+    with contextlib.suppress(SpngError):
+        return spng_decode(_file(header, _stored(_inflate(header, chunks)))).reshape(shape)
+    raise damaged("its rows cannot be decoded")
 
 
-def _pixel_chunks(data: bytes) -> tuple[list[memoryview], bool]:
-    """The IDAT chunks, and whether the file is whole and no other chunk bears on its pixels."""
-    view, at = memoryview(data), _HEADER_END
-    chunks, is_plain = [], data.startswith(_PLAIN_KINDS, 24)
-    for _ in range(_MOST_CHUNKS):
-        size, kind = int.from_bytes(data[at : at + 4]), data[at + 4 : at + 8]
-        chunk = view[at : at + 12 + size]
-        if kind == b"IEND" or not chunk:
-            break
-        if kind == b"IDAT":
-            chunks.append(chunk)
-        elif kind in _NOT_PLAIN or data.startswith(b"exif\0", at + 8) or not _is_sound(chunk):
-            is_plain = False
-        at += len(chunk)
-    return chunks, is_plain and kind == b"IEND"
+def _with_libpng(header: Header, chunks: list[memoryview]) -> Pixels:
+    """One pass at a time, since imagecodecs logs a warning for each interlaced file."""
+    from imagecodecs import PngError, png_decode
+
+    rows = _inflate(header, chunks)
+    samples = np.empty((header.height, header.width, header.channels), f"u{header.depth // 8}")
+    with contextlib.suppress(PngError):
+        for place, height, width, size in _passes(header):
+            file = _file(Header(width, height, *header[2:4], 0, 0, 0), _stored(rows[:size]))
+            samples[place], rows = png_decode(file).reshape(height, width, -1), rows[size:]
+        return samples
+    raise damaged("its rows cannot be decoded")
 
 
-def _is_sound(chunk: memoryview) -> bool:
-    return isal_zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
+def _passes(header: Header) -> Iterator[tuple[tuple[slice, slice], int, int, int]]:
+    """The place in the image, the height, the width and the bytes of each pass that has pixels."""
+    for top, left, down, across in _INTERLACED_PASSES if header.interlaced else _ONE_PASS:
+        height, width = len(range(top, header.height, down)), len(range(left, header.width, across))
+        if height and width:
+            row_size = 1 + (width * header.channels * header.depth + 7) // 8
+            yield np.s_[top::down, left::across], height, width, height * row_size
 
 
-def _uncompressed(chunks: list[memoryview], pixel_count: int) -> list[bytes | memoryview] | None:
-    """The parts of one IDAT chunk with the same rows in stored blocks, if sound and worth it."""
-    size = sum(map(len, chunks))
-    if size < _SMALLEST_INFLATED or pixel_count > min(size * _MOST_PIXELS_A_BYTE, _MOST_PIXELS):
-        return None
-    packed, inflater = b"".join([chunk[8:-4] for chunk in chunks]), isal_zlib.decompressobj()
-    try:
-        # At most four bytes a pixel, and a filter's number for each row.
-        rows = memoryview(inflater.decompress(packed, pixel_count * 5 + 1))
-    except isal_zlib.error:  # type: ignore[misc]
-        return None
-    if not inflater.eof or inflater.unused_data:
-        return None
-    stream: list[bytes | memoryview] = [b"IDAT", packed[:2]]
+def _inflate(header: Header, chunks: list[memoryview]) -> memoryview:
+    """All the rows, still filtered, and held against the stream's checksum or else the chunks'."""
+    size, inflater = sum(size for *_, size in _passes(header)), isal_zlib.decompressobj()
+    with contextlib.suppress(isal_zlib.error):  # type: ignore[arg-type]
+        rows = inflater.decompress(b"".join([chunk[8:-4] for chunk in chunks]), size + 1)
+        if len(rows) < size:
+            raise damaged("some of its rows are missing")
+        if inflater.eof or all(map(is_sound, chunks)):
+            return memoryview(rows)[:size]
+    raise damaged("its pixels do not match their checksum")
+
+
+def _stored(rows: memoryview) -> list[bytes | memoryview]:
+    """The pieces of a pixel chunk that holds `rows` without compression."""
+    stream: list[bytes | memoryview] = [_STREAM_START]
     for at in range(0, len(rows), _BLOCK):
-        block = rows[at : at + _BLOCK]
-        is_last = at + _BLOCK >= len(rows)
+        block, is_last = rows[at : at + _BLOCK], at + _BLOCK >= len(rows)
         stream += _BLOCK_HEADER.pack(is_last, len(block), len(block) ^ 0xFFFF), block
-    stream.append(packed[-4:])
-    checksum = functools.reduce(lambda so_far, part: isal_zlib.crc32(part, so_far), stream, 0)
-    return [(sum(map(len, stream)) - 4).to_bytes(4), *stream, checksum.to_bytes(4)]
+    return chunk_parts(b"IDAT", [*stream, isal_zlib.adler32(rows).to_bytes(4)])
+
+
+def _file(header: Header, chunks: Sequence[bytes | memoryview]) -> bytes:
+    return b"".join([PNG_START, header.as_chunk(), *chunks, PNG_END])

@@ -2,11 +2,13 @@
 
 import struct
 
-from asyncloader.media.pixels import Pixels
+from asyncloader.media.pixels import Pixels, check_size
 
-WEBP_START = b"RIFF"
+_HAS_METADATA_OR_ANIMATION = 0b1110
 
-_HAS_EXIF_OR_ANIMATION = 0b1010
+
+def is_webp(data: bytes) -> bool:
+    return data.startswith(b"RIFF") and data.startswith(b"WEBP", 8)
 
 
 def webp_size(data: bytes) -> tuple[int, int]:
@@ -20,13 +22,19 @@ def webp_size(data: bytes) -> tuple[int, int]:
     return height & 0x3FFF, width & 0x3FFF
 
 
-def decode_plain_webp(data: bytes, mode: str) -> Pixels | None:
+def is_plain_webp(data: bytes) -> bool:
+    """Whether the file is whole, and has no animation, EXIF or XMP."""
+    kind, is_whole = data[12:16], int.from_bytes(data[4:8], "little") + 8 <= len(data)
+    is_bare = kind == b"VP8X" and not int.from_bytes(data[20:21]) & _HAS_METADATA_OR_ANIMATION
+    return is_whole and (is_bare or kind in (b"VP8 ", b"VP8L"))
+
+
+def decode_plain_webp(data: bytes, mode: str, max_pixels: int | None) -> Pixels | None:
     """RGB or RGBA pixels; None for a file that is odd or damaged."""
     from imagecodecs import WebpError, webp_decode
 
-    kind, is_whole = data[12:16], int.from_bytes(data[4:8], "little") + 8 <= len(data)
-    is_still = kind == b"VP8X" and not int.from_bytes(data[20:21]) & _HAS_EXIF_OR_ANIMATION
-    if not is_whole or not (is_still or kind in (b"VP8 ", b"VP8L")):
+    check_size(*webp_size(data), max_pixels)  # Pillow would allocate its canvas on opening it
+    if not is_plain_webp(data):
         return None
     try:
         pixels: Pixels = webp_decode(data, hasalpha={"RGB": False, "RGBX": True}.get(mode))

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asyncloader.media.orientation import UPRIGHT, Orientation, Size
 from asyncloader.runtime.memory import allocate
 
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 MAX_CLIP_BYTES = 2 << 30
 
 Clip = NDArray[np.uint8]
-Size = tuple[int, int]
 Scale = Callable[[Size], Size]
 """From the upright (height, width) of a video to that of its decoded frames."""
 
@@ -38,30 +38,15 @@ def slots_of(numbers: Sequence[int]) -> dict[int, list[int]]:
     return dict(sorted(slots.items()))
 
 
-class Orientation(NamedTuple):
-    """How to stand a frame upright: transpose it or not, then step through rows and columns."""
-
-    transposed: bool = False
-    row_step: int = 1
-    column_step: int = 1
-
-    def turn(self, size: Size) -> Size:
-        return (size[1], size[0]) if self.transposed else size
-
-    def apply(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        pixels = pixels.swapaxes(0, 1) if self.transposed else pixels
-        return pixels[:: self.row_step, :: self.column_step]
-
-
 def orientation_of(frame: "VideoFrame") -> Orientation:
     """What the display matrix asks for, mirroring included, to the nearest quarter turn."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
-        return Orientation()
+        return UPRIGHT
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32, 5).tolist()
     transposed = abs(b) > abs(a)
     down, across = (b, c) if transposed else (d, a)
-    return Orientation(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
+    return Orientation.from_steps(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
 
 
 class ClipWriter:
@@ -78,16 +63,16 @@ class ClipWriter:
         self._max_clip_bytes = max_clip_bytes
         self._length = len(numbers)
         self._slots = slots_of(numbers)
-        self._orientation = Orientation()
+        self._orientation = UPRIGHT
         self._clip: Clip | None = None
         self.numbers = list(self._slots)
 
     def offer(self, number: int, frame: "VideoFrame") -> None:
         if number in self._slots:
             pixels = self._begin(frame) if self._clip is None else self._clip
-            height, width = self._orientation.turn((pixels.shape[1], pixels.shape[2]))
+            height, width = self._orientation.turn_size((pixels.shape[1], pixels.shape[2]))
             rgb = self._reformatter.reformat(frame, width, height, "rgb24", threads=1)
-            upright = self._orientation.apply(np.asarray(rgb.to_ndarray(), np.uint8))
+            upright = self._orientation.turn(np.asarray(rgb.to_ndarray(), np.uint8))
             for slot in self._slots[number]:
                 pixels[slot] = upright
 
@@ -99,6 +84,6 @@ class ClipWriter:
         self._orientation = orientation_of(frame)
         # The header's size comes first: it is the same whichever frames are asked for.
         stored = self._stored_size if all(self._stored_size) else (frame.height, frame.width)
-        size = self._scale(self._orientation.turn(stored))
+        size = self._scale(self._orientation.turn_size(stored))
         self._clip = allocate_clip(self._length, size, self._max_clip_bytes)
         return self._clip

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from asyncloader.media.video.clip import MAX_CLIP_BYTES, Clip, ClipWriter, Scale, Size
+from asyncloader.media.orientation import Size
+from asyncloader.media.video.clip import MAX_CLIP_BYTES, Clip, ClipWriter, Scale
 from asyncloader.media.video.reader import TimelineMismatch, VideoReader, open_video
-from asyncloader.media.video.timeline import Timeline
+from asyncloader.media.video.span import Span
 
 Choose = Callable[[int], Sequence[int]]
 """From the number of frames in a video to the numbers of those that make the clip."""
@@ -42,24 +43,40 @@ def decode_video(
     return decode_clip(bytes(data), wanted, lambda full: size or full, max_clip_bytes)
 
 
-def decode_clip(data: bytes, frames: list[int] | Choose, scale: Scale, max_clip_bytes: int) -> Clip:
-    """Decode the frames with these numbers, or those that a function chooses from the count."""
+def decode_clip(
+    data: bytes,
+    frames: list[int] | Choose,
+    scale: Scale,
+    max_clip_bytes: int,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+) -> Clip:
+    """Decode the frames with these numbers, or those that a function chooses from the count.
+
+    With `start` or `end`, in seconds after the first frame, only the frames from `start` up to
+    `end` are counted and numbered. Raises ValueError if the video ends before `start`, or more
+    than a second before `end`.
+    """
+    span = Span.of(start, end)
     with open_video(data) as video:
         new_writer = functools.partial(ClipWriter, video.size, scale, max_clip_bytes)
-        if video.timeline is not None:
+        if (timeline := video.timeline) is not None:
             with contextlib.suppress(TimelineMismatch):
-                return _by_seeking(video, video.timeline, frames, new_writer)
+                among = video.frames_in(span, timeline) if span else range(len(timeline))
+                writer = new_writer(_chosen(frames, among))
+                for number, frame in video.seek_frames(timeline, writer.numbers):
+                    writer.offer(number, frame)
+                return writer.clip()
+        if span:
+            frames = _chosen(frames, video.frames_in(span, None))
         return _in_sequence(video, frames, new_writer)
 
 
-def _by_seeking(
-    video: VideoReader, timeline: Timeline, frames: list[int] | Choose, new_writer: _NewWriter
-) -> Clip:
-    writer = new_writer(frames(len(timeline)) if callable(frames) else frames)
-    _check_range(writer.numbers, len(timeline))
-    for number, frame in video.seek_frames(timeline, writer.numbers):
-        writer.offer(number, frame)
-    return writer.clip()
+def _chosen(frames: list[int] | Choose, among: range) -> list[int]:
+    places = frames(len(among)) if callable(frames) else frames
+    _check_range(max(places), len(among))
+    return [among[place] for place in places]
 
 
 def _in_sequence(video: VideoReader, frames: list[int] | Choose, new_writer: _NewWriter) -> Clip:
@@ -79,7 +96,7 @@ def _in_sequence(video: VideoReader, frames: list[int] | Choose, new_writer: _Ne
             return writer.clip()
         frames = list(frames(count))
     writer = new_writer(frames)
-    _check_range(writer.numbers, fill(writer, writer.numbers[-1] + 1))
+    _check_range(writer.numbers[-1], fill(writer, writer.numbers[-1] + 1))
     return writer.clip()
 
 
@@ -103,6 +120,6 @@ def _frame_numbers(frames: Iterable[int]) -> list[int]:
     return numbers
 
 
-def _check_range(ascending: list[int], count: int) -> None:
-    if ascending[-1] >= count:
-        raise IndexError(f"frame {ascending[-1]} is out of range: the video has {count} frames")
+def _check_range(last: int, count: int) -> None:
+    if last >= count:
+        raise IndexError(f"frame {last} is out of range: the video has {count} frames")

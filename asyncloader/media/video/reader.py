@@ -3,10 +3,14 @@
 import contextlib
 import io
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from asyncloader.media.video.length import stated_length
+from asyncloader.media.video.span import Span
 from asyncloader.media.video.timeline import Run, Timeline
 from asyncloader.runtime.extras import import_extra
 
@@ -33,7 +37,7 @@ class VideoReader:
     """
 
     def __init__(self, container: "InputContainer", data: bytes) -> None:
-        stream = cast("VideoStream | None", container.streams.best("video"))
+        stream = _moving_stream(container)
         if stream is None:
             raise ValueError(f"the file ({container.format.long_name}) has no video stream")
         if stream.codec_context is None:
@@ -42,6 +46,8 @@ class VideoReader:
         self._decoder.thread_count = 1  # a loader keeps every CPU busy with a clip of its own
         self._decoder.options = dict(_DECODER_OPTIONS)
         self.size = (self._decoder.height, self._decoder.width)
+        self._tick_seconds = float(stream.time_base or 0)
+        self._frame_seconds = 1 / float(stream.guessed_rate or stream.average_rate or math.inf)
 
         if len(index := stream.index_entries):
             _require_length(data, index[-1].pos + index[-1].size)
@@ -64,6 +70,22 @@ class VideoReader:
         self._decoder.flush_buffers()
         for packet in itertools.chain(self._packets, [None]):
             yield from self._decode(packet)
+
+    def frames_in(self, span: Span, timeline: Timeline | None) -> range:
+        """The numbers of a span's frames. Without a timeline, that takes decoding them."""
+        if timeline is None:
+            ticks = [frame.pts for frame in self.all_frames()]
+        else:
+            ticks = timeline.times[timeline.positions].tolist()
+        if not ticks:
+            raise ValueError("the video has no frames that can be decoded")
+        stamps = np.array(ticks, float)  # a missing one becomes NaN
+        if self._tick_seconds and len(stamps) > 1 and (np.diff(stamps) > 0).all():
+            times = (stamps - stamps[0]) * self._tick_seconds
+            return span.frames(times, max(self._frame_seconds, float(np.median(np.diff(times)))))
+        if not self._frame_seconds:
+            raise ValueError("the video has neither timestamps nor a frame rate to find a time by")
+        return span.frames(np.arange(len(ticks)) * self._frame_seconds, self._frame_seconds)
 
     def seek_frames(
         self, timeline: Timeline, numbers: Sequence[int]
@@ -130,6 +152,15 @@ class VideoReader:
         return frames
 
 
+def _moving_stream(container: "InputContainer") -> "VideoStream | None":
+    """FFmpeg presents cover art as a video stream of one frame."""
+    from av.stream import Disposition
+
+    best = cast("VideoStream | None", container.streams.best("video"))
+    streams = [best, *container.streams.video] if best else []
+    return next((s for s in streams if not s.disposition & Disposition.attached_pic), None)
+
+
 def _can_skip_unreferenced(decoder: "VideoCodecContext") -> bool:
     """Whether leaving out the frames that are marked as unreferenced changes no other frame."""
     if decoder.name == "hevc":  # its mark holds only within one temporal layer
@@ -156,11 +187,10 @@ def open_video(data: bytes) -> Iterator[VideoReader]:
             **{"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {},
         ) as container:
             yield VideoReader(container, data)
+        return
     except av.FFmpegError as error:
-        raise ValueError(
-            f"cannot decode the video ({len(data)} bytes that start with {bytes(data[:12])!r}): "
-            f"{error.strerror}"
-        ) from error
+        reason = error.strerror  # the rest of it may hold FFmpeg's log, which quotes the file
+    raise ValueError(f"cannot decode the video of {len(data):,} bytes: {reason}")
 
 
 def _require_length(data: bytes, end: int) -> None:
