@@ -10,6 +10,7 @@ from zlib import adler32
 _BLOCK = 512
 _ZEROS = bytes(_BLOCK)
 _MOST_EXTENSION_BYTES = 1 << 20
+_MOST_SIZE_DIGITS = 32
 # Tar programs end with two empty blocks, and pad to a multiple of twenty.
 _MOST_END_BYTES = 22 * _BLOCK
 
@@ -28,6 +29,7 @@ class Archive:
         self._missing = _BLOCK  # how much more it takes to get any further
         self._offset = 0
         self._next_name: bytes | None = None
+        self._next_size: int | None = None
         self._extended = False  # the next header's extension has come, so this is not the end
         self._end_bytes = 0
 
@@ -62,7 +64,7 @@ class Archive:
                 self._next_name = data[start : start + size].rstrip(b"\0")
             elif kind not in _EXTENSIONS:
                 name = self._name(header)
-                self._next_name = None
+                self._next_name = self._next_size = None
                 if kind != _FOLDER:
                     yield name, data[start : start + size] if kind in _FILES else None
             position = end
@@ -92,7 +94,10 @@ class Archive:
         if header[156] in _EXTENSIONS:
             if size > _MOST_EXTENSION_BYTES:
                 raise self._damage(position)
-        elif size > self._max_file_bytes:
+            return size
+        if self._next_size is not None:
+            size = self._next_size
+        if size > self._max_file_bytes:
             raise too_large(self._name(header), size, self._max_file_bytes)
         return size
 
@@ -117,9 +122,19 @@ class Archive:
                 self._next_name = value[:-1]
             elif key.startswith(b"GNU.sparse"):
                 raise ValueError("it holds a sparse file; pack it without tar's --sparse")
-            elif key == b"size":  # written only where the header's field is too small
-                raise ValueError("it holds a file of 8 GiB or more, which is not supported")
+            elif key == b"size":
+                self._next_size = self._pax_size(value[:-1], position)
             start = end
+
+    def _pax_size(self, digits: bytes, position: int) -> int | None:
+        """It overrides the size in the file's own header, unless it is empty."""
+        if not digits:
+            return None
+        if not digits.isdigit() or len(digits) > _MOST_SIZE_DIGITS:
+            raise self._damage(position)
+        if int(digits) >= 8 << 30:
+            raise ValueError("it holds a file of 8 GiB or more, which is not supported")
+        return int(digits)
 
     def _check_end(self, data: bytes) -> None:
         self._end_bytes += len(data)

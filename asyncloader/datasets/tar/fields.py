@@ -1,9 +1,10 @@
-"""A record's files to a sample's values. Nothing here unpickles."""
+"""A record's files to a sample's values. Nothing here unpickles, or quotes a file's content."""
 
+import contextlib
 import io
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 from zipfile import ZipFile
 
 import numpy as np
@@ -11,16 +12,19 @@ import numpy as np
 from asyncloader.datasets.tar.archive import too_large
 from asyncloader.datasets.tar.compression import Inflater
 from asyncloader.datasets.tar.records import Record
+from asyncloader.media.images.formats import IMAGE_EXTENSIONS
 from asyncloader.runtime.awaitables import then
 from asyncloader.transforms.compose import for_any_value
 from asyncloader.transforms.image_types import ImageType
 from asyncloader.transforms.pipeline import ImagePipeline
 
+T = TypeVar("T")
 Decoder = Callable[[bytes], Any]
 
-IMAGES = "jpg;jpeg;png;webp;bmp;tif;tiff;gif;ppm;pgm;pbm;img;image"
+IMAGES = ";".join([*(extension[1:] for extension in IMAGE_EXTENSIONS), "img", "image"])
 _INTEGERS = "cls;cls2;class;count;index;inx;id"
 _TEXTS = "txt;text;transcript;html;htm"
+_WITHOUT_PICKLES = "that loads with allow_pickle=False"
 _METADATA = {"__key__": "key", "__url__": "shard"}
 
 
@@ -86,11 +90,10 @@ class Field:
         return value if self._transform_any is None else self._transform_any(value)
 
     def _arrays(self, content: bytes) -> dict[str, Any]:
-        with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:
-            size = sum(member.file_size for member in ZipFile(io.BytesIO(content)).infolist())
-            if size > self._max_bytes:
-                raise too_large(self._field, size, self._max_bytes)
-            return dict(arrays)
+        size = _parsed(_unzipped_size, content, "an npz file")
+        if size > self._max_bytes:
+            raise too_large(self._field, size, self._max_bytes)
+        return _parsed(_read_arrays, content, f"an npz file {_WITHOUT_PICKLES}")
 
 
 def _inflate(content: bytes, name: str, limit: int) -> bytes:
@@ -103,17 +106,41 @@ def _inflate(content: bytes, name: str, limit: int) -> bytes:
     return whole.getvalue()
 
 
+def _parsed(parse: Callable[[bytes], T], content: bytes, expected: str) -> T:
+    """The parser's own error may quote the content, so it is neither shown nor chained."""
+    with contextlib.suppress(Exception):
+        return parse(content)
+    raise ValueError(f"a file of {len(content):,} bytes is not {expected}")
+
+
 def _text(content: bytes) -> str:
-    return content.decode("utf-8-sig")
+    return _parsed(lambda raw: raw.decode("utf-8-sig"), content, "UTF-8 text")
 
 
 def _integer(content: bytes) -> int:
-    try:
-        return int(_text(content))
-    except ValueError:
-        raise ValueError(
-            f"expected an integer, not {content[:40]!r}; for labels that are names, pass classes="
-        ) from None
+    expected = "an integer; for labels that are names, pass classes="
+    return _parsed(lambda raw: int(raw.decode("utf-8-sig")), content, expected)
+
+
+def _json(content: bytes) -> Any:
+    return _parsed(json.loads, content, "valid JSON")
+
+
+def _array(content: bytes) -> Any:
+    return _parsed(_read_array, content, f"an npy file {_WITHOUT_PICKLES}")
+
+
+def _read_array(content: bytes) -> Any:
+    return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+
+
+def _read_arrays(content: bytes) -> dict[str, Any]:
+    with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+def _unzipped_size(content: bytes) -> int:
+    return sum(member.file_size for member in ZipFile(io.BytesIO(content)).infolist())
 
 
 def class_decoders(classes: list[str]) -> dict[str, Decoder]:
@@ -124,7 +151,7 @@ def class_decoders(classes: list[str]) -> dict[str, Decoder]:
     def decode(content: bytes) -> int:
         label = _text(content).strip()
         if label not in numbers:
-            raise ValueError(f"the label {label[:40]!r} is not among the {len(classes)} classes")
+            raise ValueError(f"the label is not among the {len(classes)} classes")
         return numbers[label]
 
     return {"cls": decode, "class": decode}
@@ -133,6 +160,6 @@ def class_decoders(classes: list[str]) -> dict[str, Decoder]:
 _DECODERS: dict[str, Decoder] = {
     **dict.fromkeys(alternatives(_INTEGERS), _integer),
     **dict.fromkeys(alternatives(_TEXTS), _text),
-    **dict.fromkeys(["json", "jsn"], json.loads),
-    "npy": lambda content: np.lib.format.read_array(io.BytesIO(content), allow_pickle=False),
+    **dict.fromkeys(["json", "jsn"], _json),
+    "npy": _array,
 }

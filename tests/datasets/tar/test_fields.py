@@ -9,7 +9,7 @@ import pytest
 from asyncloader import transforms as T
 from asyncloader.datasets.tar import TarDataset
 from asyncloader.media.images.decode import decode_image
-from tests.support.images import encoded, mean_error, picture
+from tests.support.images import all_that_is_said, encoded, mean_error, picture
 from tests.support.shards import collect, tar_bytes
 
 PIXELS = picture(20, 30)
@@ -83,7 +83,7 @@ OBJECTS = np.array([{}])
     ("name", "content", "options", "message"),
     [
         ("cls", b"dog", {}, "pass classes="),
-        ("cls", b"cow", {"classes": ["cat"]}, "'cow' is not among"),
+        ("cls", b"cow", {"classes": ["cat"]}, "not among the 1 classes"),
         ("jpg", PNG, {"fields": "png"}, r"no file for the field 'png', only \['jpg'\]"),
         ("npy", saved(np.save, OBJECTS), {}, "allow_pickle"),
         ("npz", saved(np.savez, a=OBJECTS), {}, "allow_pickle"),
@@ -96,6 +96,22 @@ OBJECTS = np.array([{}])
 async def test_bad_fields_are_named_and_nothing_is_unpickled(load, name, content, options, message):
     with pytest.raises(ValueError, match=message):
         await load({name: content}, **{"fields": name, "max_sample_bytes": 5000, **options})
+
+
+@pytest.mark.parametrize("start", [b"", b"\xff", b"\x93NUMPY\1\0\x10\0", b"PK\3\4", b"P6 "])
+@pytest.mark.parametrize("name", ["cls", "id", "json", "npy", "npz", "jpg", "json.gz"])
+async def test_errors_quote_nothing_from_a_file(load, name, start):
+    with pytest.raises(ValueError, match=r"bytes|classes|damaged") as caught:
+        await load({name: start + b"SECRET" * 20}, fields=name, classes=["cat"])
+    assert "SEC" not in all_that_is_said(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "format"), [("avif", "AVIF"), ("jp2", "JPEG2000"), ("tga", "TGA")]
+)
+async def test_every_image_format_is_an_image(load, name, format):
+    image, _ = await load({name: encoded(PIXELS, format), "cls": b"0"})
+    assert mean_error(image, PIXELS) < 10
 
 
 @pytest.mark.full

@@ -126,6 +126,16 @@ def test_bad_archives_get_an_error_that_names_the_cause(message):
         parse(BAD_ARCHIVES[message])
 
 
+@pytest.mark.parametrize("step", [100, 1 << 20])
+@pytest.mark.parametrize("field", [b"00000000003\0", b"00000000000\0"])
+def test_a_pax_size_holds_for_the_next_file_alone(field, step):
+    pax = entry("a.bin", pax_headers={"size": "3"})[0].tobuf(tarfile.PAX_FORMAT)[:1024]
+    data = pax + with_size_field(field)[:1024] + tar_bytes(FILES[2:], tarfile.USTAR_FORMAT)
+    assert parse(data, step) == [("a", {"bin": b"abc"}), RECORDS[1]]
+    with pytest.raises(ValueError, match="not a tar"):
+        parse(data.replace(b"size=3", b"size=x"))
+
+
 def test_a_binary_size_field_is_read():
     assert parse(with_size_field(b"\x80" + (3).to_bytes(11))) == [("a", {"bin": b"abc"})]
 
