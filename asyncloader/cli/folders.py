@@ -8,12 +8,13 @@ import numpy as np
 
 from asyncloader.cli.text import counted
 from asyncloader.datasets.tables.files import Transform
-from asyncloader.datasets.tables.image_folder import IMG_EXTENSIONS, ImageFolder
+from asyncloader.datasets.tables.folder_listing import FolderListing, has_image_extension
+from asyncloader.datasets.tables.image_folder import ImageFolder
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
 from asyncloader.index import Index
 from asyncloader.index.index import listed_names
 from asyncloader.index.source import absolute
-from asyncloader.runtime.loop import run_blocking
+from asyncloader.media.images.formats import IMAGE_EXTENSIONS
 from asyncloader.storage import is_remote, open_reader, redact
 from asyncloader.storage.uris import is_bucket
 
@@ -33,7 +34,7 @@ def open_folder(root: str, labelled: bool, **settings: Any) -> ImageDataset:
         dataset = ImageFolder(root, allow_empty=True, **settings)
         sizes = np.bincount(np.asarray(dataset.index.labels, int), minlength=len(dataset.classes))
         filled = {name for name, size in zip(dataset.classes, sizes, strict=True) if size}
-        if any(not name.startswith(".") for name in filled):
+        if filled:
             if len(flat):
                 loose = counted(len(flat), "image")
                 logger.warning("left out %s outside the class folders; see --no-labels", loose)
@@ -41,7 +42,7 @@ def open_folder(root: str, labelled: bool, **settings: Any) -> ImageDataset:
                 logger.warning("ImageFolder needs allow_empty=True, as %s has no image", empty[0])
             return dataset
     if not len(flat):
-        raise ValueError(f"{redact(root)} holds no images ({' '.join(IMG_EXTENSIONS)})")
+        raise ValueError(f"{redact(root)} holds no images ({' '.join(IMAGE_EXTENSIONS)})")
     return flat
 
 
@@ -51,12 +52,8 @@ def _open_flat(
     """The images directly in `root`, and whether it has subfolders."""
     decoding = take_decoding(options)
     reader, base = open_reader(root, **options), absolute(root)
-    if is_remote(root):
-        listing = run_blocking(reader.list(root))
-    else:
-        with os.scandir(base) as entries:
-            listing = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
-    names = [name for name in listing if "/" not in name and name.lower().endswith(IMG_EXTENSIONS)]
+    listing = FolderListing(root if is_remote(root) else base, reader)
+    names = list(filter(has_image_extension, listing.files))
     index = Index(listed_names(names), base, local=not is_remote(root))
     dataset = ImageDataset(index, transform, None, reader=reader, decoding=decoding)
-    return dataset, any("/" in name for name in listing)
+    return dataset, bool(listing.classes)

@@ -9,6 +9,7 @@ from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from asyncloader.datasets.tables.folder_listing import has_image_extension, is_hidden
 from asyncloader.index import Index
 from asyncloader.runtime.threads import blocking_pool, cpu_pool
 from asyncloader.storage import Reader, is_remote
@@ -16,7 +17,6 @@ from asyncloader.storage.uris import is_bucket
 
 Read = Callable[[str], Awaitable[bytes]]
 
-_FRAME_NAME = re.compile(r"[^./][^/]*\.(jpe?g|png|webp|bmp|tiff?|ppm|pgm)", re.IGNORECASE)
 _DIGITS = re.compile(r"([0-9]+)")
 _HTML_START = re.compile(rb"\s*<")
 _FRAMES_IN_FLIGHT = 16
@@ -109,9 +109,13 @@ def _in_order(names: Iterable[str]) -> list[str]:
         parts = enumerate(_DIGITS.split(name))
         return [int(part) if position % 2 else part for position, part in parts], name
 
-    if frames := sorted(filter(_FRAME_NAME.fullmatch, names), key=key):
+    if frames := sorted(filter(_is_frame, names), key=key):
         return frames
     raise ValueError("the folder holds no frame images")
+
+
+def _is_frame(name: str) -> bool:
+    return has_image_extension(name) and "/" not in name and not is_hidden(name)
 
 
 class _Links(HTMLParser):

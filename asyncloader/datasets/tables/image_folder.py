@@ -2,30 +2,34 @@
 
 import functools
 import os
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.tables.files import FileRecipe, Item, Location, Transform
+from asyncloader.datasets.tables.folder_listing import (
+    FolderListing,
+    checked_classes,
+    has_image_extension,
+    unlisted_classes,
+)
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
 from asyncloader.index import Index
 from asyncloader.index.index import listed_names
 from asyncloader.index.source import absolute
+from asyncloader.media.images.formats import IMAGE_EXTENSIONS
 from asyncloader.runtime.awaitables import then
-from asyncloader.runtime.loop import run_blocking
 from asyncloader.storage import is_remote, join, open_reader, redact
-from asyncloader.storage.cache import is_cache
 from asyncloader.transforms.compose import for_any_value
 from asyncloader.transforms.image_types import ImageType
-
-IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 
 
 class ImageFolder(ImageDataset):
     """`(image, class number)` for each image under `root/<class>/`, in torchvision's order.
+
+    Hidden files and folders are passed over.
 
     Args:
         root: A folder, or a prefix at s3://, gs:// or az://.
@@ -34,6 +38,7 @@ class ImageFolder(ImageDataset):
         loader: Takes the place of reading and decoding: it is given the path, and may be async.
         is_valid_file: Chooses the files by path, in the place of their extensions.
         allow_empty: Accept a class that has no images.
+        classes: The classes' names in order, so that all splits number them alike.
         image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
         cache: A folder for remote bytes and decoded pixels.
         **options: As for `CsvImageDataset`, without those of the index.
@@ -48,6 +53,7 @@ class ImageFolder(ImageDataset):
         is_valid_file: Callable[[str], bool] | None = None,
         allow_empty: bool = False,
         *,
+        classes: Iterable[str] | None = None,
         image_type: ImageType | None = None,
         cache: Location | None = None,
         **options: Any,
@@ -57,17 +63,17 @@ class ImageFolder(ImageDataset):
         decoding = take_decoding(options)
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.loader = loader
-        self.extensions = None if is_valid_file else IMG_EXTENSIONS
+        self.extensions = None if is_valid_file else IMAGE_EXTENSIONS
         reader = open_reader(root, cache=cache, **options)
-        self._listing: dict[str, list[str]] = defaultdict(list)
-        if is_remote(root):
-            for name in run_blocking(reader.list(os.fspath(root))):
-                if "/" in name:
-                    self._listing[name.partition("/")[0]].append(name)
-        classes, self.class_to_idx = self.find_classes(self.root)
-        index = self._build_index(is_valid_file, allow_empty)
-        index.classes = classes
-        self._listing.clear()
+        self._given_classes = None if classes is None else checked_classes(classes)
+        self._listing: FolderListing | None = FolderListing(self.root, reader)
+        self.reader = reader
+        names, self.class_to_idx = self.find_classes(self.root)
+        if self._given_classes is not None and names != self._given_classes:
+            raise ValueError("classes= contradicts the subclass's find_classes; use one of them")
+        index = self._build_index(self._listing, is_valid_file, allow_empty)
+        index.classes = names
+        self._listing = None  # it may hold every name in a bucket
         super().__init__(
             index,
             transform,
@@ -79,13 +85,16 @@ class ImageFolder(ImageDataset):
 
     def find_classes(self, directory: Location) -> tuple[list[str], dict[str, int]]:
         """The class names and their numbers. Override it to choose or renumber classes."""
-        if is_remote(directory):
-            classes = sorted(self._listing)
-        else:
-            with os.scandir(directory) as entries:
-                folders = [entry for entry in entries if entry.is_dir()]
-            classes = sorted(folder.name for folder in folders if not is_cache(folder.path))
-        if not classes:
+        listing = self._listing
+        if listing is None or listing.root != directory:
+            listing = FolderListing(directory, self.reader)
+        classes = listing.classes if self._given_classes is None else self._given_classes
+        if unlisted := unlisted_classes(listing.classes, classes):
+            raise ValueError(
+                f"the folder {unlisted[0]!r} in {redact(directory)} is not among the "
+                f"{len(classes):,} classes; add it to classes=, or override find_classes"
+            )
+        if not listing.classes:
             raise FileNotFoundError(
                 f"{redact(directory)} has no class folders; images belong in root/<class>/"
             )
@@ -119,43 +128,30 @@ class ImageFolder(ImageDataset):
             recipe.index = _ListedIndex(self.samples, self.index)
         return recipe
 
-    def _build_index(self, is_valid_file: Callable[[str], bool] | None, allow_empty: bool) -> Index:
+    def _build_index(
+        self, listing: FolderListing, is_valid_file: Callable[[str], bool] | None, allow_empty: bool
+    ) -> Index:
         names: list[str] = []
         counts = {}
         for name in sorted(self.class_to_idx):
-            paths = self._files_of(name)
+            paths = listing.files_of(name, self.class_to_idx)
             if is_valid_file:
                 found = [path for path in paths if is_valid_file(join(self.root, path))]
             else:
-                found = [path for path in paths if path.lower().endswith(IMG_EXTENSIONS)]
+                found = list(filter(has_image_extension, paths))
             names += found
             counts[name] = len(found)
-        if not allow_empty and (empty := [name for name, count in counts.items() if not count]):
+        may_lack_some = allow_empty or (self._given_classes is not None and names)
+        if not may_lack_some and (empty := [name for name, count in counts.items() if not count]):
             raise FileNotFoundError(
                 f"found no valid file for the classes {', '.join(empty)} in {redact(self.root)}; "
-                + (f"the extensions are {', '.join(IMG_EXTENSIONS)}; " if self.extensions else "")
+                + (f"the extensions are {' '.join(IMAGE_EXTENSIONS)}; " if self.extensions else "")
                 + "allow_empty=True accepts that"
             )
         labels = np.repeat([self.class_to_idx[name] for name in counts], list(counts.values()))
         return Index(
             listed_names(names), absolute(self.root), labels, local=not is_remote(self.root)
         )
-
-    def _files_of(self, name: str) -> list[str]:
-        """Relative to the root, sorted by folder and then by name."""
-        if is_remote(self.root):
-            return sorted(self._listing[name], key=lambda path: path.rpartition("/")[::2])
-        top = os.path.join(self.root, name)
-        paths = []
-        if os.path.isdir(top):
-            for folder, _, files in sorted(os.walk(top, onerror=_raise, followlinks=True)):
-                prefix = name + folder[len(top) :] + os.sep
-                paths += [prefix + file for file in sorted(files)]
-        return paths
-
-
-def _raise(error: OSError) -> None:
-    raise error  # by default, a folder that cannot be read would be left out silently
 
 
 class _ListedIndex(Index):
