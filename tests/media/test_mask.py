@@ -48,6 +48,10 @@ def test_every_kind_of_png(depth, colour_type, interlaced, shape, capfd, caplog)
         before = png_chunk(b"PLTE", PALETTE[: 3 << depth]) + png_chunk(b"tRNS", b"\0")
     data = png_file(np.dstack(channels), depth, colour_type, interlaced=interlaced, before=before)
     check(data, ids)
+    check(data[:-16] + bytes(4) + data[-12:], ids)  # the stream's own checksum vouches for it
+    taller = png_chunk(b"IHDR", data[16:20] + (len(ids) + 1).to_bytes(4) + data[24:29])
+    with pytest.raises(ValueError, match="rows are missing"):
+        decode_mask(data[:8] + taller + data[33:])
     assert (capfd.readouterr().err, caplog.text) == ("", "")
 
 

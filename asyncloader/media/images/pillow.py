@@ -17,6 +17,7 @@ from asyncloader.media.pixels import Pixels, check_size
 T = TypeVar("T")
 
 _STRICT_DECODER = "asyncloader_strict"
+_DDS_HEADER_BYTES = 128
 _PCX_PALETTE_BYTES = 769
 _PCX_PALETTE_START = b"\x0c"
 
@@ -100,6 +101,10 @@ def _open(reader: Any, data: bytes) -> Image.Image | None:
         image = image.icns.getimage()
     elif image.format == "JPEG2000" and not jpeg2000.is_whole(data):
         return None
+    elif image.format == "DDS" and image.tile[0].codec_name == "dds_rgb":
+        bits = image.tile[0].args[0]  # Pillow 11 takes missing pixels for black ones
+        if len(data) < _DDS_HEADER_BYTES + image.height * image.width * bits // 8:
+            return None
     elif image.format == "PCX" and image.tile[0].args[0] in ("L", "P"):
         # The palette comes last, and without it Pillow takes the indices for greys.
         if not data.startswith(_PCX_PALETTE_START, len(data) - _PCX_PALETTE_BYTES):

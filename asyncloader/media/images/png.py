@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from isal import isal_zlib
+from PIL import Image
 
 from asyncloader.media.images.pillow import converted, load_with_pillow, to_pixels
 from asyncloader.media.images.png_chunks import (
@@ -29,6 +30,14 @@ _MOST_PIXELS = 16 << 20  # it holds the image three times over
 _STREAM_START = b"\x78\x01"
 _BLOCK = 0xFFFF
 _BLOCK_HEADER = struct.Struct("<?HH")
+# By depth: Pillow's mode, its name for the packing, and the array's type.
+_ONE_CHANNEL = {
+    1: ("P", "P;1", "u1"),
+    2: ("P", "P;2", "u1"),
+    4: ("P", "P;4", "u1"),
+    8: ("P", "P", "u1"),
+    16: ("I;16", "I;16B", "<u2"),
+}
 # Each pass's first row and column, and its steps down and across.
 _ONE_PASS = ((0, 0, 1, 1),)
 _INTERLACED_PASSES = (
@@ -58,12 +67,32 @@ def png_samples(data: bytes, max_pixels: int | None) -> Pixels:
     """The numbers in the file, `(H, W, C)`: neither scaled nor looked up in a palette."""
     header, _, chunks, _ = read_png(data)
     check_size(header.height, header.width, max_pixels)
+    if header.channels == 1 and (plane := _with_pillows_decoder(header, chunks)) is not None:
+        return plane
     if header.colour_type == PALETTE:
         header = header._replace(colour_type=GREY)
     samples = (_with_spng if _suits_spng(header) else _with_libpng)(header, chunks)
     if header.depth < 8:
         samples >>= 8 - header.depth  # libspng repeats the bits to fill a byte
     return samples
+
+
+def _with_pillows_decoder(header: Header, chunks: list[memoryview]) -> Pixels | None:
+    """One channel, straight into its array in a single call; None for an odd or damaged file.
+
+    On masks, which are mostly flat, this is the quickest way.
+    """
+    if not all(map(is_sound, chunks)):
+        return None
+    mode, packing, dtype = _ONE_CHANNEL[header.depth]
+    plane = np.zeros((header.height, header.width, 1), dtype)
+    image = Image.frombuffer(mode, header[:2], plane, "raw", mode, 0, 1)
+    decoder = Image._getdecoder(mode, "zip", packing, (bool(header.interlaced),))
+    decoder.setimage(image.im, (0, 0, *image.size))
+    # Pillow takes the stream's end for the image's, so it must not get to see the last byte.
+    consumed, status = decoder.decode(b"".join([chunk[8:-4] for chunk in chunks])[:-1])
+    decoder.cleanup()
+    return plane if consumed < 0 and status == 0 else None
 
 
 def _suits_spng(header: Header) -> bool:
