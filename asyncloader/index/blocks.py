@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from asyncloader.index.source import Lines, Origin
 from asyncloader.index.strings import is_text
@@ -17,8 +18,11 @@ from asyncloader.runtime.cpus import usable_cpus
 T = TypeVar("T")
 R = TypeVar("R")
 
-CHUNK_BYTES = 8 << 20
-"""Blocks are joined to this size: the allocator rounds each of them up by a tenth."""
+POOL = pa.system_memory_pool()
+"""Arrow's own allocator rounds blocks up by a tenth, and its huge pages can be slow to come by."""
+
+CHUNK_BYTES = 512 << 10
+"""Smaller arrays are joined, so that they reach workers through shared memory."""
 
 _MOST_THREADS = 4  # each keeps some blocks' worth of memory, and one reader feeds no more
 
@@ -88,40 +92,37 @@ def compact(cells: pa.Array, repeating: bool) -> pa.Array:
     if pa.types.is_string_view(cells.type):
         cells = cells.cast(pa.large_string())
     if repeating and is_text(cells.type) and not cells.null_count:
-        return cells.dictionary_encode()
+        return pc.dictionary_encode(cells, memory_pool=POOL)
     return cells
 
 
 def gather(blocks: Iterable[Block], width: int) -> Chunks:
     lines: list[Lines] = []
     columns: list[list[pa.Array]] = [[] for _ in range(width)]
-    waiting: list[list[pa.Array]] = []
-    size = 0
-
-    def join_waiting() -> None:
-        for chunks, arrays in zip(columns, zip(*waiting, strict=True), strict=False):
-            chunks += (_joined(list(run)) for _, run in itertools.groupby(arrays, lambda a: a.type))
-        waiting.clear()
-
+    waiting: list[list[pa.Array]] = [[] for _ in range(width)]
     for block in blocks:
         if len(block.lines):
             lines.append(block.lines)
-            waiting.append(block.cells)
-            size += sum(cells.get_total_buffer_size() for cells in block.cells)
-            if size >= CHUNK_BYTES:
-                join_waiting()
-                size = 0
-                pa.default_memory_pool().release_unused()
-    join_waiting()
+            for chunks, arrays, cells in zip(columns, waiting, block.cells, strict=True):
+                if arrays and (_is_enough(arrays) or cells.type != arrays[0].type):
+                    chunks.append(_joined(arrays))
+                    arrays.clear()
+                arrays.append(cells)
+    for chunks, arrays in zip(columns, waiting, strict=True):
+        chunks += [_joined(arrays)] if arrays else []
     return Chunks(_joined_lines(lines), columns)
 
 
+def _is_enough(arrays: list[pa.Array]) -> bool:
+    return len(arrays) >= 64 or sum(a.get_total_buffer_size() for a in arrays) >= CHUNK_BYTES
+
+
 def _joined(arrays: list[pa.Array]) -> pa.Array:
-    cells = pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
+    cells = pa.concat_arrays(arrays, POOL) if len(arrays) > 1 else arrays[0]
     if not pa.types.is_dictionary(cells.type):
         return cells
     narrow = pa.from_numpy_dtype(np.min_scalar_type(-len(cells.dictionary)))
-    codes = cells.indices.cast(narrow, safe=False)
+    codes = pc.cast(cells.indices, narrow, safe=False, memory_pool=POOL)
     return pa.DictionaryArray.from_arrays(codes, cells.dictionary, safe=False)
 
 

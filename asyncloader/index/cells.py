@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from asyncloader.index.arrays import from_numpy, to_numpy
-from asyncloader.index.blocks import map_ahead
+from asyncloader.index.blocks import POOL, map_ahead
 from asyncloader.index.source import IndexFileError, Lines, Origin
 from asyncloader.index.strings import as_text, matching
 from asyncloader.storage import redact
+
+JOINED_BYTES = 64 << 20
 
 Rows = NDArray[np.intp]
 Test = Callable[[pa.Array], NDArray[np.bool_]]
@@ -81,6 +83,13 @@ class Cells:
             return list((taken.dictionary_decode() if _is_coded(taken) else taken).to_pylist())
         pairs = zip(owners.tolist(), within.tolist(), strict=True)
         return [self.chunks[owner][row].as_py() for owner, row in pairs]
+
+    def joined(self) -> Self:
+        """For `take`, which is three times as fast on one chunk, if a copy costs little memory."""
+        size = sum(chunk.get_total_buffer_size() for chunk in self.chunks)
+        if len(self.chunks) == 1 or size > JOINED_BYTES or any(map(_is_coded, self.chunks)):
+            return self
+        return replace(self, chunks=[pa.concat_arrays(self.chunks, POOL)])
 
     def text(self) -> Self:
         """As stripped strings, with the missing ones empty."""

@@ -50,12 +50,12 @@ def parse_numbers(cells: Cells, hint: str = "") -> Cells | None:
     """
     if is_numeric(cells.type):
         return cells
-    if cells.all_match(f"{INTEGER}|^$"):
+    if cells.all_match(_or_empty(INTEGER)):
         with contextlib.suppress(pa.ArrowInvalid):
             return cells.convert(_to_integers)
         cells.refuse(_is_past_int64, f"{{cell}} does not fit in 64 bits{hint}")
     for mark in cells.decimal or (",." if cells.usual_decimal == "," else ".,"):
-        if cells.all_match(f"{NUMBER[mark]}|^$"):
+        if cells.all_match(_or_empty(NUMBER[mark])):
             if not cells.decimal:
                 _refuse_doubtful(cells, mark, hint)
             return _exact_floats(cells, mark, hint)
@@ -65,7 +65,7 @@ def parse_numbers(cells: Cells, hint: str = "") -> Cells | None:
 def refuse_other_mark(text: Cells, hint: str = "") -> None:
     mark = text.decimal or text.usual_decimal
     problem = f"{{cell}} is not a number with the decimal mark {mark!r}{hint}"
-    text.refuse(lambda cells: ~matching(cells, f"{NUMBER[mark]}|^$"), problem)
+    text.refuse(lambda cells: ~matching(cells, _or_empty(NUMBER[mark])), problem)
 
 
 def to_numbers(cells: Cells, fill: float | None = None) -> NDArray[Any]:
@@ -75,7 +75,7 @@ def to_numbers(cells: Cells, fill: float | None = None) -> NDArray[Any]:
         cells.refuse(is_missing, "{cell} is empty")
     numbers = parse_numbers(cells)
     if numbers is None:
-        cells.refuse(lambda text: ~matching(text, f"{ANY_NUMBER}|^$"), "{cell} is not a number")
+        cells.refuse(lambda text: ~matching(text, _or_empty(ANY_NUMBER)), "{cell} is not a number")
         refuse_other_mark(cells)
     assert numbers is not None
     dtype = np.dtype(np.int64 if numbers.type == pa.int64() else np.float64)
@@ -117,6 +117,10 @@ def to_array(cells: Cells) -> NDArray[Any]:
         with contextlib.suppress(IndexFileError):  # long ids stay whole, beside None
             return to_numbers(cells, fill=np.nan)
     return np.fromiter(cells.take(np.arange(len(cells))), object, len(cells))
+
+
+def _or_empty(pattern: str) -> str:
+    return f"^(?:{pattern})?$"
 
 
 def _refuse_doubtful(text: Cells, mark: str, hint: str) -> None:

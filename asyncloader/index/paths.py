@@ -46,7 +46,7 @@ def index_of_column(cells: Cells, base: str) -> Index:
     if _has_remote_file(cells):
         forbidden = _ABSOLUTE if is_remote(base) else f"{_ABSOLUTE}|{_CLIMBING}"
         _refuse_local(text, forbidden)
-    return Index(text, base, places=cells.places, local=not (has_urls or is_remote(base)))
+    return Index(text.joined(), base, places=cells.places, local=not (has_urls or is_remote(base)))
 
 
 def _index_of_template(template: Template, cells: Mapping[int, Cells], base: str) -> Index:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from asyncloader.index.arrays import from_bytes
+from asyncloader.index.blocks import POOL
 from asyncloader.index.source import with_plain_line_ends
 from asyncloader.index.strings import matching, stripped
 
@@ -55,6 +56,7 @@ def _parse(
                 include_columns=wanted,
                 column_types=dict.fromkeys(wanted, pa.string()),
             ),
+            POOL,
         )
     except pa.ArrowInvalid:
         return None

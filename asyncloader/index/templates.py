@@ -75,7 +75,7 @@ class FilledTemplate:
 
     def __init__(self, template: Template, text: Mapping[int, Cells]) -> None:
         self._template = template
-        self._cells = [text[column] for column in template.columns]
+        self._cells = [text[column].joined() for column in template.columns]
         self._in_url = is_remote(template.start) and not is_bucket(template.start)
         for (_, _, spec), cells in zip(template.fields, self._cells, strict=True):
             if spec[-1:] in _CELLS_FOR:

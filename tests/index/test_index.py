@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncloader.index import blocks, read_index, source
+from asyncloader.index import blocks, cells, read_index, source
 from asyncloader.storage import join
 from tests.support.indexes import table, written
 
@@ -58,12 +58,14 @@ def test_its_arrays_pickle_out_of_band(tmp_path):
     assert table(pickle.loads(data, buffers=buffers)) == table(index)
 
 
-def test_rows_are_found_across_chunks(tmp_path, monkeypatch):
+@pytest.mark.parametrize("joined_bytes", [0, 1 << 20])
+def test_rows_are_found_across_chunks(tmp_path, monkeypatch, joined_bytes):
     monkeypatch.setattr(source, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(blocks, "CHUNK_BYTES", 5000)
+    monkeypatch.setattr(cells, "JOINED_BYTES", joined_bytes)
     names, classes = [f"{n}.jpg" for n in range(3000)], [f"c{n // 10:03}" for n in range(3000)]
     index = read_index(written(tmp_path, "".join(map("{},{}\n".format, names, classes))))
-    assert len(index.paths.chunks) > 5
+    assert (len(index.paths.chunks) == 1) == bool(joined_bytes)
     assert table(index) == (names, [n // 10 for n in range(3000)], classes[::10])
     rows = np.random.default_rng(0).permutation(3000)
     assert index.names(rows) == [names[row] for row in rows]
