@@ -1,7 +1,10 @@
 """Parquet files, read a row group at a time."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import io
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -16,8 +19,8 @@ class ParquetFormat:
     def __init__(self, file: IndexFile) -> None:
         self.file = file
         self._metadata = None
-        with self._open() as data:
-            reader = self._reader(data)
+        with self._open() as new_reader:
+            reader = new_reader()
             self._metadata, schema = reader.metadata, reader.schema_arrow
             self.names: list[str] = schema.names
             # Other columns, such as embeddings or images, may be huge.
@@ -30,7 +33,7 @@ class ParquetFormat:
         names, repeating = [self.names[i] for i in columns], repeating_columns(self.head)
 
         def read_group(number: int) -> list[list[pa.Array]]:
-            group = self._reader(data).read_row_group(number, names, use_threads=False)
+            group = new_reader().read_row_group(number, names, use_threads=False)
             return [
                 [compact(_checked(batch[self.names[i]]), i in repeating) for i in columns]
                 for batch in group.to_batches()
@@ -38,27 +41,53 @@ class ParquetFormat:
 
         def blocks() -> Iterator[Block]:
             row = 1
-            for group in map_ahead(read_group, range(self._reader(data).num_row_groups)):
+            for group in map_ahead(read_group, range(new_reader().num_row_groups)):
                 for cells in group:
                     yield Block(range(row, row + len(cells[0])), cells)
                     row += len(cells[0])
 
-        with self._open() as data:
+        with self._open() as new_reader:
             return gather(blocks(), len(columns))
 
-    def _reader(self, data: pa.NativeFile) -> pyarrow.parquet.ParquetFile:
-        """Threads may share the file, but not a reader."""
-        return pyarrow.parquet.ParquetFile(
-            data, metadata=self._metadata, buffer_size=1 << 20, pre_buffer=False
-        )
-
     @contextlib.contextmanager
-    def _open(self) -> Iterator[pa.NativeFile]:
+    def _open(self) -> Iterator[Callable[[], pyarrow.parquet.ParquetFile]]:
+        """Gives a maker of readers, since threads cannot share one."""
         with self.file.open() as data:
+            lock = threading.Lock()
             try:
-                yield pa.PythonFile(data, "r")
+                size = data.seek(0, io.SEEK_END)
+                yield lambda: pyarrow.parquet.ParquetFile(
+                    _FileView(data, size, lock),
+                    metadata=self._metadata,
+                    buffer_size=1 << 20,
+                    pre_buffer=False,
+                )
             except (OSError, UnicodeError) as error:
                 raise pa.ArrowInvalid(str(error).strip()) from error
+
+
+class _FileView(io.RawIOBase):
+    """A position of its own in a file that other threads read too. pyarrow seeks without a lock."""
+
+    def __init__(self, file: IO[bytes], size: int, lock: threading.Lock) -> None:
+        self._file = file
+        self._size = size
+        self._lock = lock
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        with self._lock:
+            self._file.seek(self._position)
+            data = self._file.read(size)
+        self._position += len(data)
+        return data
 
 
 def _checked(cells: pa.Array) -> pa.Array:

@@ -1,10 +1,11 @@
+import gzip
 import json
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from asyncloader.index import IndexFileError, read_index, source
+from asyncloader.index import IndexFileError, blocks, read_index, source
 from tests.support.indexes import lines_of, read, table, written
 
 PATHS = ["a.jpg", "b.jpg", "c.jpg"]
@@ -51,6 +52,13 @@ def test_parquet_categories(tmp_path):
     labels = pa.array(["dog", "cat", "dog"]).dictionary_encode()
     content = parquet({"path": pa.array(PATHS, pa.large_string()), "label": labels})
     assert read(tmp_path, content) == (PATHS, [1, 0, 1], ["cat", "dog"])
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_row_groups_are_read_side_by_side(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(blocks, "usable_cpus", lambda: 4)
+    paths, labels = [f"{n}.jpg" for n in range(600)], list(range(600))
+    assert read(tmp_path, pack(parquet({"path": paths, "label": labels}))) == (paths, labels, None)
 
 
 def test_damaged_parquet(tmp_path):
