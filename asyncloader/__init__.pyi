@@ -5,8 +5,10 @@ from .collate import default_convert as default_convert
 from .collate import pad_collate as pad_collate
 from .collate import pad_sequence as pad_sequence
 from .datasets.base import Dataset as Dataset
-from .datasets.concat import ConcatDataset as ConcatDataset
-from .datasets.stack import StackDataset as StackDataset
+from .datasets.combinators import ConcatDataset as ConcatDataset
+from .datasets.combinators import StackDataset as StackDataset
+from .datasets.combinators import Subset as Subset
+from .datasets.split import random_split as random_split
 from .datasets.standard.cifar import CIFAR10 as CIFAR10
 from .datasets.standard.cifar import CIFAR100 as CIFAR100
 from .datasets.standard.coco import CocoCaptions as CocoCaptions
@@ -15,8 +17,6 @@ from .datasets.standard.mnist import MNIST as MNIST
 from .datasets.standard.mnist import FashionMNIST as FashionMNIST
 from .datasets.streams.chain import ChainDataset as ChainDataset
 from .datasets.streams.iterable import IterableDataset as IterableDataset
-from .datasets.subset import Subset as Subset
-from .datasets.subset import random_split as random_split
 from .datasets.tables.csv_images import CsvImageDataset as CsvImageDataset
 from .datasets.tables.csv_videos import CsvVideoDataset as CsvVideoDataset
 from .datasets.tables.image_folder import ImageFolder as ImageFolder

@@ -3,14 +3,15 @@
 The loader gives up on a long run of errors, and keeps each one. Here it meets none.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from asyncloader.cli.findings import Finding, Verdict
 from asyncloader.cli.text import explain
 from asyncloader.datasets.base import ReadyDataset
-from asyncloader.datasets.recipe import Recipe
-from asyncloader.datasets.tables.files import FileDataset, FileRecipe, Item
+from asyncloader.datasets.recipe import Recipe, Steps
+from asyncloader.datasets.tables.files import FileDataset, FileRecipe
+from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import redact
 
 _LONGEST_REASON = 200
@@ -31,17 +32,23 @@ class Probe(ReadyDataset[Any]):
 
 
 class _ProbeRecipe(FileRecipe):
-    def locate(self, indices: Sequence[Any]) -> Sequence[Item]:
-        return [(uri, None) for uri in self.index.uris(self.index.rows(indices))]
+    def __init__(self, dataset: FileDataset, examine: Callable[[bytes], Any]) -> None:
+        super().__init__(dataset, (Step(self._examine, Where.CPU),), with_labels=False)
+        self._from_bytes = examine
 
-    async def read(self, item: Item) -> Item:
+    def local_steps(self) -> Steps:
+        return ()
+
+    def overlapped_steps(self) -> Steps:
+        return (Step(self._read, Where.IO_LOOP),)
+
+    async def _read(self, uri: str) -> bytes | Finding:
         try:
-            return await super().read(item)
+            return await self.reader.read(uri)
         except (OSError, ValueError) as error:
-            return _not_read(item[0], error), None
+            return _not_read(uri, error)
 
-    def decode(self, raw: Item) -> Any:
-        content = raw[0]
+    def _examine(self, content: Any) -> Any:
         if isinstance(content, Finding):
             return content
         try:
@@ -49,7 +56,7 @@ class _ProbeRecipe(FileRecipe):
         except (OSError, ValueError) as error:
             return _not_read(content, error)
         try:
-            return self.from_bytes(data)
+            return self._from_bytes(data)
         except Exception as error:
             too_large = isinstance(error, MemoryError) or "max_pixels=" in str(error)
             verdict = Verdict.UNREADABLE if too_large else Verdict.DAMAGED

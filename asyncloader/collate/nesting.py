@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ PLAIN_LEAVES = frozenset({np.ndarray, int, float, bool, str, bytes})
 _CONTAINERS = (tuple, list, dict, range, Mapping)
 SEQUENCES = (tuple, list, range)
 _MOST_MEASURED = 16
+_MOST_FIELDS = 128
+_DEEPEST_ATTRIBUTE = 3
 _UNMEASURED_BYTES = 256 << 20
 
 
@@ -72,28 +75,53 @@ def leaves(value: Any) -> Iterator[Any]:
 def size_of(value: Any) -> int:
     """Roughly how many bytes a sample or batch holds. What cannot be measured counts as large."""
     try:
-        return _size_of(value)
+        return _size_of(value, _DEEPEST_ATTRIBUTE)
     except Exception:  # it holds itself, an attribute of it raises, or it hides its members
         return _UNMEASURED_BYTES
 
 
-def _size_of(value: Any) -> int:
-    if type(value) is np.ndarray:
-        return value.nbytes
-    if type(value) in PLAIN_LEAVES:
-        return len(value) if type(value) in (str, bytes) else 8
-    if type(value) is tuple and len(value) <= _MOST_MEASURED:
-        return sum(map(_size_of, value))
-    if (parts := parts_of(value)) is not None:
-        if not isinstance(parts, dict | tuple | list | range):
-            parts = vars(value)  # a mapping's members may be read from a file
-        members = members_of(parts)
-        if len(members) > _MOST_MEASURED:
-            return len(members) * _size_of(members[0])
-        return sum(map(_size_of, members))
+def _size_of(value: Any, depth: int) -> int:
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.nbytes  # type: ignore[no-any-return]
+    if kind in PLAIN_LEAVES:
+        return len(value) if kind is str or kind is bytes else 8
+    if kind is tuple or kind is list:
+        members = value
+    elif (parts := parts_of(value)) is not None:
+        # A mapping's members may be read from a file.
+        members = members_of(parts if isinstance(parts, (dict, *SEQUENCES)) else vars(value))
+    elif (size := _size_of_buffer(value)) is not None:
+        return size
+    elif depth:
+        members, depth = _attributes(value), depth - 1
+    else:
+        return 64
+    if len(members) > _MOST_MEASURED and isinstance(value, SEQUENCES):
+        spread = members[:: len(members) // 3]
+        return len(members) * max(_size_of(member, depth) for member in spread)
+    total = 0
+    for member in members[:_MOST_FIELDS]:
+        total += _size_of(member, depth)
+    return total * max(1, len(members) // _MOST_FIELDS)
+
+
+def _size_of_buffer(value: Any) -> int | None:
     if hasattr(value, "getbands"):  # a Pillow image
         return int(4 * value.width * value.height)
+    if isinstance(value, bytearray | memoryview | str | bytes):
+        return len(value)
     try:
         return int(math.prod(value.shape) * value.dtype.itemsize)
     except (AttributeError, TypeError, RuntimeError):
-        return 64
+        return None
+
+
+def _attributes(value: Any) -> list[Any]:
+    """Those of an instance, such as a batch of the user's own class."""
+    if callable(value) or isinstance(value, ModuleType):  # shared by all samples
+        return []
+    slots = [member for kind in type(value).__mro__ for member in vars(kind).values()]
+    names = [slot.__name__ for slot in slots if type(slot) is MemberDescriptorType]
+    attributes = [getattr(value, name, 0) for name in names if name[:2] != "__"]
+    return [*getattr(value, "__dict__", {}).values(), *attributes]

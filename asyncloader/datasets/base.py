@@ -8,7 +8,7 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
-    from asyncloader.datasets.concat import ConcatDataset
+    from asyncloader.datasets.combinators import ConcatDataset
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -35,7 +35,7 @@ class Dataset(Generic[T_co]):
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
 
     def __add__(self, other: "Dataset[T_co]") -> "ConcatDataset[T_co]":
-        from asyncloader.datasets.concat import ConcatDataset
+        from asyncloader.datasets.combinators import ConcatDataset
 
         return ConcatDataset([self, other])
 

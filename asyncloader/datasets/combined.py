@@ -1,89 +1,123 @@
-"""Recipes that hand each sample to one or more other recipes."""
+"""Recipes that are made of other recipes. Each member's steps run where they would run alone."""
 
-from abc import abstractmethod
+import functools
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from asyncloader.datasets.recipe import Recipe, as_list
+import numpy as np
 
-Part = tuple[Recipe, Any, bool]
-"""A member, its item, and whether that must be read."""
+from asyncloader.collate.nesting import rebuild
+from asyncloader.datasets.recipe import Group, Recipe, Steps, WholeBatch, as_list
+from asyncloader.runtime.indices import checksum, index_array
+from asyncloader.runtime.steps import Step, Where
 
 
-class Combined(Recipe):
-    """Runs its members' steps where they would run alone."""
+class Remapped(Recipe):
+    """Loads `indices[i]` of another recipe for `i`. Only locating differs, so it is as fast."""
+
+    def __init__(self, inner: Recipe, indices: Any) -> None:
+        self.members = [inner]
+        self._inner = inner
+        self._indices = np.asarray(indices) if hasattr(indices, "dtype") else indices
+
+    def plan(self, indices: Sequence[Any]) -> Sequence[Group]:
+        return self._inner.plan(self._look_up(indices))
+
+    def plan_whole(self, indices: Sequence[Any]) -> WholeBatch | None:
+        if type(self._inner).plan_whole is Recipe.plan_whole:
+            return None
+        return self._inner.plan_whole(self._look_up(indices))
+
+    def describe(self, index: Any) -> str:
+        (inner,) = as_list(self._look_up([index]))
+        return _joined(", ", f"index {inner!r} of the whole", self._inner.describe(inner))
+
+    def fingerprint(self) -> str:
+        return f"{self._inner.fingerprint()}[{checksum(index_array(self._indices))}]"
+
+    def _look_up(self, indices: Any) -> Any:
+        table = self._indices
+        if not isinstance(table, np.ndarray):
+            return [
+                [table[i] for i in index] if isinstance(index, list) else table[index]
+                for index in as_list(indices)
+            ]
+        if isinstance(indices, np.ndarray) and indices.dtype.kind in "iu":
+            return table[indices]
+        # An index may be a slice or a list, which stands for several.
+        return [np.asarray(table[index]).tolist() for index in indices]
+
+
+class OneOf(Recipe, ABC):
+    """Each sample comes from one member."""
 
     def __init__(self, members: Sequence[Recipe]) -> None:
         self.members = members
-        self.on_caller_loop = any(member.on_caller_loop for member in members)
-        self.decodes = any(member.decodes for member in members)
-        self.may_block = any(member.may_block for member in members)
-        self.contexts = tuple({id(c): c for m in members for c in m.contexts}.values())
-        # Each sync dataset keeps to its own thread. If one thread does all the real work, the
-        # whole recipe runs there, which saves a hand-over for each sample.
-        lanes = {m.lane for m in members if m.decodes and not m.is_light(1)}
-        self.lane = lanes.pop() if len(lanes) == 1 else None
-
-    def width(self) -> int:
-        return max(member.width() for member in self.members)
-
-    def fingerprint(self) -> str:
-        return "+".join(member.fingerprint() for member in self.members)
-
-    def locate_parts(self, member: Recipe, indices: Sequence[Any]) -> list[Part]:
-        items = member.locate(indices)
-        must_read = member.must_read(items) or self._has_own_lane(member)
-        return [(member, item, must_read) for item in items]
-
-    async def read_part(self, part: Part) -> Part:
-        member, item, must_read = part
-        if must_read and member.must_read([item]):
-            item = await member.read(item)
-        if self._has_own_lane(member):
-            return _DONE, await member.pool().run(member.decode, item), False
-        return member, item, False
-
-    def decode_part(self, part: Part) -> Any:
-        member, raw, _ = part
-        return member.decode(raw) if member.decodes else raw
-
-    def _has_own_lane(self, member: Recipe) -> bool:
-        return member.lane is not None and self.lane is None
-
-
-_DONE = Recipe()
-
-
-class OneOf(Combined):
-    """Each sample comes from one member."""
 
     @abstractmethod
     def route(self, index: Any) -> tuple[int, Any]:
         """The member's number, and the index within it."""
 
-    def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
-        routes = list(map(self.route, as_list(indices)))
-        wanted: dict[int, list[Any]] = {}
-        for number, index in routes:
-            wanted.setdefault(number, []).append(index)
-        parts = {n: iter(self.locate_parts(self.members[n], inner)) for n, inner in wanted.items()}
-        return [next(parts[number]) for number, _ in routes]
-
-    def must_read(self, items: Sequence[Any]) -> bool:
-        return any(must_read for _, _, must_read in items)
-
-    async def read(self, item: Any) -> Any:
-        part = await self.read_part(item)
-        return part if self.decodes else part[1]
-
-    def decode(self, raw: Any) -> Any:
-        return self.decode_part(raw)
-
-    def is_light(self, count: int) -> bool:
-        return all(member.is_light(count) for member in self.members)
+    def plan(self, indices: Sequence[Any]) -> Sequence[Group]:
+        wanted: dict[int, dict[int, Any]] = defaultdict(dict)
+        for slot, (number, index) in enumerate(map(self.route, as_list(indices))):
+            wanted[number][slot] = index
+        groups = []
+        for number, by_slot in wanted.items():
+            slots = list(by_slot)
+            for inner_slots, items, steps in self.members[number].plan(list(by_slot.values())):
+                groups.append(Group([slots[slot] for slot in inner_slots], items, steps))
+        return groups
 
     def describe(self, index: Any) -> str:
         number, inner = self.route(index)
-        return ", ".join(
-            filter(None, [f"in member {number}", self.members[number].describe(inner)])
-        )
+        return _joined(", ", f"in member {number}", self.members[number].describe(inner))
+
+
+class Stacked(Recipe):
+    """Each sample has a part from every member, in a container like `layout`."""
+
+    def __init__(self, members: Sequence[Recipe], layout: Any) -> None:
+        self.members = members
+        self._assemble = Step(functools.partial(rebuild, layout), Where.INLINE)
+        self._stacked: dict[tuple[Steps, ...], Steps] = {}
+
+    def plan(self, indices: Sequence[Any]) -> Sequence[Group]:
+        items: list[list[Any]] = [[] for _ in indices]
+        steps: list[tuple[Steps, ...]] = [()] * len(indices)
+        for member in self.members:
+            for group in member.plan(indices):
+                for slot, item in zip(group.slots, group.items, strict=True):
+                    items[slot].append(item)
+                    steps[slot] += (group.steps,)
+        alike = defaultdict(list)
+        for slot, members_steps in enumerate(steps):
+            alike[members_steps].append(slot)
+        return [
+            Group(slots, [items[slot] for slot in slots], self._stack(members_steps))
+            for members_steps, slots in alike.items()
+        ]
+
+    def plan_whole(self, indices: Sequence[Any]) -> WholeBatch | None:
+        parts = []
+        for member in self.members:
+            if not ((part := member.plan_whole(indices)) and part.collates):
+                return None
+            parts.append(part)
+        steps = self._stack(tuple(part.steps for part in parts))
+        return WholeBatch([part.item for part in parts], steps, collates=True)
+
+    def describe(self, index: Any) -> str:
+        return _joined("; ", *(member.describe(index) for member in self.members))
+
+    def _stack(self, members_steps: tuple[Steps, ...]) -> Steps:
+        if members_steps not in self._stacked:
+            steps = [step.on_part(n) for n, own in enumerate(members_steps) for step in own]
+            self._stacked[members_steps] = (*steps, self._assemble)
+        return self._stacked[members_steps]
+
+
+def _joined(separator: str, *texts: str) -> str:
+    return separator.join(filter(None, texts))

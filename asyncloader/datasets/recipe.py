@@ -1,69 +1,73 @@
 """How a dataset tells the loader to load it."""
 
-import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from asyncloader.runtime.threads import ThreadPool, blocking_pool, cpu_pool
+from asyncloader.runtime.steps import Step, Where, run_steps
 
-DEFAULT_WIDTH = 64
+DEFAULT_CONCURRENCY = 64
 
 SMALLEST_CACHED_IMAGE = 4096
 """A file with fewer bytes is decoded about as quickly as its pixels are looked up in a cache."""
 
+Steps = tuple[Step, ...]
+
+
+class Group(NamedTuple):
+    """The samples of a batch that take the same steps."""
+
+    slots: Sequence[int]
+    items: Sequence[Any]
+    """For each slot, the value that the first step is given."""
+    steps: Steps
+
+
+class WholeBatch(NamedTuple):
+    """Steps that load all of a batch at once, from one item."""
+
+    item: Any
+    steps: Steps
+    collates: bool = False
+    """They give what `default_collate` would make of the samples, rather than their list."""
+
 
 class Recipe:
-    """A dataset's loading, split into steps that the engine can overlap.
+    """A dataset's loading, as steps that the engine can overlap. One is made for each epoch.
 
-        indices --locate--> items --read--> raw --decode--> samples
-                  a batch          on a loop    on threads
+        indices --locate--> items --step--> ... --step--> samples
 
-    A batch for which `must_read` is false skips `read`: its items go to `decode` as they are.
-    `decode` may return a coroutine, as when a user's transform is async; it is awaited on the
-    user's loop, and its result is the sample.
+    Most recipes set `steps` and define `locate`. Make each `Step` once, and not for each batch:
+    the engine remembers its way through them.
     """
 
-    on_caller_loop = False
-    """`read` runs a user's async code, which belongs on the user's loop."""
+    steps: Steps = ()
+    """The usual steps. Those that `steps_for` gives instead run the same foreign code."""
 
-    decodes = True
-    """If false, what `read` returns is the sample."""
-
-    lane: ThreadPool | None = None
-    """The one thread for `decode`, if it is a user's code that may not be thread-safe."""
-
-    may_block = False
-    """`decode` is a user's code that may wait as well as compute."""
+    members: Sequence["Recipe"] = ()
+    """The recipes that this one wraps."""
 
     contexts: tuple[Any, ...] = ()
-    """Async context managers to hold open while loading."""
-
-    bulk: "Recipe | None" = None
-    """A recipe to try first, with one item for a whole batch and a list of samples as result."""
-
-    collates = False
-    """This bulk recipe's result is not a list, but what `default_collate` would make of it."""
+    """Async context managers to hold open while loading, besides those of the members."""
 
     def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
         """Look up a batch's items, cheaply and without I/O. `indices` is a list or an array."""
         return as_list(indices)
 
-    def must_read(self, items: Sequence[Any]) -> bool:
-        return False
+    def steps_for(self, items: Sequence[Any]) -> Steps:
+        """A batch's steps. A slow disk or a warm cache may call for other ones than usual."""
+        return self.steps
 
-    async def read(self, item: Any) -> Any:
-        return item
+    def plan(self, indices: Sequence[Any]) -> Sequence[Group]:
+        items = self.locate(indices)
+        return [Group(range(len(items)), items, self.steps_for(items))]
 
-    def decode(self, raw: Any) -> Any:
-        return raw
+    def plan_whole(self, indices: Sequence[Any]) -> WholeBatch | None:
+        """A quicker way than sample by sample, if there is one."""
+        return None
 
-    def is_light(self, count: int) -> bool:
-        """Whether decoding `count` samples never waits and takes less than a trip to a thread."""
-        return False
-
-    def width(self) -> int:
+    def concurrency(self) -> int:
         """How many reads are worth having in flight now."""
-        return DEFAULT_WIDTH
+        return max((member.concurrency() for member in self.members), default=DEFAULT_CONCURRENCY)
 
     def describe(self, index: Any) -> str:
         """Where a sample comes from, for error messages, without secrets. May be empty."""
@@ -71,31 +75,51 @@ class Recipe:
 
     def fingerprint(self) -> str:
         """Tells this data from other data of the same length, but not from a moved copy."""
-        return ""
+        return "+".join(member.fingerprint() for member in self.members)
+
+    def is_plain(self) -> bool:
+        """Whether all of it is what torch would run on demand: plain datasets and lists."""
+        return bool(self.members) and all(member.is_plain() for member in self.members)
+
+    # For the loader.
+
+    def all_steps(self) -> Iterator[Step]:
+        for member in self.members:
+            yield from member.all_steps()
+        yield from self.steps
+
+    def all_contexts(self) -> tuple[Any, ...]:
+        inner = [context for member in self.members for context in member.all_contexts()]
+        return tuple({id(context): context for context in (*inner, *self.contexts)}.values())
+
+    def uses(self, where: Where) -> bool:
+        return any(step.where is where for step in self.all_steps())
 
     async def load(self, index: Any) -> Any:
-        """Take one sample through all the steps."""
-        (item,) = items = self.locate([index])
-        raw = await self.read(item) if self.must_read(items) else item
-        if not self.decodes:
-            return raw
-        sample = self.decode(raw) if self.is_light(1) else await self.pool().run(self.decode, raw)
-        return await sample if inspect.iscoroutine(sample) else sample
-
-    def pool(self) -> ThreadPool:
-        return self.lane or (blocking_pool if self.may_block else cpu_pool)
+        """One sample, without a loader."""
+        ((_, (item,), steps),) = self.plan([index])
+        return await run_steps(steps, item)
 
 
-class Delegating(Recipe):
-    """Does as another recipe does, except for what a subclass defines. `bulk` is left to that."""
+class Extended(Recipe):
+    """Another recipe, and then more steps."""
 
-    def __init__(self, inner: Recipe) -> None:
-        self._inner = inner
-        for name in _DELEGATED - vars(type(self)).keys():
-            setattr(self, name, getattr(inner, name))  # not forwarded, so that a call costs no more
+    def __init__(self, inner: Recipe, steps: Steps) -> None:
+        self.members, self.steps = [inner], steps
+        self.describe = inner.describe  # type: ignore[method-assign]
+
+    def plan(self, indices: Sequence[Any]) -> Sequence[Group]:
+        groups = self.members[0].plan(indices)
+        return [Group(slots, items, steps + self.steps) for slots, items, steps in groups]
+
+    def is_plain(self) -> bool:
+        return False
 
 
-_DELEGATED = {name for name in vars(Recipe) if name[0] != "_"} - {"bulk", "load", "pool"}
+def labelled_steps(steps: Sequence[Step], target_steps: Sequence[Step]) -> Steps:
+    """The steps from an item `[source, label]` to `(sample, target)`."""
+    sample, target = (step.on_part(0) for step in steps), (s.on_part(1) for s in target_steps)
+    return *sample, *target, Step(tuple, Where.INLINE)
 
 
 def as_list(indices: Sequence[Any]) -> list[Any]:

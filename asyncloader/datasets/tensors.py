@@ -10,11 +10,10 @@ import numpy as np
 from asyncloader.collate import default_collate
 from asyncloader.collate.tensors import as_tensor, is_tensor
 from asyncloader.datasets.base import ReadyDataset
-from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.recipe import Recipe, Steps, WholeBatch
 from asyncloader.runtime.indices import checksum
 from asyncloader.runtime.memory import allocate
-
-_LIGHT_BYTES = 2 << 20  # copied in about the time that a trip to a thread and back takes
+from asyncloader.runtime.steps import MOST_INLINE_BYTES, Step, Where
 
 
 class TensorDataset(ReadyDataset[tuple[Any, ...]]):
@@ -30,42 +29,37 @@ class TensorDataset(ReadyDataset[tuple[Any, ...]]):
         return len(self.tensors[0])
 
     def _recipe(self, fused: bool) -> Recipe:
-        recipe = _Rows(self.tensors)
-        if fused and not any(isinstance(tensor, np.ma.MaskedArray) for tensor in self.tensors):
-            recipe.bulk = _Gather(self.tensors)
-        return recipe
+        return _Rows(self.tensors, fused)
 
 
 class _Rows(Recipe):
-    def __init__(self, tensors: tuple[Any, ...]) -> None:
+    def __init__(self, tensors: tuple[Any, ...], fused: bool) -> None:
         self._tensors = tensors
+        self._gathers = fused and not any(isinstance(t, np.ma.MaskedArray) for t in tensors)
+        self._as_tensors = any(map(is_tensor, tensors))
+        self._sources = [_numpy_view(tensor) for tensor in tensors] if self._gathers else []
         row_bytes = sum(math.prod(t.shape[1:]) * t.dtype.itemsize for t in tensors)
         on_disk = any(map(_is_mapped, tensors))
-        self._most_light = 0 if on_disk else _LIGHT_BYTES // max(row_bytes, 64)
+        self._most_inline = 0 if on_disk else MOST_INLINE_BYTES // max(row_bytes, 64)
+        places = Where.INLINE, Where.CPU
+        self._row_steps = [(Step(self._row, where),) for where in places]
+        self._batch_steps = [(Step(self._batch, where),) for where in places]
 
-    def is_light(self, count: int) -> bool:
-        return count <= self._most_light
+    def steps_for(self, items: Sequence[Any]) -> Steps:
+        return self._row_steps[len(items) > self._most_inline]
 
-    def decode(self, raw: Any) -> Any:
-        return tuple([tensor[raw] for tensor in self._tensors])
+    def plan_whole(self, indices: Sequence[Any]) -> WholeBatch | None:
+        steps = self._batch_steps[len(indices) > self._most_inline]
+        return WholeBatch(indices, steps, True) if self._gathers else None
 
     def fingerprint(self) -> str:
         return " ".join(f"{tuple(t.shape)}:{checksum(_some_values(t))}" for t in self._tensors)
 
+    def _row(self, index: Any) -> tuple[Any, ...]:
+        return tuple([tensor[index] for tensor in self._tensors])
 
-class _Gather(_Rows):
-    collates = True
-
-    def __init__(self, tensors: tuple[Any, ...]) -> None:
-        super().__init__(tensors)
-        self._as_tensors = any(map(is_tensor, tensors))
-        self._sources = [_numpy_view(tensor) for tensor in tensors]
-
-    def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
-        return [indices]
-
-    def decode(self, raw: Any) -> Any:
-        indices = np.asarray(raw)
+    def _batch(self, indices: Any) -> tuple[Any, ...]:
+        indices = np.asarray(indices)
         if indices.dtype.kind not in "iu":
             raise TypeError(f"indices must be integers, not {indices.dtype}")
         fields = [_gather(source, indices) for source in self._sources]
@@ -79,7 +73,7 @@ def _gather(source: Any, indices: Any) -> Any:
         return default_collate(source[indices].tolist() if source.ndim == 1 else source[indices])
     if not source.flags.c_contiguous:  # `take` would first copy all of it
         return np.ascontiguousarray(source[indices])
-    if len(indices) * source.strides[0] <= _LIGHT_BYTES:
+    if len(indices) * source.strides[0] <= MOST_INLINE_BYTES:
         return source.take(indices, 0)
     # With `out`, the checking mode copies twice.
     if not -len(source) <= indices.min() <= indices.max() < len(source):

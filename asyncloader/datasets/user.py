@@ -1,29 +1,15 @@
 """The recipe for any map-style dataset, ours or a user's."""
 
-import contextlib
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from asyncloader.collate.digest import digest
 from asyncloader.datasets.base import Dataset, ReadyDataset
-from asyncloader.datasets.recipe import Recipe, as_list
-from asyncloader.datasets.remapped import Remapped
+from asyncloader.datasets.combined import Remapped
+from asyncloader.datasets.recipe import Recipe, WholeBatch, as_list
 from asyncloader.runtime.awaitables import is_async
-from asyncloader.runtime.threads import lane_for
-
-_overlapping = ContextVar("asyncloader.overlapping", default=False)
-
-
-@contextlib.contextmanager
-def calls_may_overlap(allowed: bool) -> Iterator[None]:
-    """Say whether the recipes made meanwhile, however nested, may call a sync dataset at once."""
-    token = _overlapping.set(allowed)
-    try:
-        yield
-    finally:
-        _overlapping.reset(token)
+from asyncloader.runtime.steps import Step, Where
+from asyncloader.runtime.torch import imported_torch
 
 
 def recipe_for(dataset: Any, fused: bool) -> Recipe:
@@ -31,13 +17,12 @@ def recipe_for(dataset: Any, fused: bool) -> Recipe:
         recipe = dataset._recipe(fused)
     elif type(dataset) in (list, tuple, range):
         recipe = _InMemory(dataset)
-    elif type(dataset) is getattr(sys.modules.get("torch.utils.data"), "Subset", None):
+    elif type(dataset) is getattr(imported_torch(".utils.data"), "Subset", None):
         recipe = Remapped(recipe_for(dataset.dataset, fused), dataset.indices)
     else:
-        recipe = _users_recipe(dataset)
+        recipe = _UsersMethods(dataset)
     if hasattr(dataset, "__aenter__"):
         recipe.contexts = (*recipe.contexts, dataset)
-        recipe.on_caller_loop = True
     return recipe
 
 
@@ -51,23 +36,41 @@ def _overrides_loading(kind: type) -> bool:
     return "_recipe" not in names
 
 
-def _users_recipe(dataset: Any) -> Recipe:
-    get = getattr(dataset, "__getitem__", None)
-    get_many = getattr(dataset, "__getitems__", None)
-    if get_many and getattr(type(dataset), "__getitem__", None) in (None, Dataset.__getitem__):
-        get = _singly(get_many)
-    if get is None:
-        raise TypeError(
-            f"a dataset needs __getitem__, __aiter__ or __iter__, but {type(dataset).__name__} "
-            "has none of them"
-        )
-    recipe = _Calls(dataset, get)
-    if get_many:
-        recipe.bulk = _CallsInBulk(dataset, get_many)
-    if isinstance(dataset, ReadyDataset):
-        recipe.origin = dataset._recipe(fused=False)
-    recipe.on_caller_loop = is_async(get) or is_async(get_many)
-    return recipe
+class _UsersMethods(Recipe):
+    """Calls `__getitem__`, or `__getitems__` for a whole batch."""
+
+    def __init__(self, dataset: Any) -> None:
+        get = getattr(dataset, "__getitem__", None)
+        get_many = getattr(dataset, "__getitems__", None)
+        if get_many and getattr(type(dataset), "__getitem__", None) in (None, Dataset.__getitem__):
+            get = _singly(get_many)
+        if get is None:
+            raise TypeError(
+                f"a dataset needs __getitem__, __aiter__ or __iter__, but {type(dataset).__name__} "
+                "has none of them"
+            )
+        self.steps = (_step(get, dataset),)
+        self._whole = (_step(get_many, dataset),) if get_many else ()
+        # A subclass of one of our datasets still knows where its samples come from.
+        ours = isinstance(dataset, ReadyDataset)
+        self._origin = dataset._recipe(fused=False) if ours else Recipe()
+
+    def plan_whole(self, indices: Sequence[Any]) -> WholeBatch | None:
+        return WholeBatch(as_list(indices), self._whole) if self._whole else None
+
+    def describe(self, index: Any) -> str:
+        return self._origin.describe(index)
+
+    def fingerprint(self) -> str:
+        return self._origin.fingerprint()
+
+    def is_plain(self) -> bool:
+        return (self._whole or self.steps)[0].where is Where.ON_DEMAND
+
+
+def _step(method: Callable[[Any], Any], dataset: Any) -> Step:
+    where = Where.CALLER_LOOP if is_async(method) else Where.ON_DEMAND
+    return Step(method, where, foreign=True, owner=dataset)
 
 
 def _singly(get_many: Callable[[list[Any]], Any]) -> Callable[[Any], Any]:
@@ -77,40 +80,17 @@ def _singly(get_many: Callable[[list[Any]], Any]) -> Callable[[Any], Any]:
     return get if is_async(get_many) else lambda index: get_many([index])[0]
 
 
-class _Calls(Recipe):
-    """Calls a user's method: on the loop if it is async, else on the dataset's own thread."""
-
-    origin = Recipe()
-    """What knows where the samples come from, when the user's class derives from one of ours."""
-
-    def __init__(self, dataset: Any, method: Callable[[Any], Any]) -> None:
-        self.decodes = self.may_block = not is_async(method)
-        if self.decodes and not _overlapping.get():
-            self.lane = lane_for(dataset)
-        setattr(self, "decode" if self.decodes else "read", method)
-
-    def must_read(self, items: Sequence[Any]) -> bool:
-        return not self.decodes
-
-    def describe(self, index: Any) -> str:
-        return self.origin.describe(index)
-
-    def fingerprint(self) -> str:
-        return self.origin.fingerprint()
-
-
-class _CallsInBulk(_Calls):
-    def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
-        return [as_list(indices)]
-
-
 class _InMemory(Recipe):
     def __init__(self, samples: Sequence[Any]) -> None:
         self._samples = samples
-        self.decode = samples.__getitem__  # type: ignore[method-assign, assignment]
+        self.steps = (Step(samples.__getitem__, Where.INLINE),)
+        self._many = (Step(samples.__getitem__, Where.CPU),)
 
-    def is_light(self, count: int) -> bool:
-        return count <= 4096
+    def steps_for(self, items: Sequence[Any]) -> tuple[Step, ...]:
+        return self.steps if len(items) <= 4096 else self._many
 
     def fingerprint(self) -> str:
         return f"{digest(self._samples):08x}"
+
+    def is_plain(self) -> bool:
+        return True

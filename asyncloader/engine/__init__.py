@@ -1,5 +1,1 @@
-"""The one engine that turns tickets into batches, wherever a runner puts it."""
-
-from asyncloader.engine.engine import Engine
-
-__all__ = ["Engine"]
+"""How a sample is loaded: the one engine, wherever a runner puts it."""

@@ -1,229 +1,211 @@
-"""The engine's async stage: one bounded task group of long-lived workers."""
+"""Steps that run on a loop."""
 
 import asyncio
 import contextvars
-import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-import anyio
-from anyio.abc import TaskGroup
-
-from asyncloader.engine.batch import PendingBatch, Work
+from asyncloader.engine.batch import PendingBatch
+from asyncloader.engine.route import Backlog, Node, QueuedStage, Work, is_ctrl_c
 from asyncloader.runtime.awaitables import Unawaited, stepwise
-from asyncloader.runtime.loop import call_soon, on_loop, start_task
-from asyncloader.runtime.sample import WHOLE_BATCH, SampleContext, current_sample
+from asyncloader.runtime.loop import call_soon
+from asyncloader.runtime.sample import WHOLE_BATCH, SampleContext, current_sample, wait_for_consumer
+from asyncloader.runtime.tasks import HostedTask, TaskHost
 
 _TURN = 0.001  # the longest that reads which never suspend keep the loop from its other tasks
 _READS_PER_CHECK = 30  # between two looks at the clock; a period of 31 fits no usual pattern
-_WIDTH_CHECK = 0.05  # a recipe may change its width in the middle of a batch
-_CLEAN_UP = 0.8  # for a cancelled read to let go of what it holds
+_RECHECK = 0.05  # a recipe may change its concurrency in the middle of a batch
 
 
-class Readers:
-    """Reads items, and awaits coroutines that users' functions returned, on `loop`.
+class AsyncStage(QueuedStage):
+    """Awaits async steps, and the coroutines that plain steps return.
 
-    Workers slide from one batch into the next; a sample costs no task, timer or cancel scope. Only
-    the host task enters the group, so no cancel scope is ever open in the consumer's task.
+    Its queues last for the epoch, and its readers until the next pause.
     """
 
     def __init__(
         self,
-        loop: asyncio.AbstractEventLoop,
-        user_loop: asyncio.AbstractEventLoop,
-        width: Callable[[], int],
-        on_read: Callable[[PendingBatch, int, Any], None],
-        on_awaited: Callable[[PendingBatch, int, Any], None],
-        on_error: Callable[[PendingBatch, int, BaseException], None],
-        on_cancelled: Callable[[], None],
+        backlog: Backlog,
+        host: Callable[[], TaskHost],
+        concurrency: Callable[[], int],
+        is_fixed: bool,
     ) -> None:
-        self._loop = loop
-        self._user_loop = user_loop
-        self._current_width = width
-        self._on_read = on_read
-        self._on_awaited = on_awaited
-        self._on_error = on_error
-        self._on_cancelled = on_cancelled
-        self._context = contextvars.copy_context()
-        self._queue: deque[Work] = deque()
-        self._coroutines: deque[Work] = deque()
-        self._parked: list[asyncio.Future[None]] = []
-        self._workers: dict[asyncio.Task[Any], anyio.CancelScope] = {}
-        self._spawned: list[Unawaited] = []
-        self._ending: asyncio.Future[None] | None = None
-        self._width_check: asyncio.TimerHandle | None = None
-        self._group: TaskGroup | None = None
-        self._recruiting = self._stopped = False
-        self._width = self._yielding = 0
+        super().__init__(backlog)
+        self.concurrency = concurrency
+        self._is_fixed = is_fixed
+        self._host = host
+        self._coroutines: deque[tuple[Work, Unawaited]] = deque()
+        self._readers = _Readers(self, host())
+
+    @property
+    def in_flight(self) -> int:
+        return self._readers.active
+
+    def add_coroutine(self, work: Work, coroutine: Any) -> None:
+        self._coroutines.append((work, Unawaited(coroutine)))
+        self.wake()
+
+    def wake(self) -> None:
+        self._readers.start_more_soon()
+
+    def pause(self) -> None:
+        self._readers.stop()
+
+    def resume(self) -> None:
+        previous, self._readers = self._readers, _Readers(self, self._host())
+        previous.stop()
+        if not previous.host.loop.is_running():  # so its readers cannot give their work back
+            previous.give_back_all()
+        self.wake()
+
+    def clear(self) -> None:
+        super().clear()
+        self._coroutines.clear()
+
+    def _available(self) -> int:
+        return super()._available() + len(self._coroutines)
+
+
+class _Reader(SampleContext):
+    __slots__ = ("work",)
+
+    work: Work | None
+
+
+class _Readers:
+    """Long-lived tasks that slide from one batch into the next, so a sample costs no task."""
+
+    def __init__(self, stage: AsyncStage, host: TaskHost) -> None:
+        self.host = host
         self.active = 0
-        self.host: asyncio.Task[None] | None = None
+        self._stage = stage
+        self._context = contextvars.copy_context()
+        self._read_slots = asyncio.Semaphore(stage.concurrency()) if stage._is_fixed else None
+        self._tasks: list[HostedTask] = []
+        self._readers: list[_Reader] = []
+        self._parked: list[asyncio.Future[None]] = []
+        self._recheck: asyncio.TimerHandle | None = None
+        self._start_is_due = self._stopped = False
+        self._concurrency = self._yielding = 0
 
-    def add(self, work: Iterable[Work]) -> None:
-        """Queue reads, from any thread."""
-        self._queue.extend(work)
-        self._recruit_soon()
-
-    def add_coroutine(self, assembly: PendingBatch, slot: int, coroutine: Any) -> None:
-        """Queue a coroutine ahead of the reads, as its batch is older than theirs."""
-        self._coroutines.append((assembly, slot, Unawaited(coroutine)))
-        self._recruit_soon()
+    def start_more_soon(self) -> None:
+        if not (self._start_is_due or self._stopped):
+            self._start_is_due = True
+            call_soon(self.host.loop, self._start_more)
 
     def stop(self) -> None:
         """From any thread: no read starts after this, and those under way are cancelled."""
-        self._stopped = True
-        if self.host or self._recruiting:
-            call_soon(self._loop, self._cancel)
+        if not self._stopped:
+            self._stopped = True
+            call_soon(self.host.loop, self._cancel)
 
-    def after_ending(self, callback: Callable[[], None]) -> None:
-        """After `stop`, call back once no read is under way."""
+    def give_back_all(self) -> None:
+        for reader in self._readers:
+            self._give_back(reader)
 
-        def attach() -> None:
-            if self.host:
-                self.host.add_done_callback(lambda _: callback())
-            else:
-                callback()
-
-        call_soon(self._loop, attach)
+    def _give_back(self, reader: _Reader) -> None:
+        """An interrupted step is called again after a pause. Finished steps are not."""
+        work, reader.work = reader.work, None
+        if work and (stage := work[2].stage or self._stage):
+            stage.hand_over(work)
 
     def _cancel(self) -> None:
-        self._queue.clear()
-        self._coroutines.clear()
-        if self._width_check:
-            self._width_check.cancel()
-        if self._ending is None or self._ending.done():
-            return
-        self._ending.set_result(None)
-        # anyio would cancel every later await too, such as the one that hands a connection back.
-        for task in self._workers:
+        if self._recheck:
+            self._recheck.cancel()
+        for task in self._tasks:
             task.cancel()
-        if self.active:
-            self._loop.call_later(_CLEAN_UP, self._insist)
 
-    def _insist(self) -> None:
-        for scope in self._workers.values():
-            scope.cancel()
-
-    def _recruit_soon(self) -> None:
-        if not self._recruiting:
-            self._recruiting = True
-            call_soon(self._loop, self._recruit)
-
-    def _recruit(self) -> None:
-        self._recruiting = False
-        if self._stopped:
-            return self._cancel()
-        if self.host is None:
-            self.host = start_task(self._run(), "engine", self._context)
-            self.host.add_done_callback(self._host_ended)
-        self._width = self._current_width()
-        if len(self._queue) > self._width - self.active and not self._width_check:
-            self._width_check = self._loop.call_later(_WIDTH_CHECK, self._check_width)
-        wanted = min(len(self._queue) + len(self._coroutines), self._width - self.active)
-        if self._group is None or wanted <= 0:
-            return None
-        # More workers help only once the first is seen to suspend: look again after its turn.
+    def _start_more(self) -> None:
+        self._start_is_due = False
+        if self._stopped or (self._tasks and not self._readers):  # the first reader will call
+            return
+        self._concurrency, available = self._stage.concurrency(), self._stage._available()
+        room = self._concurrency - self.active
+        if available > room and not self._recheck:
+            self._recheck = self.host.loop.call_later(_RECHECK, self._check_again)
+        if (wanted := min(available, room)) <= 0:
+            return
+        # More readers help only once the first is seen to suspend: look again after its turn.
         if self.active == 0 or self._yielding:
             wanted = 1 if self.active == 0 else 0
         for _ in range(wanted):
             self.active += 1
             if not self._parked:
-                self._group.start_soon(self._new_worker, name="asyncloader.read")
+                self._tasks.append(self.host.start(self._read, "read", self._context))
             elif not (wake := self._parked.pop()).done():
                 wake.set_result(None)
-        return self._recruit_soon() if wanted <= 1 else None
+        if wanted <= 1:
+            self.start_more_soon()
 
-    def _check_width(self) -> None:
-        self._width_check = None
-        self._recruit()
+    def _check_again(self) -> None:
+        self._recheck = None
+        self._start_more()
 
-    async def _run(self) -> None:
-        async with anyio.create_task_group() as self._group:
-            self._ending = self._loop.create_future()
-            self._recruit()
+    async def _read(self) -> None:
+        reader = _Reader()
+        reader.work, reader.read_slots = None, self._read_slots
+        self._readers.append(reader)
+        if len(self._readers) == 1:
+            self.start_more_soon()
+        current_sample.set(reader)
+        wait_for_consumer.set(self._stage._backlog.wait_for_room)
+        while not self._stopped:
+            await self._drain(reader)
+            reader.batch = None
+            self.active -= 1
+            if not self._stopped:
+                self._parked.append(self.host.loop.create_future())
+                await self._parked[-1]
+
+    async def _drain(self, reader: _Reader) -> None:
+        stage, turn_started, unchecked = self._stage, perf_counter(), 0
+        coroutines, take = stage._coroutines, stage._take
+        while not self._stopped and self.active <= self._concurrency:
+            if unchecked <= 0 and perf_counter() - turn_started > _TURN:
+                self._yielding += 1
+                await asyncio.sleep(0)
+                self._yielding -= 1
+                turn_started = perf_counter()
+                continue
             try:
-                await asyncio.shield(self._ending)
-            finally:
-                if not self._stopped:
-                    self._on_cancelled()
-
-    def _host_ended(self, host: "asyncio.Task[None]") -> None:
-        self._spawned.clear()
-        if not host.cancelled():
-            host.exception()  # only Ctrl-C gets here, and it has already left through the loop
-        if not self._stopped:
-            self._on_cancelled()
-
-    def _new_worker(self) -> Coroutine[Any, Any, None]:
-        # anyio leaves the coroutine unawaited if its task is cancelled before the first step.
-        self._spawned.append(Unawaited(worker := self._work()))
-        return worker
-
-    async def _work(self) -> None:
-        cursor, task = SampleContext(), asyncio.current_task()
-        assert task
-        current_sample.set(cursor)
-        with anyio.CancelScope(shield=True) as self._workers[task]:
-            while not self._stopped:
-                await self._drain(cursor)
-                cursor.scope = None
-                self.active -= 1
-                if not self._stopped:
-                    self._parked.append(self._loop.create_future())
-                    await self._parked[-1]
-
-    async def _drain(self, cursor: SampleContext) -> None:
-        reads, coroutines, on_read = self._queue, self._coroutines, self._on_read
-        turn_started, unchecked = 0.0, 0
-        while (queue := coroutines or reads) and not self._stopped and self.active <= self._width:
-            assembly, slot, item = queue.popleft()
-            cursor.scope, cursor.slot = assembly, slot
+                work, pending = coroutines.popleft() if coroutines else (take(), None)
+            except IndexError:
+                return
+            batch, slot, node, value = work
+            if batch.ended:
+                continue
+            reader.batch, reader.slot, reader.work = batch, slot, work
+            unchecked -= 1
             try:
-                if queue is coroutines:
-                    self._on_awaited(assembly, slot, await self._await(assembly, slot, item))
-                    continue
-                unchecked -= 1
-                if unchecked < 0:
+                if pending:
+                    batch.costs.read_calls += slot != WHOLE_BATCH
+                    result = await _timed(pending.awaitable, batch, slot)
+                elif unchecked < 0 or slot == WHOLE_BATCH:
                     unchecked = _READS_PER_CHECK
-                    if perf_counter() - turn_started > _TURN:
-                        if turn_started:
-                            await self._yield()
-                        turn_started = perf_counter()
-                        if not self._stopped:
-                            on_read(assembly, slot, await _timed_read(assembly, item))
-                        continue
-                on_read(assembly, slot, await assembly.recipe.read(item))
+                    result = await _timed(node.call(value), batch, slot)
+                else:
+                    result = await node.call(value)
+                value = node.merge(value, result) if node.merge else result
             except BaseException as error:
-                if self._must_propagate(error):
-                    raise
-                self._on_error(assembly, slot, error)
+                self._on_error(reader, node, error)
+                continue
+            if reader.work:
+                reader.work = None
+                (node.pass_on if node.next else node.on_done)(batch, slot, value)
 
-    async def _await(self, assembly: PendingBatch, slot: int, pending: Unawaited) -> Any:
-        started, costs = perf_counter(), assembly.costs
-        value = await on_loop(self._user_loop, pending.awaitable)
-        if slot == WHOLE_BATCH:
-            costs.collate += perf_counter() - started
-        else:
-            costs.reads.append((perf_counter() - started, 0.0))
-            costs.read_calls += 1
-        return value
-
-    async def _yield(self) -> None:
-        self._yielding += 1
-        await asyncio.sleep(0)
-        self._yielding -= 1
-
-    def _must_propagate(self, error: BaseException) -> bool:
-        if isinstance(error, KeyboardInterrupt):
-            return threading.current_thread() is threading.main_thread()
-        if isinstance(error, asyncio.CancelledError):
-            # One that the dataset raised by itself is a failed sample, not a reason to stop.
-            task = asyncio.current_task()
-            if not self._stopped and task and task.cancelling():
-                self._on_cancelled()
-            return self._stopped
-        return isinstance(error, GeneratorExit)
+    def _on_error(self, reader: _Reader, node: Node, error: BaseException) -> None:
+        # A CancelledError that the step raised by itself is a failed sample, like any other error.
+        task = asyncio.current_task(self.host.loop)
+        cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
+        if cancelled or self._stopped or is_ctrl_c(error) or isinstance(error, GeneratorExit):
+            self._give_back(reader)
+            if not isinstance(error, Exception):
+                raise error
+        elif work := reader.work:
+            reader.work = None
+            node.on_error(work[0], work[1], error)
 
 
 class _Stopwatch:
@@ -236,8 +218,11 @@ class _Stopwatch:
         self.elapsed += perf_counter()
 
 
-async def _timed_read(assembly: PendingBatch, item: Any) -> Any:
+async def _timed(awaitable: Any, batch: PendingBatch, slot: int) -> Any:
     busy, started = _Stopwatch(), perf_counter()
-    value = await stepwise(assembly.recipe.read(item), busy)
-    assembly.costs.reads.append((perf_counter() - started, busy.elapsed))
+    value = await stepwise(awaitable, busy)
+    if slot == WHOLE_BATCH:
+        batch.costs.collate += perf_counter() - started
+    else:
+        batch.costs.reads.append((perf_counter() - started, busy.elapsed))
     return value

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from asyncloader.datasets.recipe import Recipe
-from asyncloader.engine.messages import BatchRequest, Costs, Failure
+from asyncloader.engine.messages import FAILURES_IN_A_ROW, BatchRequest, Costs, Failure
 from asyncloader.runtime.sample import BatchContext
+from asyncloader.runtime.seeds import derive_seed
 
 MISSING: Any = object()
 
@@ -16,23 +16,23 @@ class PendingBatch(BatchContext):
     __slots__ = (
         "costs",
         "countdown",
+        "ended",
         "errors",
         "failures",
-        "recipe",
         "replacements",
+        "request",
         "round",
         "samples",
-        "ticket",
     )
 
-    recipe: Recipe
-    samples: list[Any]
     countdown: list[int]
 
-    def __init__(self, ticket: BatchRequest) -> None:
-        super().__init__(ticket.seed, ticket.positions)
-        self.ticket = ticket
-        self.samples = []
+    def __init__(self, request: BatchRequest) -> None:
+        super().__init__(request.seed, request.positions)
+        self.request = request
+        self.samples: Any = None
+        """A list with a slot for each sample, unless the batch is loaded whole."""
+        self.ended = False
         self.costs = Costs()
         self.errors: dict[int, BaseException] = {}
         self.failures: list[tuple[int, Failure]] = []
@@ -40,15 +40,32 @@ class PendingBatch(BatchContext):
         self.round = 0
 
     def index_at(self, slot: int) -> Any:
-        index = self.replacements.get(slot, self.ticket.indices[slot])
+        index = self.replacements.get(slot, self.request.indices[slot])
         return index.item() if type(index).__module__ == "numpy" and not index.ndim else index
 
     def missing_slots(self) -> Sequence[int]:
-        in_bulk = type(self.samples) is not list or len(self.samples) != len(self.positions)
-        if in_bulk:
+        if self.samples is None:
             return range(len(self.positions))
-        return [slot for slot, sample in enumerate(self.samples) if sample is MISSING]
+        samples = self.samples if type(self.samples) is list else ()
+        return [slot for slot, sample in enumerate(samples) if sample is MISSING]
 
+    def choose_replacements(self, failed: list[int]) -> str | None:
+        """Give each failed slot a spare index, or return the reason for giving up.
 
-Work = tuple[PendingBatch, int, Any]
-"""An assembly, a slot, and what to work on for it."""
+        A round starts only when the whole batch has settled, so timing has no say in the outcome.
+        """
+        self.round += 1
+        in_a_row = len(self.failures) if len(failed) == len(self.samples) else self.round
+        if in_a_row >= FAILURES_IN_A_ROW:
+            return f"{in_a_row} samples in a row failed, counting replacements"
+        known_bad = [failure.index for _, failure in self.failures]
+        spares = [index for index in self.request.spares if index not in known_bad]
+        if not spares:
+            return "no good sample was found to replace it"
+        first = derive_seed(self.seed, self.positions[0], self.round)
+        for number, slot in enumerate(failed, first):
+            self.replacements[slot] = spares[number % len(spares)]
+            self.generators.pop(slot, None)
+            self.samples[slot] = MISSING
+        self.errors = {}
+        return None

@@ -1,33 +1,34 @@
-"""Routing each sample through its steps, and each batch to its end."""
+"""Sending each sample along its steps, and bringing each batch to its end."""
 
-import asyncio
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import repeat
-from time import perf_counter
-from types import CoroutineType
 from typing import Any, Concatenate, ParamSpec
 
-from asyncloader.collate import CollateError
-from asyncloader.datasets.recipe import Recipe
-from asyncloader.engine.async_stage import Readers
-from asyncloader.engine.batch import MISSING, PendingBatch, Work
-from asyncloader.engine.contexts import Hold
-from asyncloader.engine.errors import Namer, add_note, drop_frames, hint_at_missing_await
-from asyncloader.engine.messages import BatchRequest, BatchResult, Failure, LoadSpec
-from asyncloader.engine.placement import (
-    OUR_COLLATES,
-    collates_in_place,
-    collating_threads,
-    decoding_threads,
+from asyncloader.collate import (
+    CollateError,
+    concat_collate,
+    default_collate,
+    default_convert,
+    pad_collate,
 )
-from asyncloader.engine.replacing import choose_replacements
-from asyncloader.engine.thread_stage import Decoders
-from asyncloader.runtime.loop import on_loop, running_loop
-from asyncloader.runtime.sample import WHOLE_BATCH, SampleContext, current_sample
-from asyncloader.runtime.threads import raisable
+from asyncloader.collate.nesting import size_of
+from asyncloader.datasets.recipe import Group, Recipe, Steps
+from asyncloader.engine.async_stage import AsyncStage
+from asyncloader.engine.batch import MISSING, PendingBatch
+from asyncloader.engine.consumer import Consumer
+from asyncloader.engine.errors import Namer, add_note, hint_at_missing_await, lighten
+from asyncloader.engine.messages import BatchRequest, BatchResult, Emit, Failure, LoadSpec
+from asyncloader.engine.placement import LoopFor, Stages
+from asyncloader.engine.route import Callbacks, run_here
+from asyncloader.runtime.awaitables import is_async
+from asyncloader.runtime.sample import WHOLE_BATCH
+from asyncloader.runtime.steps import MOST_INLINE_BYTES, Step, Where
+from asyncloader.runtime.threads import cpu_pool, raisable
+
+_OUR_COLLATES = (default_collate, None, default_convert, pad_collate, concat_collate)
+_BYTES_A_SAMPLE = 2048  # copied in the time that collating spends on a sample besides
 
 P = ParamSpec("P")
 _Method = Callable[Concatenate["Engine", PendingBatch, P], None]
@@ -36,278 +37,278 @@ _Method = Callable[Concatenate["Engine", PendingBatch, P], None]
 def _failing_the_batch(method: _Method[P]) -> _Method[P]:
     """An error in the engine's own work goes to the consumer, who would otherwise wait for ever."""
 
-    def call(
-        engine: "Engine", assembly: PendingBatch, /, *args: P.args, **kwargs: P.kwargs
-    ) -> None:
+    def call(engine: "Engine", batch: PendingBatch, /, *args: P.args, **kwargs: P.kwargs) -> None:
         try:
-            method(engine, assembly, *args, **kwargs)
+            method(engine, batch, *args, **kwargs)
         except Exception as error:
-            engine._abort(assembly, error, "while putting a batch together")
+            engine._abort(batch, error, "while putting a batch together")
 
     return call
 
 
 class Engine:
-    """Turns tickets into results, which it passes to `emit` on whichever thread finished them.
+    """Turns requests into results, which it passes to `emit` on whichever thread finished them.
 
-    Reads run on `loop`; coroutines that users' transforms and collate functions return are awaited
-    on `user_loop`. Every method may be called from any thread.
+    Every method may be called from any thread.
     """
 
     def __init__(
         self,
-        job: LoadSpec,
+        spec: LoadSpec,
         recipe: Recipe,
-        emit: Callable[[BatchResult], None],
-        loop: asyncio.AbstractEventLoop,
-        user_loop: asyncio.AbstractEventLoop,
+        emit: Emit,
+        consumer: Consumer,
+        loop_for: LoopFor,
+        in_worker: bool = False,
     ) -> None:
-        self._job = job
-        self._recipe = recipe
-        self._is_stream = job.is_stream
-        self._emit = emit
-        self._loop = loop
-        self._namer = Namer(job, recipe)
+        self._spec, self._recipe, self._emit = spec, recipe, emit
+        self._stages = Stages(spec, recipe, consumer, loop_for, in_worker)
+        self._namer = Namer(spec, recipe)
         self._unfinished: dict[int, PendingBatch] = {}
-        self._cancelled = self._has_read = False
-        self._decoders = Decoders(*decoding_threads(job, recipe), self._run_step, job.in_order)
-        self._collators = Decoders(*collating_threads(job, recipe), self._run_step, job.in_order)
-        self._readers = Readers(
-            loop,
-            user_loop,
-            width=lambda: job.concurrency or recipe.width(),
-            on_read=self._on_read,
-            on_awaited=self._accept,
-            on_error=self._on_error,
-            on_cancelled=self._on_cancelled,
-        )
-        self._hold = Hold(recipe.contexts, loop) if recipe.contexts else None
+        self._each_sample = Callbacks(self._on_sample, self._on_sample_error)
+        self._all_samples = Callbacks(self._on_all_samples, self._on_whole_error)
+        self._gathered = Callbacks(self._on_collated, self._load_singly)
+        self._collated = Callbacks(self._on_collated, self._on_collate_error)
+        self._collate_here, self._collate_elsewhere = _collating_steps(spec, recipe)
+        self._contexts = recipe.all_contexts()
+        self._hosts, self._loop_for = consumer.hosts, loop_for
+        self._entered = self._enter() if self._contexts else None
+        self._held: list[PendingBatch] = []
 
-    def submit(self, ticket: BatchRequest) -> None:
-        assembly = self._unfinished[ticket.number] = PendingBatch(ticket)
-        if self._cancelled:
-            self._on_cancelled()
-        elif self._hold:
-            self._hold.entered.add_done_callback(functools.partial(self._begin_inside, assembly))
+    def submit(self, request: BatchRequest) -> None:
+        batch = self._unfinished[request.number] = PendingBatch(request)
+        if self._entered:
+            self._held.append(batch)
+            self._entered.add_done_callback(self._begin_held)
         else:
-            self._begin(assembly)
+            self._begin(batch)
 
-    def width(self) -> int:
+    def concurrency(self) -> int:
         """How many samples are worth working on at once."""
-        if self._has_read:
-            return self._job.concurrency or self._recipe.width()
-        return self._decoders.threads
+        reads = [stage.concurrency() for stage in self._stages.async_stages()]
+        return max(reads, default=0) or self._stages.thread_count
 
     def reads_in_flight(self) -> int:
-        return self._readers.active
+        return sum(stage.in_flight for stage in self._stages.async_stages())
 
     def awaiting(self, number: int) -> str:
-        """What a ticket is still waiting for, in words."""
-        if self._hold and not self._hold.entered.done():
+        """What a request is still waiting for, in words."""
+        if self._entered and not self._entered.done():
             return "the dataset's __aenter__"
-        assembly = self._unfinished.get(number)
-        slots = assembly.missing_slots() if assembly else ()
-        return self._namer.name(assembly, slots) if assembly and slots else "collating"
+        batch = self._unfinished.get(number)
+        slots = batch.missing_slots() if batch else ()
+        return self._namer.name(batch, slots) if batch and slots else "collating"
+
+    def pause(self) -> None:
+        """Start nothing more, and cancel the reads. Never blocks, and takes no lock."""
+        self._stages.pause()
+        self._entered = self._entered and Future()
+
+    def resume(self) -> bool:
+        """Go on from where each sample has got to."""
+        if self._contexts:
+            self._entered = self._enter()
+            self._entered.add_done_callback(functools.partial(self._begin_held, resumes=True))
+        else:
+            self._stages.resume()
+        return True
 
     def stop(self) -> None:
-        """Start nothing more and cancel what can be cancelled. Never blocks, and takes no lock."""
-        self._unfinished = {}
-        for stage in self._readers, self._decoders, self._collators:
-            stage.stop()
-        if self._hold:
-            self._readers.after_ending(self._hold.release)
+        self.pause()
+        self._unfinished, self._held = {}, []
+        self._stages.clear()
 
     async def closed(self) -> None:
-        """After `stop`, wait for the reads to end and the dataset to be exited."""
-        # Idle workers on another loop are not worth the trip: nobody here can see them.
-        in_sight = self._readers.active or self._loop is running_loop()
-        if self._readers.host and in_sight and not self._loop.is_closed():
-            await on_loop(self._loop, asyncio.wait([self._readers.host]))
-        if self._hold:
-            await self._hold.aclose()
+        """Its tasks are the hosts', which whoever owns the `Consumer` waits for."""
 
-    # From a ticket to work for the stages.
+    # From a request to work for the stages.
 
-    def _begin_inside(self, assembly: PendingBatch, entered: "Future[None]") -> None:
+    def _enter(self) -> "Future[None]":
+        return self._hosts.on(self._loop_for(Where.CALLER_LOOP)).enter(self._contexts)
+
+    def _begin_held(self, entered: "Future[None]", resumes: bool = False) -> None:
+        if entered is not self._entered:  # it has been paused meanwhile
+            return
         if error := entered.exception():
-            self._abort(assembly, error)
-        else:
-            self._begin(assembly)
-
-    def _begin(self, assembly: PendingBatch, bulk: bool = True) -> None:
-        recipe = (bulk and self._job.batched and self._recipe.bulk) or self._recipe
-        slots = range(len(assembly.positions) if recipe is self._recipe else 1)
-        assembly.recipe, assembly.samples = recipe, [MISSING] * len(slots)
-        self._launch(assembly, slots, assembly.ticket.indices)
-
-    def _launch(self, assembly: PendingBatch, slots: Sequence[int], indices: Any) -> None:
-        recipe = assembly.recipe
-        assembly.countdown = list(range(len(slots)))
-        try:
-            items = self._locate(assembly.ticket, recipe, indices)
-            must_read = recipe.must_read(items)
-        except Exception as error:
-            if len(slots) == 1:
-                return self._on_error(assembly, slots[0], error)
-            slots, items = self._locate_singly(assembly, slots)
-            must_read = recipe.must_read(items)
-        work = zip(repeat(assembly), slots, items)
-        if must_read:
-            self._has_read = True
-            assembly.costs.read_calls += len(slots)
-            self._readers.add(work)
-        elif recipe.is_light(len(indices)):
-            self._run_here(list(work))
-        else:
-            self._decoders.add(work)
-        return None
-
-    def _locate(self, ticket: BatchRequest, recipe: Recipe, indices: Any) -> Sequence[Any]:
-        if recipe is not self._recipe or not self._is_stream:
-            return recipe.locate(indices)
-        ticket.items = ticket.items or recipe.locate(indices)
-        return ticket.items
-
-    def _locate_singly(
-        self, assembly: PendingBatch, slots: Sequence[int]
-    ) -> tuple[list[int], list[Any]]:
-        """Find the index that spoiled a batch's look-up, and keep the others."""
-        found = {}
-        for slot in slots:
+            for batch in list(self._unfinished.values()):
+                self._abort(batch, raisable(error))
+            return
+        if resumes:
+            self._stages.resume()
+        while self._held:
             try:
-                (found[slot],) = assembly.recipe.locate([assembly.index_at(slot)])
-            except Exception as error:
-                self._on_error(assembly, slot, error)
-        return list(found), list(found.values())
-
-    # One sample's way.
-
-    def _on_read(self, assembly: PendingBatch, slot: int, raw: Any) -> None:
-        if assembly.recipe.decodes:
-            self._decoders.add([(assembly, slot, raw)])
-        else:  # as `_accept`, without the call: this is the hottest path
-            assembly.samples[slot] = raw
-            if not assembly.countdown.pop():
-                self._settle(assembly)
-
-    def _run_here(self, work: list[Work]) -> None:
-        cursor = SampleContext()
-        token = current_sample.set(cursor)
-        try:
-            for step in work:
-                self._run_step(cursor, step)
-        finally:
-            current_sample.reset(token)
-
-    def _run_step(self, cursor: SampleContext, work: Work) -> None:
-        assembly, slot, raw = work
-        cursor.scope, cursor.slot = assembly, slot
-        started = perf_counter()
-        try:
-            if slot == WHOLE_BATCH:
-                value = self._job.collate_fn(raw) if self._job.collate_fn else raw
-                assembly.costs.collate = perf_counter() - started
-            else:
-                value = assembly.recipe.decode(raw)
-                assembly.costs.decodes.append(perf_counter() - started)
-        except BaseException as error:
-            on_main = threading.current_thread() is threading.main_thread()
-            if isinstance(error, KeyboardInterrupt) and on_main:
-                raise
-            return self._on_error(assembly, slot, error)
-        if type(value) is CoroutineType:
-            return self._readers.add_coroutine(assembly, slot, value)
-        return self._accept(assembly, slot, value)
-
-    def _accept(self, assembly: PendingBatch, slot: int, value: Any) -> None:
-        if slot == WHOLE_BATCH:
-            self._finish(assembly, value, len(assembly.positions) - len(assembly.errors))
-        else:
-            assembly.samples[slot] = value
-            if not assembly.countdown.pop():
-                self._settle(assembly)
+                batch = self._held.pop(0)
+            except IndexError:
+                return
+            self._begin(batch)
 
     @_failing_the_batch
-    def _on_error(self, assembly: PendingBatch, slot: int, error: BaseException) -> None:
-        error = raisable(error)
-        tolerated = self._job.on_error != "raise" and isinstance(error, Exception)
-        everything = range(len(assembly.positions))
-        if slot == WHOLE_BATCH:
-            kept = [slot for slot in everything if slot not in assembly.errors]
-            if isinstance(error, CollateError) and max(error.slots, default=len(kept)) < len(kept):
-                kept = [kept[slot] for slot in error.slots]
-            self._abort(assembly, error, f"while collating {self._namer.name(assembly, kept)}")
-        elif assembly.recipe is self._recipe:
-            add_note(error, f"while loading {self._namer.name(assembly, [slot])}")
-            hint_at_missing_await(error)
-            if not tolerated:
-                assembly.failures = [(slot, Failure(self._namer.key(assembly, slot), error))]
-                return self._abort(assembly, error)
-            drop_frames(error)
-            assembly.errors[slot] = error
-            self._accept(assembly, slot, None)
-        elif tolerated or assembly.recipe.collates:
-            self._begin(assembly, bulk=False)  # to find the samples that are at fault
+    def _begin(self, batch: PendingBatch) -> None:
+        try:
+            whole = self._recipe.plan_whole(batch.request.indices) if self._spec.batched else None
+        except Exception:  # the index that is at fault is found below
+            whole = None
+        if whole is None:
+            return self._load_singly(batch)
+        callbacks = self._gathered if whole.collates else self._all_samples
+        return self._start(batch, [0], [whole.item], whole.steps, callbacks)
+
+    def _load_singly(self, batch: PendingBatch, _: int = 0, error: Any = None) -> None:
+        """Also after an error in loading a batch whole, to find the samples that are at fault."""
+        batch.samples = [MISSING] * len(batch.positions)
+        self._load(batch, range(len(batch.positions)), batch.request.indices)
+
+    def _load(self, batch: PendingBatch, slots: Sequence[int], indices: Any) -> None:
+        batch.countdown = list(range(len(slots)))
+        try:
+            groups = self._recipe.plan(indices)
+        except Exception:
+            groups = [group for slot in slots for group in self._plan_one(batch, slot)]
         else:
-            self._abort(assembly, error, f"while loading {self._namer.name(assembly, everything)}")
-        return None
+            if type(slots) is not range:
+                groups = [group._replace(slots=[slots[s] for s in group.slots]) for group in groups]
+        for group in groups:
+            self._start(batch, *group, self._each_sample)
+
+    def _plan_one(self, batch: PendingBatch, slot: int) -> list[Group]:
+        """Find out whether this is the index that spoiled its batch's look-up."""
+        try:
+            (group,) = self._recipe.plan([batch.index_at(slot)])
+        except Exception as error:
+            self._on_sample_error(batch, slot, error)
+            return []
+        return [group._replace(slots=[slot])]
+
+    def _start(
+        self,
+        batch: PendingBatch,
+        slots: Sequence[int],
+        items: Sequence[Any],
+        steps: Steps,
+        callbacks: Callbacks,
+    ) -> None:
+        if not steps:
+            for slot, item in zip(slots, items, strict=True):
+                callbacks.on_done(batch, slot, item)
+            return
+        node = self._stages.route(steps, callbacks)
+        works = zip(repeat(batch), slots, repeat(node), items)
+        if node.stage is None:
+            run_here(works)
+        else:
+            batch.costs.read_calls += len(slots) * isinstance(node.stage, AsyncStage)
+            node.stage.add(works)
+
+    # One sample's end.
+
+    def _on_sample(self, batch: PendingBatch, slot: int, sample: Any) -> None:
+        batch.samples[slot] = sample
+        if not batch.countdown.pop():
+            self._settle(batch)
+
+    @_failing_the_batch
+    def _on_sample_error(self, batch: PendingBatch, slot: int, error: BaseException) -> None:
+        error = add_note(raisable(error), f"while loading {self._namer.name(batch, [slot])}")
+        hint_at_missing_await(error)
+        raises = self._spec.on_error == "raise"
+        if not isinstance(error, Exception) or (raises and not self._spec.live):
+            return self._abort(batch, error)
+        if not raises:
+            lighten(error)
+        batch.errors[slot] = error
+        return self._on_sample(batch, slot, None)
 
     # One batch's end.
 
     @_failing_the_batch
-    def _settle(self, assembly: PendingBatch) -> None:
+    def _on_all_samples(self, batch: PendingBatch, slot: int, samples: Any) -> None:
+        miscounted = isinstance(samples, list) and len(samples) != len(batch.positions)
+        if miscounted and self._spec.collate_fn in _OUR_COLLATES:
+            wrong = f"__getitems__ gave {len(samples)} samples for {len(batch.positions)} indices"
+            return self._on_whole_error(batch, slot, ValueError(wrong))
+        batch.samples = samples
+        return self._collate(batch, samples)
+
+    def _on_whole_error(self, batch: PendingBatch, _: int, error: BaseException) -> None:
+        error = raisable(error)
+        if self._spec.on_error != "raise" and isinstance(error, Exception):
+            return self._load_singly(batch)
+        everything = range(len(batch.positions))
+        return self._abort(batch, error, f"while loading {self._namer.name(batch, everything)}")
+
+    @_failing_the_batch
+    def _settle(self, batch: PendingBatch) -> None:
         """Every slot has its sample or its error."""
-        if assembly.recipe is not self._recipe:
-            (samples,) = assembly.samples
-            if assembly.recipe.collates:
-                return self._finish(assembly, samples, len(assembly.positions))
-            miscounted = isinstance(samples, list) and len(samples) != len(assembly.positions)
-            if miscounted and self._job.collate_fn in OUR_COLLATES:
-                wrong = f"__getitems__ gave {len(samples)} samples for {len(assembly.positions)}"
-                return self._on_error(assembly, 0, ValueError(f"{wrong} indices"))
-            assembly.samples = samples
-        elif errors := assembly.errors:
+        samples = batch.samples
+        if errors := batch.errors:
             failed = sorted(errors)
-            assembly.failures += [
-                (s, Failure(self._namer.key(assembly, s), errors[s])) for s in failed
-            ]
-            if self._job.on_error == "replace":
-                return self._replace(assembly, failed)
-            assembly.samples = [s for slot, s in enumerate(assembly.samples) if slot not in errors]
-            if not assembly.samples:
-                return self._finish(assembly, None, 0)
-        return self._collate(assembly)
+            batch.failures += [(s, Failure(self._namer.key(batch, s), errors[s])) for s in failed]
+            if self._spec.on_error == "replace":
+                if reason := batch.choose_replacements(failed):
+                    return self._abort(batch, errors[failed[-1]], f"giving up: {reason}")
+                return self._load(batch, failed, [batch.replacements[slot] for slot in failed])
+            if not (samples := [s for slot, s in enumerate(samples) if slot not in errors]):
+                return self._on_collated(batch, WHOLE_BATCH, None)
+        return self._collate(batch, samples)
 
-    def _replace(self, assembly: PendingBatch, failed: list[int]) -> None:
-        error = assembly.errors[failed[-1]]
-        if reason := choose_replacements(assembly, failed):
-            return self._abort(assembly, error, f"giving up: {reason}")
-        return self._launch(assembly, failed, [assembly.replacements[slot] for slot in failed])
+    def _collate(self, batch: PendingBatch, samples: Any) -> None:
+        is_ours = self._spec.collate_fn in _OUR_COLLATES
+        if not is_ours:
+            batch.costs.sample_bytes = size_of(samples)
+        here = is_ours and collates_in_place(self._spec.collate_fn, samples)
+        steps = self._collate_here if here else self._collate_elsewhere
+        value = samples if self._spec.batched else samples[0]
+        if not steps:
+            return self._on_collated(batch, WHOLE_BATCH, value)
+        node = self._stages.route(steps, self._collated)
+        work = batch, WHOLE_BATCH, node, value
+        return node.stage.hand_over(work) if node.stage else run_here([work])
 
-    def _collate(self, assembly: PendingBatch) -> None:
-        samples = assembly.samples
-        work = [(assembly, WHOLE_BATCH, samples if self._job.batched else samples[0])]
-        if collates_in_place(self._job, self._collators.pool, samples):
-            self._run_here(work)
-        else:
-            self._collators.add(work)
+    @_failing_the_batch
+    def _on_collate_error(self, batch: PendingBatch, _: int, error: BaseException) -> None:
+        kept = [slot for slot in range(len(batch.positions)) if slot not in batch.errors]
+        if isinstance(error, CollateError) and max(error.slots, default=len(kept)) < len(kept):
+            kept = [kept[slot] for slot in error.slots]
+        self._abort(batch, raisable(error), f"while collating {self._namer.name(batch, kept)}")
 
-    def _finish(self, assembly: PendingBatch, batch: Any, count: int) -> None:
-        assembly.costs.threads = self._decoders.threads
-        number, costs = assembly.ticket.number, assembly.costs
-        assembly.samples = []
+    def _on_collated(self, batch: PendingBatch, _: int, collated: Any) -> None:
+        number, costs = batch.request.number, batch.costs
+        batch.samples, batch.ended, costs.threads = (), True, self._stages.thread_count
         if self._unfinished.pop(number, None):
+            count = len(batch.positions) - len(batch.errors)
             self._emit(
-                BatchResult(number, batch, count, None, assembly.failures, assembly.counters, costs)
+                BatchResult(number, collated, count, None, batch.failures, batch.counters, costs)
             )
 
-    def _abort(self, assembly: PendingBatch, error: BaseException, note: str = "") -> None:
-        if self._unfinished.pop(assembly.ticket.number, None):
+    def _abort(self, batch: PendingBatch, error: BaseException, note: str = "") -> None:
+        """Of several threads that fail at once, the one that takes the batch out reports."""
+        batch.ended = True
+        if self._unfinished.pop(batch.request.number, None):
             error = add_note(error, note) if note else error
-            self._emit(BatchResult(assembly.ticket.number, error=error, failures=assembly.failures))
+            self._emit(BatchResult(batch.request.number, error=error))
 
-    def _on_cancelled(self) -> None:
-        self._cancelled = True
-        self._readers.stop()
-        for assembly in list(self._unfinished.values()):
-            self._abort(assembly, RuntimeError("the loader's tasks were cancelled from outside"))
+
+def _collating_steps(spec: LoadSpec, recipe: Recipe) -> tuple[Steps, Steps]:
+    """The step for collating on the thread that finished a batch, and the one for elsewhere."""
+    collate = spec.collate_fn
+    if collate is None or collate is default_convert:
+        return (), ()
+    # A plain function may share state with a plain dataset, so it gets the dataset's thread.
+    owners = (step.owner for step in recipe.all_steps() if step.where is Where.ON_DEMAND)
+    owner = next(owners, collate) if spec.plain else collate
+    if collate in _OUR_COLLATES:
+        where = Where.ON_DEMAND if spec.on_demand and owner is not collate else Where.CPU
+        return (Step(collate, Where.INLINE),), (Step(collate, where, owner=owner),)
+    where = Where.ON_DEMAND if spec.plain else Where.OWN_THREAD
+    where = Where.CALLER_LOOP if is_async(collate) else where
+    return (), (Step(collate, where, foreign=True, owner=owner),)
+
+
+def collates_in_place(collate_fn: Any, samples: Any) -> bool:
+    """Whether the thread that finished a batch should run one of our collate functions."""
+    if collate_fn is None or collate_fn is default_convert or cpu_pool.is_current():
+        return True
+    try:
+        return len(samples) * (size_of(samples[0]) + _BYTES_A_SAMPLE) <= MOST_INLINE_BYTES
+    except (LookupError, TypeError):  # a __getitems__ may return what only its collate_fn knows
+        return False

@@ -7,35 +7,37 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
+from asyncloader.collate.nesting import size_of
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.engine.batch import PendingBatch
 from asyncloader.engine.messages import LoadSpec
 
 _MOST_NAMED = 8
+_MOST_KEPT_BYTES = 4096
 _SECRETS_IN_URL = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
 
 
 class Namer:
-    """Names a job's samples: by index, or in a stream by position."""
+    """Names a loader's samples: by index, or in a stream by position."""
 
-    def __init__(self, job: LoadSpec, recipe: Recipe) -> None:
-        self._in_stream = job.is_stream
+    def __init__(self, spec: LoadSpec, recipe: Recipe) -> None:
+        self._in_stream = spec.is_stream
         self._recipe = recipe
 
-    def key(self, assembly: PendingBatch, slot: int) -> Any:
-        return assembly.positions[slot] if self._in_stream else assembly.index_at(slot)
+    def key(self, batch: PendingBatch, slot: int) -> Any:
+        return batch.positions[slot] if self._in_stream else batch.index_at(slot)
 
-    def name(self, assembly: PendingBatch, slots: Sequence[int]) -> str:
-        names = [self._name_one(assembly, slot) for slot in slots[:_MOST_NAMED]]
+    def name(self, batch: PendingBatch, slots: Sequence[int]) -> str:
+        names = [self._name_one(batch, slot) for slot in slots[:_MOST_NAMED]]
         more = len(slots) - len(names)
         return ", ".join(names) + (f" and {more} more" if more else "")
 
-    def _name_one(self, assembly: PendingBatch, slot: int) -> str:
-        index, origin = assembly.index_at(slot), ""
+    def _name_one(self, batch: PendingBatch, slot: int) -> str:
+        index, origin = batch.index_at(slot), ""
         with contextlib.suppress(Exception):  # the index itself may be what is wrong
             origin = self._recipe.describe(index)
         if self._in_stream:
-            name = f"stream item {assembly.positions[slot]}"
+            name = f"stream item {batch.positions[slot]}"
             origin = origin or (_short(index) if isinstance(index, str) else "")
         else:
             name = f"index {_short(index)}"
@@ -60,8 +62,8 @@ def hint_at_missing_await(error: BaseException) -> None:
         add_note(error, "asyncloader's datasets are awaited: use `await dataset[i]` in `async def`")
 
 
-def drop_frames(error: BaseException) -> None:
-    """Trade an error's traceback for a note: its frames would keep whole batches alive."""
+def lighten(error: BaseException) -> None:
+    """Make an error cheap to keep: its frames and its attributes may hold whole samples."""
     if steps := list(traceback.walk_tb(error.__traceback__)):
         frame, line = steps[-1]
         add_note(error, f"raised in {frame.f_code.co_name} at {frame.f_code.co_filename}:{line}")
@@ -70,4 +72,23 @@ def drop_frames(error: BaseException) -> None:
         if id(link := chain.pop()) not in seen:
             seen.add(id(link))
             link.with_traceback(None)
-            chain += [cause for cause in (link.__cause__, link.__context__) if cause is not None]
+            _shorten_attributes(link)
+            related = link.__cause__, link.__context__, *link.args, *vars(link).values()
+            related += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+            chain += [other for other in related if isinstance(other, BaseException)]
+
+
+def _shorten_attributes(error: BaseException) -> None:
+    for name in {"object", "obj", "text", *vars(error)} - {"__notes__"}:
+        with contextlib.suppress(Exception):
+            value = object.__getattribute__(error, name)
+            object.__setattr__(error, name, _shortened(value))
+    object.__setattr__(error, "args", tuple(map(_shortened, error.args)))
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, BaseException) or size_of(value) <= _MOST_KEPT_BYTES:
+        return value
+    if isinstance(value, str | bytes):
+        return value[:_MOST_KEPT_BYTES]
+    return f"<a {type(value).__name__} that was too large to keep>"

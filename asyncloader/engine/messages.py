@@ -1,13 +1,13 @@
-"""What goes to a runner and what comes back. All of it pickles."""
+"""What goes to an engine and what comes back. All of it pickles."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from asyncloader.collate import default_collate
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.plan import StreamPlan
-from asyncloader.datasets.user import calls_may_overlap, recipe_for
+from asyncloader.datasets.user import recipe_for
 from asyncloader.runtime.sample import ReadCounters
 
 OnError = Literal["raise", "skip", "replace"]
@@ -18,7 +18,7 @@ FAILURES_IN_A_ROW = 100
 
 @dataclass(frozen=True)
 class LoadSpec:
-    """What to do with each ticket."""
+    """What to load, and how."""
 
     dataset: Any
     """A map-style dataset, or the plan of a stream."""
@@ -28,39 +28,39 @@ class LoadSpec:
     concurrency: int | None
     on_error: OnError
     in_order: bool
+    prefetch_factor: int | None = None
+    asked_ahead: bool = False
+    """The user's arguments let plain code run beside the training step."""
+    plain: bool = False
+    """The dataset is plain code throughout, and so the `collate_fn` counts as such too."""
+    live: bool = False
+    """The items cannot be had again, so an error must cost no more than its own sample."""
 
     @property
     def is_stream(self) -> bool:
         return isinstance(self.dataset, StreamPlan)
 
+    @property
+    def on_demand(self) -> bool:
+        return self.plain and not self.asked_ahead
+
     def recipe(self) -> Recipe:
         fused = self.batched and self.collate_fn is default_collate
         if isinstance(self.dataset, StreamPlan):
             return self.dataset.recipe(fused)
-        with calls_may_overlap((self.concurrency or 1) > 1):
-            return recipe_for(self.dataset, fused)
+        return recipe_for(self.dataset, fused)
 
 
 @dataclass(slots=True)
 class BatchRequest:
-    """An order for one batch."""
-
     number: int
     indices: Any
     """A list or an array of indices; for a stream, a list of its records."""
     positions: Sequence[int]
+    """Each sample's place in the epoch, which with `seed` fixes its random numbers."""
     seed: int
     spares: Sequence[Any] = ()
     """Indices that may replace failed ones."""
-    items: Sequence[Any] | None = None
-    """What a stream's records were located as. These remember their steps if a run is stopped."""
-
-    def without(self, slot: int) -> "BatchRequest":
-        def rest(values: Sequence[Any]) -> list[Any]:
-            return [*values[:slot], *values[slot + 1 :]]
-
-        indices, items = rest(self.indices), self.items and rest(self.items)
-        return replace(self, indices=indices, positions=rest(self.positions), items=items)
 
 
 class Failure(NamedTuple):
@@ -70,26 +70,33 @@ class Failure(NamedTuple):
 
 @dataclass(slots=True)
 class Costs:
-    """Seconds that a batch took. Reads are sampled, as timing each would slow the quick ones."""
+    """What a batch took. Reads are sampled, as timing each would slow the quick ones."""
 
     reads: list[tuple[float, float]] = field(default_factory=list)
-    """For a few reads: how long each took, and how much of that it kept the loop busy."""
+    """For a few reads: the seconds that each took, and how many of them it kept the loop busy."""
     read_calls: int = 0
     decodes: list[float] = field(default_factory=list)
     collate: float = 0.0
     threads: int = 1
     """How many could decode at once, in one engine."""
+    sample_bytes: int = 0
+    """The size of the samples before a user's `collate_fn`, which may hide or shrink them."""
 
 
 @dataclass(slots=True)
 class BatchResult:
-    """The answer to a ticket: a batch of `count` samples, or an error."""
+    """The answer to a request: a batch of `count` samples, or an error."""
 
     number: int
     batch: Any = None
     count: int = 0
     error: BaseException | None = None
     failures: Sequence[tuple[int, Failure]] = ()
-    """Those that `on_error` let pass, or the one behind `error`, each with its slot."""
+    """The samples that were left out or replaced, each with its slot."""
     counters: ReadCounters | None = None
     costs: Costs | None = None
+    size: int = 0
+    """The batch's bytes, if it has set out for a device, after which it cannot be measured."""
+
+
+Emit = Callable[[BatchResult], None]

@@ -1,84 +1,113 @@
-"""The engine's thread stage."""
+"""Steps that run on threads, ahead of the consumer."""
 
+import contextlib
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
 from time import perf_counter
+from typing import TypeVar
 
-from asyncloader.engine.batch import Work
-from asyncloader.engine.crowding import Crowding
+from asyncloader.engine.consumer import Gate
+from asyncloader.engine.route import Backlog, QueuedStage, Work, run_plain_steps
+from asyncloader.engine.thread_tuner import ThreadTuner
 from asyncloader.runtime.sample import SampleContext, current_sample
-from asyncloader.runtime.threads import ThreadPool, cpu_pool, exiting
+from asyncloader.runtime.threads import Executor
+
+T = TypeVar("T")
 
 _TURN = 0.01  # the longest that one loader keeps a shared thread from the others
 
 
-class Decoders:
-    """Works through a queue on at most `threads` of a shared pool's threads.
+class ThreadStage(QueuedStage):
+    """Works through its queues on at most `threads` of an executor's threads.
 
     Each thread takes the next sample as soon as it is free, so a sample costs no hand-over.
     """
 
-    def __init__(
-        self,
-        pool: ThreadPool,
-        threads: int,
-        handle: Callable[[SampleContext, Work], None],
-        in_order: bool,
-    ) -> None:
-        self.pool = pool
+    def __init__(self, backlog: Backlog, executor: Executor, threads: int, tuned: bool) -> None:
+        super().__init__(backlog)
         self.threads = threads
-        self._crowding = Crowding(threads)
-        # Calls on other pools may wait for each other, and overtaking a slow sample takes a thread.
-        self._may_use_fewer = pool is cpu_pool and in_order
-        self._handle = handle
+        self._executor = executor
+        self._tuner = ThreadTuner(threads) if tuned else None
         self._context = contextvars.copy_context()
-        self._queue: deque[Work] = deque()
         self._lock = threading.Lock()
         self._running = 0
-        self._stopped = False
+        self._may_run = True
 
-    def add(self, work: Iterable[Work]) -> None:
-        """Queue work, from any thread."""
-        self._queue.extend(work)
+    def wake(self) -> None:
         with self._lock:
-            more = max(0, min(len(self._queue), self._crowding.threads - self._running))
+            threads = self._tuner.threads if self._tuner else self.threads
+            more = max(0, min(self._available(), threads - self._running)) * self._may_run
             self._running += more
         for _ in range(more):
-            self.pool.submit(self._take_turn)
+            self._executor.submit(self._take_turn)
 
-    def stop(self) -> None:
-        self._stopped = True
-        self._queue.clear()
+    def pause(self) -> None:
+        self._may_run = False
+
+    def resume(self) -> None:
+        self._may_run = True
+        self.wake()
 
     def _take_turn(self) -> None:
-        self._context.copy().run(self._drain)
+        self._context.copy().run(self._work)
 
-    def _drain(self) -> None:
-        cursor = SampleContext()
-        current_sample.set(cursor)
-        take, handle = self._queue.popleft, self._handle
-        started, running, count = perf_counter(), self._running, 0
-        while not self._stopped:
+    def _work(self) -> None:
+        context = SampleContext()
+        current_sample.set(context)
+        take, started, running, count, seconds = self._take, perf_counter(), self._running, 0, 0.0
+        while self._may_run and seconds <= _TURN:
             try:
                 work = take()
             except IndexError:
-                with self._lock:
-                    if not self._queue:
-                        self._running -= 1
-                        return
-                continue
-            handle(cursor, work)
-            count += 1
-            if (seconds := perf_counter() - started) > _TURN:
-                self._end_turn(seconds / count, running)
-                return
-
-    def _end_turn(self, seconds_each: float, running: int) -> None:
+                break
+            run_plain_steps(context, work)
+            count, seconds = count + 1, perf_counter() - started
         with self._lock:
-            if self._may_use_fewer:
-                self._crowding.observe(seconds_each, max(running, self._running))
+            if self._tuner and seconds > _TURN:
+                self._tuner.observe(seconds / count, max(running, self._running))
             self._running -= 1
-        if not exiting.is_set():
-            self.add(())
+        self.wake()
+
+
+class GatedStage(ThreadStage):
+    """One call at a time, and only while the consumer waits: for steps that may draw."""
+
+    def __init__(self, backlog: Backlog, executor: Executor, gate: Gate) -> None:
+        super().__init__(backlog, executor, threads=1, tuned=False)
+        self._gate = gate
+        self._paused = False
+
+    def put_back(self, work: Work, reason: BaseException) -> None:
+        self._may_run = False
+        self._begun.appendleft((work, 0))
+        self._gate.when_open(self._on_open)
+        if work[2].stage is not self:
+            self.redistribute()
+
+    def pause(self) -> None:
+        self._paused, self._may_run = True, False
+
+    def resume(self) -> None:
+        self._paused = False
+        super().resume()
+
+    def redistribute(self) -> None:
+        """Some steps have been found not to draw, so their work goes to where it belongs."""
+        for work, size in _emptied(self._begun):
+            self._backlog.remove(size)
+            (work[2].stage or self).hand_over(work)
+        for work in _emptied(self._fresh):
+            (work[2].stage or self).add([work])
+
+    def _on_open(self) -> None:
+        if not self._paused:
+            super().resume()
+
+
+def _emptied(queue: deque[T]) -> list[T]:
+    taken = []
+    with contextlib.suppress(IndexError):  # a thread may be taking from it too
+        while True:
+            taken.append(queue.popleft())
+    return taken

@@ -2,13 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from asyncloader.datasets.streams.plan import is_stream, plan_for
-from asyncloader.loader.feeds.cutter import Batching
-from asyncloader.loader.schedules import Schedule, StreamSchedule, schedule_for
+from asyncloader.loader.feeds.base import Batching, Feed
+from asyncloader.loader.feeds.indexed import DistributedFeed, IndexedFeed
+from asyncloader.loader.feeds.pulled import PulledFeed, StreamFeed
 from asyncloader.runtime.indices import whole_number
+from asyncloader.samplers.base import IndexSampler
 from asyncloader.samplers.batch import BatchSampler
+from asyncloader.samplers.bucket import BucketBatchSampler
+from asyncloader.samplers.distributed import DistributedSampler
 from asyncloader.samplers.random import RandomSampler
-from asyncloader.samplers.sequential import SequentialSampler
+from asyncloader.samplers.sequential import ListedSampler, SequentialSampler
 
 
 def require(condition: object, problem: str) -> None:
@@ -53,13 +59,36 @@ def choose_samplers(
     return sampler, None if batch_size is None else BatchSampler(sampler, batch_size, drop_last)
 
 
-def choose_schedule(
-    dataset: Any, sampler: Any, batch_sampler: Any, batching: Batching, runner: Any
-) -> Schedule:
+def choose_feed(
+    dataset: Any, sampler: Any, batch_sampler: Any, batching: Batching, on_thread: bool
+) -> Feed:
     if is_stream(dataset):
         require(not batching.spares, 'a stream has no indices for on_error="replace"; use "skip"')
-        return StreamSchedule(dataset, plan_for(dataset), batching, own_loop=runner == "thread")
+        return StreamFeed(dataset, plan_for(dataset), batching, on_thread)
     require(batching.max_wait is None, "max_wait is for streams; an indexed dataset never runs dry")
     if batch_sampler is None:
-        return schedule_for(sampler, batching)
-    return schedule_for(batch_sampler, Batching(None, spares=batching.spares))
+        return _sampler_feed(sampler, batching, on_thread)
+    return _sampler_feed(batch_sampler, Batching(None, spares=batching.spares), on_thread)
+
+
+def _sampler_feed(sampler: Any, batching: Batching, on_thread: bool) -> Feed:
+    """The feed of a sampler, or of a batch sampler if `batching.size` is None."""
+    if batching.size is None and _iterates_like(sampler, BatchSampler):
+        inner = Batching(sampler.batch_size, sampler.drop_last, spares=batching.spares)
+        return _sampler_feed(sampler.sampler, inner, on_thread)
+    if batching.size and (type(sampler) in (list, tuple, range) or isinstance(sampler, np.ndarray)):
+        sampler = ListedSampler(sampler)
+    if _iterates_like(sampler, IndexSampler if batching.size else BucketBatchSampler):
+        distributed = isinstance(sampler, DistributedSampler)
+        return (DistributedFeed if distributed else IndexedFeed)(sampler, batching)
+    if not (hasattr(sampler, "__aiter__") or hasattr(sampler, "__iter__")):
+        raise TypeError(f"a sampler must be iterable, which {type(sampler).__name__} is not")
+    return PulledFeed(sampler, batching, on_thread)
+
+
+def _iterates_like(sampler: Any, kind: Any) -> bool:
+    """Whether it is a `kind`, and no subclass has changed what it yields."""
+    methods = "__iter__", "__aiter__"
+    return isinstance(sampler, kind) and all(
+        getattr(type(sampler), name) is getattr(kind, name) for name in methods
+    )

@@ -2,24 +2,29 @@
 
 import asyncio
 import contextlib
+import inspect
+import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, Literal, Self, TypeVar
 
 from asyncloader.collate import default_collate, default_convert
-from asyncloader.engine.contexts import Hold
 from asyncloader.engine.messages import Failure, LoadSpec, OnError
 from asyncloader.loader import arguments
 from asyncloader.loader.devices import Destination
-from asyncloader.loader.epoch import Setup
-from asyncloader.loader.epochs import Epochs
-from asyncloader.loader.feeds.cutter import Batching
-from asyncloader.loader.iterator import BatchIterator, Numbered, Pass
-from asyncloader.loader.schedules import StreamSchedule
+from asyncloader.loader.epoch import LoaderParts
+from asyncloader.loader.failures import OnFailure
+from asyncloader.loader.feeds.base import Batching
+from asyncloader.loader.feeds.pulled import StreamFeed
+from asyncloader.loader.iterator import BatchIterator, Numbered
+from asyncloader.loader.resume import EpochCounter
 from asyncloader.loader.stats import LoaderStats
+from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.loop import background_loop, run_blocking
+from asyncloader.runtime.sample import ambient_seed
 from asyncloader.runtime.seeds import given_seed
+from asyncloader.runtime.tasks import TaskHost
 from asyncloader.workers.choice import choose_runner
 
 T_co = TypeVar("T_co", covariant=True)
@@ -38,6 +43,7 @@ class DataLoader(Generic[T_co]):
         concurrency: The most reads in flight, for each worker. By default it finds itself for
             ready datasets, and is 64 for an async dataset and 1 for a sync one.
         on_error: "raise"; "skip" the sample; or "replace" it with another of the sampler's.
+        on_failure: Is called with the index and the error of each sample skipped or replaced.
         max_wait: Seconds after which a partial batch from a stream is delivered.
         output: "torch" or "numpy" converts the batch's arrays without copying them.
         device: A torch device that batches are copied to ahead of their use.
@@ -68,17 +74,21 @@ class DataLoader(Generic[T_co]):
         seed: int | None = None,
         concurrency: int | None = None,
         on_error: OnError = "raise",
+        on_failure: OnFailure | None = None,
         max_wait: float | None = None,
         output: Literal["numpy", "torch"] | None = None,
         device: Any = None,
         runner: Any = None,
         progress: bool = False,
     ) -> None:
-        self._arguments = {name: value for name, value in locals().items() if name != "self"}
         arguments.require(
             on_error in ("raise", "skip", "replace"),
             f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}",
         )
+        if on_failure is not None:
+            arguments.require(on_error != "raise", 'on_failure needs on_error="skip" or "replace"')
+            if not callable(on_failure) or is_async(on_failure):
+                raise TypeError(f"on_failure must be a plain function, not {on_failure!r}")
         batch_size = arguments.optional_count("batch_size", batch_size)
         if max_wait is not None:
             max_wait = arguments.seconds("max_wait", max_wait)
@@ -90,93 +100,113 @@ class DataLoader(Generic[T_co]):
             dataset, batch_size, shuffle, sampler, batch_sampler, drop_last
         )
         self.batch_size = batch_size if batch_sampler is None else None
-        self.drop_last = drop_last
         self.num_workers = whole_number("num_workers", num_workers, least=0)
-        self.pin_memory = pin_memory
+        self.collate_fn = collate_fn or (default_collate if batch_size else default_convert)
         self.timeout = arguments.seconds("timeout", timeout)
-        self.progress = progress
-        self.prefetch_factor, self.in_order, self.generator = prefetch_factor, in_order, generator
+        self.prefetch_factor = arguments.optional_count("prefetch_factor", prefetch_factor)
+        self.concurrency = arguments.optional_count("concurrency", concurrency)
+        self.drop_last, self.in_order, self.max_wait = drop_last, in_order, max_wait
+        self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
+        self.output, self.device = output, device
         self.worker_init_fn, self.persistent_workers = worker_init_fn, persistent_workers
-        self.multiprocessing_context = multiprocessing_context
-        self.pin_memory_device = pin_memory_device
-        batched = batch_size is not None
-        self.collate_fn = collate_fn or (default_collate if batched else default_convert)
-        batching = Batching(batch_size or 1, drop_last, max_wait, spares=on_error == "replace")
-        schedule = arguments.choose_schedule(
-            dataset, self.sampler, self.batch_sampler, batching, runner
+        self.multiprocessing_context, self.runner = multiprocessing_context, runner
+        self.on_error, self.on_failure = on_error, on_failure
+        self.generator, self.progress = generator, progress
+        self._build(given_seed(seed, generator))
+
+    def _build(self, seed: int | None) -> None:
+        """Make the parts that load, from the settings."""
+        size = self.batch_size or 1
+        batching = Batching(size, self.drop_last, self.max_wait, self.on_error == "replace")
+        batch_sampler = self.batch_sampler if self.sampler is None else None
+        on_thread = self.runner == "thread"
+        feed = arguments.choose_feed(self.dataset, self.sampler, batch_sampler, batching, on_thread)
+        ahead = self.num_workers, self.concurrency, self.prefetch_factor, self.runner
+        spec = LoadSpec(
+            feed.plan if isinstance(feed, StreamFeed) else self.dataset,
+            self.collate_fn,
+            batched=self.batch_size is not None or batch_sampler is not None,
+            concurrency=self.concurrency,
+            on_error=self.on_error,
+            in_order=self.in_order,
+            prefetch_factor=self.prefetch_factor,
+            asked_ahead=any(ahead),
         )
-        work = schedule.plan if isinstance(schedule, StreamSchedule) else dataset
-        concurrency = arguments.optional_count("concurrency", concurrency)
-        self._setup = Setup(
-            LoadSpec(work, self.collate_fn, batched, concurrency, on_error, in_order),
-            schedule,
-            choose_runner(
-                runner,
-                self.num_workers,
-                worker_init_fn,
-                multiprocessing_context,
-                persistent_workers,
-            ),
-            Destination(output, pin_memory, pin_memory_device, device),
-            arguments.optional_count("prefetch_factor", prefetch_factor),
+        runner = choose_runner(
+            self.runner,
+            self.num_workers,
+            self.worker_init_fn,
+            self.multiprocessing_context,
+            self.persistent_workers,
         )
-        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
-        self._holds: list[Hold | None] = []
-        self._epochs = Epochs(self._setup, given_seed(seed, generator))
-        if schedule.live:
-            weakref.finalize(self, self._epochs.close)
+        destination = Destination(self.output, self.pin_memory, self.pin_memory_device, self.device)
+        self._iterators: weakref.WeakSet[BatchIterator] = weakref.WeakSet()
+        self._blocks: list[TaskHost | None] = []
+        self._parts = LoaderParts(spec, feed, runner, destination, self.on_failure)
+        self._counter = EpochCounter(self._parts, seed)
+        if spec.is_stream:
+            weakref.finalize(self, self._counter.close).atexit = False
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_setup" in vars(self) and name in self._arguments.keys() - {"timeout", "progress"}:
+        if name in _FIXED_SETTINGS and "_counter" in self.__dict__:
             raise ValueError(f"{name} cannot be changed once the DataLoader is made")
         super().__setattr__(name, value)
 
+    def __getstate__(self) -> tuple[dict[str, Any], int]:
+        """A copy has the same settings and seed, and starts at epoch 0."""
+        parts = "_iterators", "_blocks", "_parts", "_counter"
+        settings = {name: value for name, value in vars(self).items() if name not in parts}
+        return settings | {"generator": None}, self.seed
+
+    def __setstate__(self, state: tuple[dict[str, Any], int]) -> None:
+        vars(self).update(state[0])
+        self._build(state[1])
+
     def __len__(self) -> int:
-        return len(self._setup.schedule)
+        return len(self._parts.feed)
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> BatchIterator:
-        way = Pass(self._epochs, self.timeout, _bar_maker(self) if self.progress else None)
-        self._passes.add(way)
-        return BatchIterator(way, self)
+        if "torchvision" in sys.modules:  # a user's own dataset may hand it our arrays
+            from asyncloader.transforms.torchvision_guard import guard_torchvision
+
+            guard_torchvision()
+        self._iterators.add(iterator := BatchIterator(self))
+        return iterator
 
     def __aiter__(self) -> BatchIterator:
         return DataLoader.__iter__(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy has the same settings and seed, and starts at epoch 0."""
-        return _rebuild, (type(self), self._arguments | {"seed": self.seed, "generator": None})
-
     async def __aenter__(self) -> Self:
         """Keep the dataset entered over several epochs, and end all work on leaving."""
-        setup, here = self._setup, asyncio.get_running_loop()
-        recipe = setup.job.recipe()
-        loop, contexts = setup.runner.loop_for(recipe, here), recipe.contexts
-        if setup.job.is_stream:
-            loop = background_loop() if self._arguments["runner"] == "thread" else here
-            contexts = setup.schedule.contexts()
-        hold = Hold(contexts, loop) if loop and contexts else None
-        if hold:
+        parts, here = self._parts, asyncio.get_running_loop()
+        loop, contexts = parts.runner.users_loop(here), parts.spec.recipe().all_contexts()
+        if parts.spec.is_stream:
+            loop = background_loop() if self.runner == "thread" else here
+            contexts = parts.feed.contexts()
+        host = TaskHost(loop, on_cancelled=lambda: None) if loop and contexts else None
+        if host:
             try:
-                await asyncio.wrap_future(hold.entered)
+                await asyncio.wrap_future(host.enter(contexts))
             except BaseException:
-                hold.release()
+                host.close()
                 raise
-        self._holds.append(hold)
+        self._blocks.append(host)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback(self._setup.runner.aclose)
-            if hold := self._holds.pop():
-                stack.push_async_callback(hold.aclose)
-            for way in list(self._passes):
-                way.leave()
-                stack.push_async_callback(way.closed)
-            for epoch in self._epochs.recent():
-                stack.push_async_callback(epoch.flow.closed)
+            stack.push_async_callback(self._parts.runner.aclose)
+            if host := self._blocks.pop():
+                stack.push_async_callback(host.settled)
+                stack.callback(host.close)
+            for epoch in self._counter.recent():
+                stack.push_async_callback(epoch.settled)
+            for iterator in list(self._iterators):
+                iterator._leave()
+                stack.push_async_callback(iterator.aclose)
 
     def __enter__(self) -> Self:
         return run_blocking(self.__aenter__())
@@ -187,44 +217,49 @@ class DataLoader(Generic[T_co]):
     @property
     def seed(self) -> int:
         """The seed in use, also when none was given."""
-        return self._epochs.seed
+        return self._counter.seed
 
     @property
     def failures(self) -> list[Failure]:
         """The `(index, error)` of each sample skipped or replaced in the latest epoch."""
-        return self._epochs.latest.log.failures if self._epochs.latest else []
+        return self._counter.latest.log.failures if self._counter.latest else []
 
     def enumerate(self, start: int = 0) -> Numbered:
         """The counterpart of `enumerate(loader)` for `async for`."""
         return Numbered(aiter(self), start)
 
+    def epochs(self, count: int) -> Iterator[int]:
+        """The numbers of the epochs that are left of `count`, also after `load_state_dict`.
+
+        Each is made the next iteration's epoch as it is yielded.
+        """
+        for epoch in self._counter.remaining(whole_number("count", count, least=0)):
+            self.set_epoch(epoch)
+            yield epoch
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iteration's epoch. Otherwise they count up from 0."""
-        self._epochs.choose(whole_number("epoch", epoch, least=0))
+        self._counter.choose(whole_number("epoch", epoch, least=0))
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON-safe record of what has been delivered, for `load_state_dict`."""
-        return self._epochs.save()
+        return self._counter.save()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration continue where the loader that gave `state` was."""
-        self._epochs.load(state)
+        self._counter.load(state)
 
     def stats(self) -> LoaderStats:
         """What the latest epoch's time went into, and what would make it faster."""
-        return self._epochs.latest.stats() if self._epochs.latest else LoaderStats()
+        return self._counter.latest.stats() if self._counter.latest else LoaderStats()
 
 
-def _rebuild(kind: type[DataLoader[Any]], arguments: dict[str, Any]) -> DataLoader[Any]:
-    loader = kind.__new__(kind)
-    DataLoader.__init__(loader, **arguments)
-    return loader
+_FIXED_SETTINGS = inspect.signature(DataLoader).parameters.keys() - {"timeout", "progress"}
 
 
-def _bar_maker(loader: DataLoader[Any]) -> Callable[[int], Any]:
-    from tqdm.auto import tqdm
-
-    total = None
-    with contextlib.suppress(TypeError, NotImplementedError):
-        total = len(loader)
-    return lambda delivered: tqdm(total=total, initial=delivered, unit="batch")
+def samples_of(stream: Any) -> BatchIterator:
+    """A stream's samples, for `async for` without a loader."""
+    loader: DataLoader[Any] = DataLoader(stream, batch_size=None, seed=ambient_seed())
+    assert isinstance(loader._parts.feed, StreamFeed)
+    loader._parts.feed.is_iterated_by_hand = True
+    return aiter(loader)

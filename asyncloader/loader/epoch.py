@@ -1,186 +1,357 @@
 """One pass over the data, from the consumer's side."""
 
-import contextlib
-import dataclasses
+import asyncio
+import functools
+import logging
 import warnings
-from collections.abc import Callable
+import weakref
+from dataclasses import dataclass, replace
+from time import perf_counter
 from typing import Any
 
-from asyncloader.collate import default_collate
-from asyncloader.datasets.recipe import DEFAULT_WIDTH, Recipe
-from asyncloader.datasets.streams.plan import StreamPlan
-from asyncloader.engine.errors import add_note
-from asyncloader.engine.local import LocalRunner
-from asyncloader.engine.messages import BatchRequest, BatchResult, LoadSpec
-from asyncloader.engine.runner import Emit, Runner
+from asyncloader.collate.nesting import size_of
+from asyncloader.engine.consumer import Consumer
+from asyncloader.engine.messages import BatchResult, LoadSpec
+from asyncloader.engine.runner import Runner
 from asyncloader.loader.devices import Destination
-from asyncloader.loader.failures import FailureLog
-from asyncloader.loader.feeds.regrouped import RegroupedFeed
-from asyncloader.loader.flow import Flow, Mark
-from asyncloader.loader.position import Position
-from asyncloader.loader.schedules import Schedule, StreamSchedule
+from asyncloader.loader.failures import FailureLog, OnFailure
+from asyncloader.loader.feeds.base import EpochStart, Feed
+from asyncloader.loader.position import Mark, Position
 from asyncloader.loader.stats import LoaderStats, Recorder, Setting
-from asyncloader.loader.window import Window
+from asyncloader.runtime.awaitables import is_async
+from asyncloader.runtime.exit import at_exit
+from asyncloader.runtime.fork import after_fork
+from asyncloader.runtime.loop import background_loop, run_blocking, running_loop
 from asyncloader.runtime.sample import ReadCounters
-from asyncloader.runtime.threads import blocking_pool
+from asyncloader.runtime.steps import Where
 
-PENDING: Any = object()
+logger = logging.getLogger("asyncloader")
+
 END: Any = object()
+_PENDING: Any = object()
+
+OVERDUE = 30.0
+"""Seconds after which a batch that has not come is logged."""
+
+_TURN = 0.001  # the longest that ready batches keep the loop from its other tasks
+_LOOK_AGAIN = 0.25  # for a user's call that may be stuck
+
+_under_way: "weakref.WeakSet[Epoch]" = weakref.WeakSet()
 
 
-@dataclasses.dataclass(frozen=True)
-class Setup:
+@dataclass(frozen=True)
+class LoaderParts:
     """What every epoch of a loader has in common."""
 
-    job: LoadSpec
-    schedule: Schedule
+    spec: LoadSpec
+    feed: Feed
     runner: Runner
     destination: Destination
-    prefetch_factor: int | None
+    on_failure: OnFailure | None
 
 
 class Epoch:
-    """Delivers a flow's results, and counts the position as it does."""
+    """Waits for a window's results, and counts the position as it delivers them.
 
-    def __init__(self, setup: Setup, position: Position, seed: int, order_seed: int) -> None:
-        job, schedule = setup.job, setup.schedule
+    The position, the failures and the statistics belong to the consumer's thread.
+
+    Ctrl-C can come between any two lines. So a delivery is undone unless it reaches the consumer,
+    and a window that was interrupted in the middle of a change is opened anew from the position.
+    """
+
+    def __init__(self, parts: LoaderParts, position: Position, seed: int, order_seed: int) -> None:
+        feed, recipe = parts.feed, parts.spec.recipe()
+        is_plain = feed.is_plain(recipe) and not is_async(parts.spec.collate_fn)
+        spec = replace(parts.spec, plain=is_plain, live=feed.may_be_live())
         self.position = position
-        self.live = schedule.live
-        self.over = self.complete = False
-        self.recipe = recipe = job.recipe()
-        self.runner = setup.runner
-        self.has_contexts = bool(recipe.contexts or schedule.contexts())
-        self.log = FailureLog(position, job.on_error, schedule.in_lockstep())
-        setting = Setting(
-            setup.runner.engines,
-            job.concurrency,
-            recipe.on_caller_loop,
-            bool(recipe.lane),
-            job.collate_fn is default_collate,
-            job.is_stream and job.dataset.ready is None,
-        )
-        self.recorder = Recorder(setting)
-        setup.destination.begin_epoch()
-        self._start_copy, self._hand_over = (
-            setup.destination.start_copy,
-            setup.destination.hand_over,
-        )
-        self._raised: tuple[int, Mark | None] | None = None
-        self._promised_length = _promised_length(schedule)
-        self._regrouped = isinstance(schedule, StreamSchedule) and schedule.plan.filters
-        seed = schedule.sample_seed(seed, position.epoch)
-        if self._regrouped:
-            self.flow = self._regrouped_flow(setup, seed, order_seed)
-        else:
-            feed = schedule.feed(position, seed, order_seed)
-            window, stage = _window(setup, recipe), _stage(setup.destination)
-            self.flow = Flow(feed, job, recipe, setup.runner, window, job.in_order, stage)
+        self.over = self.complete = self.is_left = False
+        self.log = FailureLog(position, spec.on_error, feed.in_lockstep(), parts.on_failure)
+        self.recorder = Recorder(Setting.of(spec, recipe, parts.runner.engines))
+        self._parts, self._spec, self._recipe = parts, spec, recipe
+        self._seeds = feed.sample_seed(seed, position.epoch), order_seed
+        self._promised_length = feed.promised_length()
+        self._has_async_code = recipe.uses(Where.CALLER_LOOP)
+        self._failed_batch: tuple[int, Mark | None] | None = None
+        self.undo: tuple[dict[str, Any], int] | None = None
+        """Takes back the latest delivery, until the iterator clears it as it returns the batch."""
+        self._is_changing = self._is_lost = self._was_cancelled = False
+        self._shares_loop = self._loop_is_blocked = False
+        self._returned_at = self._yielded_at = perf_counter()
+        self._overdue_after = OVERDUE
+        parts.destination.begin_epoch()
+        self._open()
 
-    def poll(self) -> Any:
-        """The next batch, `PENDING` or `END`. It never waits, so cancelling cannot lose a batch."""
-        flow = self.flow
-        if self._raised:
+    # Asking.
+
+    async def next_async(self, timeout: float) -> Any:
+        """The next batch, or `END`. Cancelling it loses nothing."""
+        loop, asked_at = asyncio.get_running_loop(), self._begin_asking()
+        if asked_at - self._yielded_at > _TURN:
+            await asyncio.sleep(0)
+            self._yielded_at = perf_counter()
+        consumer = self._consumer
+        consumer.own_loop, news = loop, consumer.news.count
+        while (batch := self._poll(loop, in_this_thread=False)) is _PENDING:
+            is_starved, since = self._is_starved(), perf_counter()
+            await consumer.news.wait(news, self._patience(asked_at, timeout))
+            self._yielded_at, news = perf_counter(), consumer.news.count
+            self.recorder.starved += is_starved * (self._yielded_at - since)
+        if batch is END:
+            await self.settled(only_in_sight=True)
+        elif self._shares_loop and not self._loop_is_blocked:
+            self._loop_is_blocked = True  # unless the loop runs before the consumer asks again
+            loop.call_soon(setattr, self, "_loop_is_blocked", False)
+        self._end_asking(asked_at)
+        return batch
+
+    def next_blocking(self, timeout: float) -> Any:
+        loop, asked_at = background_loop(), self._begin_asking()
+        consumer = self._consumer
+        consumer.own_loop, news = None, consumer.news.count
+        while (batch := self._poll(loop, in_this_thread=not timeout)) is _PENDING:
+            if running_loop() is loop:
+                raise RuntimeError("code that a loader runs on its loop must use `async for`")
+            is_starved, since = self._is_starved(), perf_counter()
+            consumer.news.wait_blocking(news, self._patience(asked_at, timeout))
+            news = consumer.news.count
+            self.recorder.starved += is_starved * (perf_counter() - since)
+        if batch is END and (consumer.hosts.has_entered() or self._recipe.all_contexts()):
+            run_blocking(self.settled(only_in_sight=True))
+        self._end_asking(asked_at)
+        return batch
+
+    def on_error(self, error: BaseException) -> None:
+        """The consumer is getting `error` in the place of a batch."""
+        undo, self.undo = self.undo, None
+        if undo:
+            vars(self.position).update(undo[0])
+            self.log.forget_after(undo[1])
+        was_kept = error is self._consumer.demand.kept_through
+        if undo or (self._is_changing and not was_kept):
+            self._is_lost = True
+        self._is_changing = False
+        self._consumer.stop_waiting()
+
+    def _begin_asking(self) -> float:
+        now, recorder = perf_counter(), self.recorder
+        recorder.away += now - self._returned_at
+        recorder.blocked += self._loop_is_blocked * (now - self._returned_at)
+        self._overdue_after, self.is_left = OVERDUE, False
+        if self._is_lost:
+            self._reopen()
+        if self._consumer.gate.watches:
+            self._consumer.note_return()
+        return now
+
+    def _end_asking(self, asked_at: float) -> None:
+        consumer = self._consumer
+        if consumer.gate.watches:
+            self.recorder.drawing_step = consumer.end_trials()
+        if consumer.news.waiters:  # other tasks are asking too
+            consumer.news.set()
+        self._returned_at = perf_counter()
+        self.recorder.waited += self._returned_at - asked_at
+
+    def _poll(self, loop: asyncio.AbstractEventLoop, in_this_thread: bool) -> Any:
+        """The next batch, `_PENDING` or `END`. It never suspends."""
+        window, consumer = self._window, self._consumer
+        if self.over or self.is_left:
+            return END
+        self._is_changing = True
+        if window.is_paused or loop is not consumer.loop:
+            self._resume(loop)
+        if self._failed_batch:
             # A state saved after an error retries its batch; carrying on leaves the batch behind.
-            self.position.deliver(*self._raised)
-            self._raised = None
-        while taken := flow.take():
-            ticket, mark, result = taken
-            if self._regrouped:
-                self.recorder.record(result)
-            error = result.error if self._regrouped else self._admit(ticket, result)
-            if error is not None:
-                self._raised = None if flow.holds(ticket.number) else (ticket.number, mark)
-                flow.pause()
-                raise error
-            batch = self._start_copy(result.batch) if self._start_copy else result.batch
-            batch = self._hand_over(batch)
-            flow.top_up()
-            self.position.deliver(ticket.number, mark)
-            if result.count:
-                self.recorder.samples += result.count
-                self.recorder.batches += 1
-                return batch
-        if not flow.exhausted():
-            return PENDING
-        self.over, self.complete = True, flow.feed_error is None
-        flow.close()
-        if (error := flow.feed_error or self.log.at_end()) is not None:
-            raise error
+            self.position.deliver(*self._failed_batch)
+            self._failed_batch = None
+        batch = _PENDING
+        while batch is _PENDING:
+            window.ask()
+            if consumer.demand.has_work() and not consumer.run_plain_code(in_this_thread):
+                break
+            if (result := window.peek()) is None and not window.is_exhausted():
+                if consumer.demand.has_work():
+                    continue
+                consumer.wait_for_steps()
+                break
+            if not consumer.gate.close():
+                consumer.wait_for_steps(open_gate=False)
+                break
+            batch = self._finish() if result is None else self._deliver(result)
+        self._is_changing = False
+        return batch
+
+    def _deliver(self, result: BatchResult) -> Any:
+        window, position, destination = self._window, self.position, self._parts.destination
+        if result.failures and self._spec.on_error == "raise":  # the rest of its batch is kept
+            (_, failure), *result.failures = result.failures
+            self._raise(failure.error)
+        self.undo = position.snapshot(), len(self.log.failures)
+        request, mark = window.take(result)
+        self.recorder.record(result)
+        while window.upstream_results:
+            self.recorder.record(window.upstream_results.popleft())
+        if (error := self.log.admit(request, result)) is not None:
+            self._failed_batch = request.number, mark
+            self._consumer.demand.discard(request.number)
+            self._raise(error)
+        if destination.start_copy and result.count:
+            self._start_copy(result)
+        batch = destination.hand_over(result.batch) if result.count else _PENDING
+        position.deliver(request.number, mark)
+        window.refill()
+        if destination.start_copy and (following := window.peek()) and following.count:
+            self._start_copy(following)
+        self.recorder.samples += result.count
+        self.recorder.batches += bool(result.count)
+        if self._promised_length is not None and request.positions[-1] >= self._promised_length:
+            length, self._promised_length = self._promised_length, None
+            warnings.warn(f"the stream yields more than its len(), {length}", stacklevel=2)
+        if batch is _PENDING:
+            self.undo = None
+        return batch
+
+    def _start_copy(self, result: BatchResult) -> None:
+        assert self._parts.destination.start_copy
+        if not result.size:
+            result.size = max(1, size_of(result.batch))
+            result.batch = self._parts.destination.start_copy(result.batch)
+
+    def _finish(self) -> Any:
+        error = self._window.feed_error
+        self.complete = error is None
+        self.close()
+        if (error := error or self.log.at_end()) is not None:
+            self._raise(error)
         return END
+
+    def _raise(self, error: BaseException) -> None:
+        """Raise an error that leaves the epoch whole."""
+        self.pause()
+        self.undo, self._is_changing = None, False
+        raise error
+
+    def _patience(self, asked_at: float, timeout: float) -> float:
+        """How long to wait before looking again; raises if the time is up."""
+        waited, recorder = perf_counter() - asked_at, self.recorder
+        recorder.reads_in_flight = self._reads_in_flight() or recorder.reads_in_flight
+        if timeout and waited >= timeout:
+            raise TimeoutError(
+                f"no batch came within timeout={timeout:g} s; "
+                f"still waiting for {self._window.awaiting()}"
+            )
+        while waited >= self._overdue_after:
+            self._overdue_after *= 2
+            if not (self._spec.live and self._is_starved()):  # which may be silent for long
+                awaited = self._window.awaiting()
+                logger.warning("a batch is %.0f s overdue, waiting for %s", waited, awaited)
+        left = min(timeout or self._overdue_after, self._overdue_after) - waited
+        return min(left, _LOOK_AGAIN) if self._consumer.may_be_held_up() else left
+
+    def _is_starved(self) -> bool:
+        """Whether there is nothing to load, because the sampler or stream has not given more."""
+        return not len(self._window.innermost())
+
+    def _reads_in_flight(self) -> int:
+        return self._window.innermost().reads_in_flight()
+
+    # The window's life.
+
+    def _open(self) -> None:
+        parts, consumer = self._parts, Consumer(functools.partial(_on_cancelled, weakref.ref(self)))
+        start = EpochStart(
+            self.position,
+            *self._seeds,
+            self._spec,
+            self._recipe,
+            parts.runner,
+            consumer,
+            parts.destination.prepare,
+        )
+        self._window, self._consumer = parts.feed.open(start), consumer
+        consumer.demand.due_batch = self._window.oldest_number
+        _under_way.add(self)
+
+    def _reopen(self) -> None:
+        self._close_window()
+        if reason := self._parts.feed.why_not_resumable():
+            raise RuntimeError(
+                "this iteration was interrupted, by Ctrl-C or a fork, and cannot go on without "
+                f"losing samples: {reason}"
+            )
+        self._open()
+        self._is_lost = self._was_cancelled = self.over = self.complete = False
+
+    def _resume(self, loop: asyncio.AbstractEventLoop) -> None:
+        consumer = self._consumer
+        was_cancelled, self._was_cancelled = self._was_cancelled, False
+        if was_cancelled and loop is consumer.loop:
+            self._raise(RuntimeError("the loader's tasks were cancelled from outside"))
+        self.pause()
+        consumer.loop, consumer.gate.is_abandoned = loop, False
+        consumer.hosts.keep(True)
+        on_this_loop = self._parts.runner.users_loop(loop) is running_loop()
+        self._shares_loop = on_this_loop and self._has_async_code
+        self._window.resume()
+
+    def _on_cancelled(self, loop: asyncio.AbstractEventLoop) -> None:
+        if not self._window.is_paused and loop in (self._consumer.loop, background_loop()):
+            self._was_cancelled = True
+            self.pause()
+
+    def pause(self) -> None:
+        """Stop all work, and keep what has been loaded. Safe in a finaliser."""
+        if not self._window.is_paused:
+            self._window.pause()
+            self._consumer.abandon()
 
     def leave(self) -> None:
         """The consumer has gone. A live stream's epoch waits for the next one."""
-        if self.live and not self.over:
-            self.flow.pause()
+        self.is_left = True
+        if self.continues():
+            self.pause()
         else:
             self.close()
 
+    def continues(self) -> bool:
+        """Whether a new iteration goes on with this epoch, as it must for a live stream."""
+        return not (self.over or self._is_lost) and self._window.producer.is_live()
+
     def close(self) -> None:
         self.over = True
-        self.flow.close()
+        self._close_window()
 
-    def awaiting(self) -> str:
-        ticket = self.flow.awaiting() or self._loading.awaiting()
-        return ticket or "the sampler's or stream's next item"
+    async def settled(self, only_in_sight: bool = False) -> None:
+        """After a pause or a close, wait until the work has ended."""
+        await self._window.settled()
+        await self._consumer.hosts.settled(only_in_sight)
 
-    def is_starved(self) -> bool:
-        """Whether there is nothing to load, because the sampler or stream has not given more."""
-        return self._loading.is_empty()
+    def _close_window(self) -> None:
+        if self in _under_way:  # after a fork, the window's threads and locks are the parent's
+            self._window.close()
+            self._consumer.abandon()
+            self._consumer.hosts.close()
 
     def stats(self) -> LoaderStats:
-        source = self._loading.feed.counters or ReadCounters()
-        return self.recorder.snapshot(len(self.log.failures), self.reads_in_flight(), source)
-
-    def reads_in_flight(self) -> int:
-        run = self._loading.run
-        return run.reads_in_flight() if run else 0
-
-    @property
-    def _loading(self) -> Flow:
-        return self.flow.feed.inner if isinstance(self.flow.feed, RegroupedFeed) else self.flow
-
-    def _admit(self, ticket: BatchRequest, result: BatchResult) -> BaseException | None:
-        self.recorder.record(result)
-        if self._promised_length is not None and ticket.positions[-1] >= self._promised_length:
-            length, self._promised_length = self._promised_length, None
-            warnings.warn(f"the stream yields more than its len(), {length}", stacklevel=2)
-        return self.log.admit(ticket, result)
-
-    def _regrouped_flow(self, setup: Setup, seed: int, order_seed: int) -> Flow:
-        loading = dataclasses.replace(setup.job, collate_fn=None, batched=True)
-        raw = Position(self.position.epoch, mark=self.position.mark)
-        feed = setup.schedule.feed(raw, seed, order_seed)
-        self.position.mark = raw.mark
-        inner = Flow(feed, loading, self.recipe, setup.runner, _window(setup, self.recipe), True)
-        regrouped = RegroupedFeed(
-            inner, setup.schedule.batching, self.position.next, seed, self._admit
-        )
-        collating = dataclasses.replace(setup.job, dataset=StreamPlan((), is_async=False))
-        window, stage = Window(setup.prefetch_factor or 2, 1, 1), _stage(setup.destination)
-        return Flow(regrouped, collating, collating.recipe(), LocalRunner(), window, True, stage)
+        source = self._window.innermost().producer.counters or ReadCounters()
+        return self.recorder.snapshot(len(self.log.failures), self._reads_in_flight(), source)
 
 
-def _stage(destination: Destination) -> Callable[[BatchResult, Emit], None] | None:
-    if (prepare := destination.prepare) is None:
-        return None
-
-    def work(result: BatchResult, emit: Emit) -> None:
-        try:
-            result.batch = prepare(result.batch)
-        except Exception as error:
-            result.error = add_note(error, "while pinning a batch")
-        emit(result)
-
-    return lambda result, emit: blocking_pool.submit(lambda: work(result, emit))
+def _on_cancelled(epoch: "weakref.ref[Epoch]", loop: asyncio.AbstractEventLoop) -> None:
+    if alive := epoch():
+        alive._on_cancelled(loop)
 
 
-def _window(setup: Setup, recipe: Recipe) -> Window:
-    reads = setup.job.concurrency or (DEFAULT_WIDTH if recipe.on_caller_loop else 1)
-    return Window(setup.prefetch_factor, reads, setup.runner.engines)
+def _close_all() -> None:
+    for epoch in list(_under_way):
+        epoch.close()
 
 
-def _promised_length(schedule: Schedule) -> int | None:
-    with contextlib.suppress(TypeError, NotImplementedError):
-        if isinstance(schedule, StreamSchedule) and not schedule.live:
-            return len(schedule.stream)
-    return None
+def _lose_all() -> None:
+    for epoch in _under_way:
+        epoch._is_lost = not epoch.over
+    _under_way.clear()
+
+
+at_exit(_close_all)
+after_fork(_lose_all)

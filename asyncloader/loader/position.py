@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from asyncloader.loader.flow import Mark
+Mark = dict[str, Any]
+"""What a feed needs in order to carry on after some batch. It is JSON-safe."""
 
 
 @dataclass
@@ -31,22 +32,26 @@ class Position:
         """One that later deliveries do not change. Marks are replaced, never changed in place."""
         return replace(self, pending=list(self.pending), layout=dict(self.layout))
 
+    def snapshot(self) -> dict[str, Any]:
+        """What `vars(position).update` needs in order to undo later deliveries."""
+        return vars(self).copy()
+
     def is_delivered(self, number: int) -> bool:
         return number < self.next and number not in self.pending
 
     def deliver(self, number: int, mark: Mark | None) -> None:
+        """Lists are replaced and never changed in place, which keeps `snapshot` cheap."""
         if number == self.next:
             self.next += 1
         elif number > self.next:
-            self.pending += range(self.next, number)
-            self.next = number + 1
+            self.pending, self.next = [*self.pending, *range(self.next, number)], number + 1
         else:
-            self.pending.remove(number)
+            self.pending = [other for other in self.pending if other != number]
         if mark is None:
             return
         oldest = min(self.pending, default=self.next)
         if number > oldest:
-            self._early_marks.append((number, mark))
+            self._early_marks = [*self._early_marks, (number, mark)]
             return
         usable = [(number, mark), *(early for early in self._early_marks if early[0] < oldest)]
         self._early_marks = [early for early in self._early_marks if early[0] > oldest]

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, fields, replace
 
-from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
-from asyncloader.engine.messages import BatchResult
+from asyncloader.collate import default_collate
+from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE, Recipe
+from asyncloader.engine.messages import BatchResult, LoadSpec
 from asyncloader.runtime.sample import ReadCounters
+from asyncloader.runtime.steps import Where
 from asyncloader.runtime.timing import Percentiles, Timings, table
 
 _UNTIMED = Percentiles()
-_TALLIED = [field.name for field in fields(ReadCounters)]
+_COUNTED = [field.name for field in fields(ReadCounters)]
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,19 @@ class Setting:
     users_sync_code: bool
     default_collate: bool
     users_stream: bool
+    on_demand: bool
+
+    @classmethod
+    def of(cls, spec: LoadSpec, recipe: Recipe, engines: int) -> "Setting":
+        return cls(
+            engines,
+            spec.concurrency,
+            recipe.uses(Where.CALLER_LOOP),
+            recipe.uses(Where.ON_DEMAND) and (spec.concurrency or 1) == 1,
+            spec.collate_fn is default_collate,
+            spec.is_stream and spec.dataset.ready is None,
+            spec.on_demand,
+        )
 
 
 class Recorder:
@@ -76,11 +91,13 @@ class Recorder:
         self.samples = self.batches = self.reads_in_flight = 0
         self.waited = self.away = self.blocked = self.starved = 0.0
         self._setting = setting
-        self._tally = ReadCounters()
+        self._counters = ReadCounters()
         self._read, self._busy, self._decode, self._collate = (Timings() for _ in range(4))
         self._read_calls = 0
         self._decoding = self._collating = 0.0
         self._threads = 1
+        self.drawing_step = ""
+        """A step that has been found to draw from a global generator."""
 
     def record(self, result: BatchResult) -> None:
         if costs := result.costs:
@@ -97,7 +114,7 @@ class Recorder:
         if (counters := result.counters) and (
             counters.bytes_read or counters.cache_hits or counters.retries
         ):
-            _add(self._tally, counters)
+            _add(self._counters, counters)
 
     def snapshot(self, failures: int, reads_in_flight: int, source: ReadCounters) -> LoaderStats:
         reads_in_flight = reads_in_flight or self.reads_in_flight
@@ -105,7 +122,7 @@ class Recorder:
         if not self.batches or not seconds:
             return LoaderStats(reads_in_flight=reads_in_flight, failures=failures)
         counters = replace(source, bytes_read=0)  # a stream's bytes count when they are delivered
-        _add(counters, self._tally)
+        _add(counters, self._counters)
         return LoaderStats(
             self.samples,
             self.batches,
@@ -136,6 +153,19 @@ class Recorder:
             )
         if self.waited < 0.1 * seconds:
             return "consumer", "The consumer is the bottleneck: the loader keeps up as it is."
+        if self.drawing_step:
+            return "decode", (
+                f"{self.drawing_step} draws from a global generator, so it runs one call at a time "
+                "while you wait: set num_workers, or draw from get_rng()."
+            )
+        if setting.on_demand:
+            is_collate = self._collating > max(self._decoding, self.starved)
+            name = "source" if self.starved > 0.5 * self.waited else "decode"
+            return "collate" if is_collate else name, (
+                "Plain code runs only while you wait, as under torch. If it shares nothing with "
+                "your step, set prefetch_factor=2 to load ahead. If it is thread-safe too, set "
+                "concurrency, or else num_workers."
+            )
         if self.blocked > 0.25 * seconds:
             return "blocked loop", (
                 "A step that blocks the loop stops the dataset's reads meanwhile: await the step "
@@ -172,5 +202,5 @@ class Recorder:
 
 
 def _add(total: ReadCounters, more: ReadCounters) -> None:
-    for name in _TALLIED:
+    for name in _COUNTED:
         setattr(total, name, getattr(total, name) + getattr(more, name))

@@ -1,40 +1,242 @@
-"""How many batches may be under way or waiting."""
+"""The batches between being drawn and being delivered."""
 
-from dataclasses import dataclass
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from asyncloader.runtime.cpus import usable_cpus
+from asyncloader.collate.nesting import size_of
+from asyncloader.engine.errors import add_note
+from asyncloader.engine.messages import BatchRequest, BatchResult, Emit
+from asyncloader.engine.runner import Run
+from asyncloader.loader.position import Mark
+from asyncloader.loader.window_size import WindowSize
+from asyncloader.runtime.sample import ReadCounters
+from asyncloader.runtime.threads import blocking_pool
 
-_BUDGET_BYTES = 1 << 30
-_LEAST_BATCHES = 2
-_USUAL_BATCHES = 4
-_WIDTHS_AHEAD = 8  # reads go on at full width while the oldest waits a few round trips
-_SMALL_AHEAD = 128  # small samples take less time than waking a thread does
-_SMALL_BYTES = 1 << 20
+_BATCHES_PER_RESIZE = 8
 
 
-@dataclass(frozen=True)
+class Producer(ABC):
+    """A feed at work on one epoch."""
+
+    counters: ReadCounters | None = None
+    """What storage did to get the items."""
+
+    upstream: "Window | None" = None
+    """The window that its items come out of, if they have been loaded already."""
+
+    draws_late = False
+    """It fills a free place only in the consumer's next call, so the window has one more."""
+
+    @abstractmethod
+    def supply(self, window: "Window") -> None:
+        """Add requests while the window has room, now or later, and `finish` it at the end."""
+
+    def is_live(self) -> bool:
+        """Whether what it has taken belongs to the next iteration, if the consumer leaves now."""
+        return False
+
+    def pause(self) -> None:  # noqa: B027
+        """The consumer has left for now."""
+
+    def close(self) -> None:  # noqa: B027
+        """The consumer has left for good."""
+
+    async def release(self) -> None:  # noqa: B027
+        """After a pause, let go of what someone else may be waiting for."""
+
+
+class Entry(NamedTuple):
+    request: BatchRequest
+    mark: Mark | None
+
+
 class Window:
-    prefetch_factor: int | None
-    promised_reads: int
-    """The reads that each engine must be able to have in flight, whatever their size."""
-    engines: int
+    """A bounded number of requests, drawn by a producer and loaded by a run.
 
-    def capacity(self, batch_size: int, batch_bytes: int | None, width: int) -> int:
-        """The bound, given a recent batch's size and the width that an engine could use now."""
-        least = max(
-            self.prefetch_factor or _LEAST_BATCHES, _spanned(self.promised_reads, batch_size)
-        )
-        useful = _spanned(width, batch_size)
-        if batch_bytes is None:
-            return max(least, min(useful, _USUAL_BATCHES)) * self.engines
-        if self.prefetch_factor is None:
-            ahead = max(_WIDTHS_AHEAD * width, 16 * usable_cpus() // self.engines)
-            if _SMALL_AHEAD * batch_bytes <= _SMALL_BYTES * batch_size:
-                ahead = max(ahead, _SMALL_AHEAD)
-            useful = max(_USUAL_BATCHES, _spanned(ahead, batch_size))
-        return max(least * self.engines, min(useful * self.engines, _BUDGET_BYTES // batch_bytes))
+    Its lock guards the two tables, and no user's code runs under it. A paused window does no work
+    but keeps its requests, so that `resume` loses none.
 
+    Args:
+        start_run: Starts the engines, given where their results go.
+        size: None if it holds one batch, and that only once the consumer has asked for it.
+        on_ready: Is called, on any thread, when `peek` may have something new.
+        prepare: Is applied to each batch on its way in. It may block.
+    """
 
-def _spanned(samples: int, batch_size: int) -> int:
-    """The most batches that this many consecutive samples can touch."""
-    return -(-(samples - 1) // batch_size) + 1
+    def __init__(
+        self,
+        producer: Producer,
+        start_run: Callable[[Emit], Run],
+        size: WindowSize | None,
+        in_order: bool,
+        on_ready: Callable[[], None],
+        prepare: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.producer = producer
+        self.is_paused = True
+        self.feed_error: BaseException | None = None
+        self.capacity = 0 if size is None else 1
+        self.upstream_results: deque[BatchResult] = deque(maxlen=4096)
+        """Without their batches, for the statistics."""
+        self._start_run: Callable[[Emit], Run] | None = start_run
+        self._size, self._in_order = size, in_order
+        self._on_ready, self._prepare = on_ready, prepare
+        self._run: Run | None = None
+        self._lock = threading.RLock()  # a finaliser may close the window in the middle of a call
+        self._open: dict[int, Entry] = {}
+        self._done: dict[int, BatchResult] = {}
+        self._finished = False
+        self._batch_size = 1
+        self._batch_bytes: int | None = None
+        self._until_resize = 0
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def __bool__(self) -> bool:
+        return True
+
+    # For the producer.
+
+    def has_room(self) -> bool:
+        return len(self._open) < self.capacity and not (self.is_paused or self._finished)
+
+    def add(
+        self, request: BatchRequest, mark: Mark | None = None, result: BatchResult | None = None
+    ) -> None:
+        """Take a request, which needs no work if its `result` is given."""
+        with self._lock:
+            self._open[request.number] = Entry(request, mark)
+            run = self._run
+        if result:
+            self._complete(result)
+        elif run:
+            run.submit(request)
+            if self._batch_bytes is None:
+                self._resize(len(request.positions))
+
+    def finish(self, error: BaseException | None = None) -> None:
+        self.feed_error, self._finished = error, True
+        self._on_ready()
+
+    def has_results(self) -> bool:
+        return bool(self._done)
+
+    # For the consumer.
+
+    def resume(self) -> None:
+        if self._start_run and not (self._run and self._run.resume()):
+            run = self._start_run(self._complete if self._prepare is None else self._prepare_soon)
+            with self._lock:
+                self._run = run
+                undone = [entry for number, entry in self._open.items() if number not in self._done]
+            for entry in undone:
+                run.submit(entry.request)
+        self.is_paused = False
+        self.refill()
+
+    def ask(self) -> None:
+        """The consumer wants a batch."""
+        self.capacity = self.capacity or 1
+        self.refill()
+
+    def refill(self) -> None:
+        if self.has_room():
+            self.producer.supply(self)
+
+    def oldest_number(self) -> int:
+        with self._lock:
+            return next(iter(self._open), -1)
+
+    def peek(self) -> BatchResult | None:
+        """The result whose turn it is, if it has come."""
+        with self._lock:
+            return self._done.get(next(iter(self._open if self._in_order else self._done), -1))
+
+    def take(self, result: BatchResult) -> Entry:
+        """Remove what `peek` gave."""
+        with self._lock:
+            entry = self._open.pop(result.number)
+            del self._done[result.number]
+        if self._size is None:
+            self.capacity = 0
+        elif result.count:
+            self._until_resize -= 1
+            if self._until_resize <= 0:
+                samples = result.costs.sample_bytes if result.costs else 0
+                self._batch_bytes = max(1, samples, result.size or size_of(result.batch))
+                self._resize(len(entry.request.positions))
+                self._until_resize = min(self.capacity, _BATCHES_PER_RESIZE)
+        return entry
+
+    def is_exhausted(self) -> bool:
+        return self._finished and not self._open
+
+    def innermost(self) -> "Window":
+        """The window in which the dataset's own steps run."""
+        return self.producer.upstream or self
+
+    def reads_in_flight(self) -> int:
+        return self._run.reads_in_flight() if self._run and not self.is_paused else 0
+
+    def awaiting(self) -> str:
+        """What the oldest request is waiting for, in words."""
+        if self._run and (number := self.oldest_number()) >= 0:
+            return self._run.awaiting(number)
+        upstream = self.producer.upstream
+        return upstream.awaiting() if upstream else "the sampler's or stream's next item"
+
+    def pause(self) -> None:
+        if not self.is_paused:
+            self.is_paused = True
+            if self._run:
+                self._run.pause()
+            self.producer.pause()
+
+    def close(self) -> None:
+        self.pause()
+        self.producer.close()
+        with self._lock:
+            self._open, self._done, self._finished = {}, {}, True
+        self._start_run = None  # or the runner's workers would last until the collector runs
+        if self._run:
+            self._run.stop()
+
+    async def settled(self) -> None:
+        """After a pause, wait for the work that the consumer's hosts do not own."""
+        await self.producer.release()
+        if self._run and self.is_paused:
+            await self._run.closed()
+
+    # Inside.
+
+    def _resize(self, batch_size: int) -> None:
+        if self._run and self._size:
+            self._batch_size = max(batch_size, self._batch_size // 2, 1)
+            wanted = self._size.capacity(
+                self._batch_size, self._batch_bytes, self._run.concurrency()
+            )
+            self.capacity = wanted + self.producer.draws_late
+
+    def _prepare_soon(self, result: BatchResult) -> None:
+        def prepare() -> None:
+            assert self._prepare
+            try:
+                result.batch = self._prepare(result.batch)
+            except Exception as error:
+                result.error = add_note(error, "while pinning a batch")
+            self._complete(result)
+
+        blocking_pool.submit(prepare)
+
+    def _complete(self, result: BatchResult) -> None:
+        with self._lock:
+            if result.number not in self._open:
+                return
+            self._done[result.number] = result
+            is_due = not self._in_order or next(iter(self._open)) == result.number
+        if is_due:
+            self._on_ready()

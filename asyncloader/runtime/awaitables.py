@@ -1,4 +1,4 @@
-"""Chaining calls that may or may not be async."""
+"""Telling async functions from plain ones, and handling their coroutines."""
 
 import functools
 import inspect
@@ -24,19 +24,6 @@ class Unawaited:
         held = self.awaitable
         if isinstance(held, CoroutineType) and not (held.cr_running or held.cr_suspended):
             held.close()
-
-
-def then(value: Any, function: Callable[[Any], Any]) -> Any:
-    """`function(value)`, or a coroutine for it if `value` is itself one.
-
-    After a coroutine, `function` runs on the loop, so it should be cheap or async.
-    """
-    return _then(Unawaited(value), function) if type(value) is CoroutineType else function(value)
-
-
-async def _then(value: Unawaited, function: Callable[[Any], Any]) -> Any:
-    result = function(await value.awaitable)
-    return await result if type(result) is CoroutineType else result
 
 
 def is_async(function: Any) -> bool:

@@ -1,5 +1,6 @@
 """Acting on a slow library when the program imports it, and never importing it first."""
 
+import contextlib
 import importlib
 import importlib.machinery
 import sys
@@ -7,17 +8,22 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+_Around = Callable[[], contextlib.AbstractContextManager[Any]]
 
-def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
+
+def when_imported(
+    name: str, callback: Callable[[ModuleType], None], around: _Around = contextlib.nullcontext
+) -> None:
     """Call `callback(module)` now if the module is imported, or else at the end of its import."""
     if name in sys.modules:
         callback(importlib.import_module(name))  # waits, if another thread is still importing it
     else:
-        sys.meta_path.insert(0, _Finder(name, callback))
+        sys.meta_path.insert(0, _Finder(name, callback, around))
 
 
 class _Finder:
-    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+    def __init__(self, name: str, callback: Callable[[ModuleType], None], around: _Around) -> None:
+        self._around = around
         self._name = name
         self._callback = callback
 
@@ -28,7 +34,8 @@ class _Finder:
         execute = spec.loader.exec_module
 
         def execute_and_call(module: ModuleType) -> None:
-            execute(module)
+            with self._around():
+                execute(module)
             self._callback(module)
 
         spec.loader.exec_module = execute_and_call

@@ -5,19 +5,23 @@ reads go on while that loop is blocked.
 """
 
 import asyncio
-import atexit
+import concurrent.futures.thread  # noqa: F401 (uvloop needs it, and `atexit` is too late for it)
 import contextlib
-import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from contextvars import Context
 from typing import Any, TypeVar
+
+from asyncloader.runtime.exit import at_exit
+from asyncloader.runtime.fork import after_fork
 
 T = TypeVar("T")
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
+_thread: threading.Thread | None = None
 _tasks: set["asyncio.Task[Any]"] = set()
 _inherited: list[asyncio.AbstractEventLoop | None] = []
 
@@ -97,37 +101,47 @@ def start_task(
     return task
 
 
+def unstoppable_future() -> "Future[None]":
+    """A future that a waiter who gives up does not cancel."""
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
 def unless_done(future: "asyncio.Future[Any]", settle: Callable[[Any], None], value: Any) -> None:
     if not future.done():
         settle(value)
 
 
 def _start() -> asyncio.AbstractEventLoop:
+    global _thread
     if sys.platform == "win32":
         from asyncio import new_event_loop
     else:
         from uvloop import new_event_loop
 
     loop = new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, name="asyncloader-loop", daemon=True)
-    thread.start()
-    atexit.register(_stop, loop, thread)
+    _thread = threading.Thread(target=loop.run_forever, name="asyncloader-loop", daemon=True)
+    _thread.start()
     return loop
 
 
-def _stop(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
-    async def cancel_tasks() -> None:
-        if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in tasks:  # anyio's warn if they are cancelled before their first step
-                loop.call_soon(task.cancel)
-            await asyncio.wait(tasks, timeout=0.3)
-        loop.stop()
+async def _cancel_tasks_and_stop() -> None:
+    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:  # anyio's warn if they are cancelled before their first step
+            task.get_loop().call_soon(task.cancel)
+        await asyncio.wait(tasks, timeout=0.3)
+    asyncio.get_running_loop().stop()
 
-    if loop is _loop:
-        asyncio.run_coroutine_threadsafe(cancel_tasks(), loop)
-        thread.join(0.5)
-        if not thread.is_alive():
-            loop.close()
+
+def _stop() -> None:
+    global _loop
+    if _loop and _thread:
+        asyncio.run_coroutine_threadsafe(_cancel_tasks_and_stop(), _loop)
+        _thread.join(0.5)
+        if not _thread.is_alive():
+            _loop.close()
+            _loop = None
 
 
 def _forget_loop() -> None:
@@ -136,5 +150,5 @@ def _forget_loop() -> None:
     _lock, _loop = threading.Lock(), None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_loop)
+at_exit(_stop)
+after_fork(_forget_loop)

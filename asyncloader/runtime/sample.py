@@ -1,8 +1,9 @@
 """Which sample the running code is working on: its random numbers and its counters."""
 
+import asyncio
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -37,19 +38,29 @@ class BatchContext:
 class SampleContext:
     """Points at a slot. A worker moves its own from sample to sample, which costs no allocation."""
 
-    __slots__ = ("scope", "slot")
+    __slots__ = ("batch", "read_slots", "slot")
 
-    def __init__(self, scope: BatchContext | None = None, slot: int = 0) -> None:
-        self.scope = scope
+    def __init__(self, batch: BatchContext | None = None, slot: int = 0) -> None:
+        self.batch = batch
         self.slot = slot
+        self.read_slots: asyncio.Semaphore | None = None
+        """Holds the samples' reads to the loader's `concurrency`, where a sample makes several."""
 
 
 WHOLE_BATCH = -1
 """The slot of code that works on all of a batch, such as a `collate_fn`."""
 
 _NOWHERE = SampleContext()
-current_sample: ContextVar[SampleContext] = ContextVar("asyncloader.cursor", default=_NOWHERE)
+current_sample: ContextVar[SampleContext] = ContextVar("asyncloader.sample", default=_NOWHERE)
 _unseeded: dict[int, "np.random.Generator"] = {}
+
+wait_for_consumer = ContextVar[Callable[[], Awaitable[object]] | None](
+    "asyncloader.wait_for_consumer", default=None
+)
+"""Where set, a large read awaits this on the background loop before it returns its bytes.
+
+They stay counted meanwhile, so a consumer that falls behind holds back reads that have begun.
+"""
 
 
 def get_rng() -> "np.random.Generator":
@@ -57,14 +68,14 @@ def get_rng() -> "np.random.Generator":
 
     Outside a loader it is an ordinary unseeded generator.
     """
-    cursor = current_sample.get()
-    scope, slot = cursor.scope, cursor.slot
-    if scope is None:
+    context = current_sample.get()
+    batch, slot = context.batch, context.slot
+    if batch is None:
         pid = os.getpid()  # a forked child must not repeat its parent's numbers
         return _unseeded.get(pid) or _unseeded.setdefault(pid, np.random.default_rng())
-    generator = scope.generators.get(slot)
+    generator = batch.generators.get(slot)
     if generator is None:
-        generator = scope.generators[slot] = _generator_maker()(sample_seed(scope, slot))
+        generator = batch.generators[slot] = _generator_maker()(sample_seed(batch, slot))
     return generator
 
 
@@ -77,16 +88,16 @@ def _generator_maker() -> "Callable[[int], np.random.Generator]":
 
 def ambient_seed() -> int:
     """A new seed that follows the loader's, if one is running this code."""
-    return int(get_rng().integers(1 << 53)) if current_sample.get().scope else fresh_seed()
+    return int(get_rng().integers(1 << 53)) if current_sample.get().batch else fresh_seed()
 
 
-def sample_seed(scope: BatchContext, slot: int) -> int:
+def sample_seed(batch: BatchContext, slot: int) -> int:
     """A number that no other sample or batch of any epoch has."""
     whole = slot == WHOLE_BATCH
-    return (scope.positions[0 if whole else slot] << 1 | whole) << 53 | scope.seed
+    return (batch.positions[0 if whole else slot] << 1 | whole) << 53 | batch.seed
 
 
 def current_counters() -> ReadCounters:
     """The counters of the batch being loaded; outside a loader, ones that nobody reads."""
-    scope = current_sample.get().scope
-    return scope.counters if scope else ReadCounters()
+    batch = current_sample.get().batch
+    return batch.counters if batch else ReadCounters()

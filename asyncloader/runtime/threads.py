@@ -1,70 +1,51 @@
 """The process's shared threads.
 
 They are daemons, unlike those of `concurrent.futures` and anyio, so that a stuck call cannot hold
-up the exit.
+up the exit. Nor does it hold up other jobs for long: a pool starts a thread in its place.
 """
 
 import asyncio
-import atexit
 import contextvars
 import logging
-import os
+import math
 import queue
 import threading
 import time
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from asyncloader.runtime.cpus import usable_cpus
-from asyncloader.runtime.loop import call_soon, unless_done
+from asyncloader.runtime.exit import at_exit
+from asyncloader.runtime.fork import after_fork
+from asyncloader.runtime.loop import background_loop, call_soon, unless_done
 
 T = TypeVar("T")
+Job = Callable[[], object]
 
 _EXIT_GRACE = 0.5
-_pools: list["ThreadPool"] = []
+_LONGEST_EXIT = 10.0
+_pools: "weakref.WeakSet[ThreadPool]" = weakref.WeakSet()
 _this_thread = threading.local()
 
-exiting = threading.Event()
-"""Set when the interpreter starts to shut down: long jobs should return."""
 
-Wrap = Callable[["ThreadPool", Callable[..., Any]], Callable[..., Any]]
-wrap_calls = contextvars.ContextVar[Wrap | None]("asyncloader.wrap_calls", default=None)
-"""Where set, `pool.run(function)` calls what this returns for the pool and the function."""
+class Executor(ABC):
+    """Threads that take jobs."""
 
-
-class ThreadPool:
-    """Runs jobs in order of arrival on up to `limit` threads, which start on demand and stay."""
-
-    def __init__(self, name: str, limit: int) -> None:
-        self.name = name
-        self.limit = limit
-        self._reset()
-        _pools.append(self)
-
-    def _reset(self) -> None:
-        self._jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._threads = 0
-        self._unfinished = 0
-
-    def submit(self, job: Callable[[], object]) -> None:
+    @abstractmethod
+    def submit(self, job: Job) -> None:
         """Queue a job, from any thread. The job must not raise."""
-        with self._lock:
-            self._unfinished += 1
-            grow = self._threads < min(self._unfinished, self.limit)
-            self._threads += grow
-        self._jobs.put(job)
-        if grow:
-            threading.Thread(target=self._work, name=self.name, daemon=True).start()
+
+    @abstractmethod
+    def is_current(self) -> bool:
+        """Whether the caller is on one of these threads."""
 
     async def run(self, function: Callable[..., T], *args: Any) -> T:
         """Call `function` on one of the threads, in the caller's context.
 
         Cancelling returns at once: a call under way finishes unobserved.
         """
-        if wrap := wrap_calls.get():
-            function = wrap(self, function)
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         future: asyncio.Future[T] = loop.create_future()
 
@@ -79,19 +60,109 @@ class ThreadPool:
         self.submit(job)
         return await future
 
+
+class _Worker(threading.Thread):
+    busy_since = math.inf
+    """When its job began; infinite while it has none."""
+
+
+class ThreadPool(Executor):
+    """Runs jobs in order of arrival on up to `limit` threads, which start on demand and stay.
+
+    A thread whose job has taken more than `patience` seconds does not count towards the limit.
+    """
+
+    def __init__(self, name: str, limit: int, patience: float = 0.25) -> None:
+        self.name = name
+        self.limit = limit
+        self._patience = patience
+        self._reset()
+        _pools.add(self)
+
+    def submit(self, job: Job) -> None:
+        self._jobs.put(job)
+        self._find_thread()
+
     def is_current(self) -> bool:
-        """Whether the caller is on one of this pool's threads."""
         return vars(_this_thread).get("pool") is self
 
+    def close(self) -> None:
+        """End the threads once the queued jobs are done. Safe in a finaliser."""
+        self._jobs.put(None)
+
+    def _reset(self) -> None:
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._lock = threading.RLock()
+        self._workers: list[_Worker] = []
+        self._check_is_due = False
+
+    def _find_thread(self) -> None:
+        """Start a thread if a job needs one, or else look again when one may count as stuck."""
+        if self._is_short_of_threads() and not self._start_thread() and not self._check_is_due:
+            loop = background_loop()
+            call_soon(loop, self._check_later, loop)
+
+    def _check_later(self, loop: asyncio.AbstractEventLoop) -> None:
+        if not self._check_is_due:
+            self._check_is_due = True
+            loop.call_later(self._patience, self._check_again)
+
+    def _check_again(self) -> None:
+        self._check_is_due = False
+        while self._start_thread():
+            pass
+        self._find_thread()
+
+    def _is_short_of_threads(self) -> bool:
+        return self._jobs.qsize() > sum(w.busy_since == math.inf for w in self._workers)
+
+    def _allowed_threads(self) -> int:
+        long_ago = time.monotonic() - self._patience
+        return self.limit + sum(worker.busy_since < long_ago for worker in self._workers)
+
+    def _start_thread(self) -> bool:
+        with self._lock:
+            if not self._is_short_of_threads() or len(self._workers) >= self._allowed_threads():
+                return False
+            worker = _Worker(target=self._work, name=self.name, daemon=True)
+            worker.start()
+            self._workers = [*self._workers, worker]
+        return True
+
     def _work(self) -> None:
+        worker: Any = threading.current_thread()
         _this_thread.pool = self
-        while not exiting.is_set():
+        with self._lock:  # Ctrl-C may have come between its start and its listing
+            self._workers = list(dict.fromkeys([*self._workers, worker]))
+        while job := self._jobs.get():
+            worker.busy_since = time.monotonic()
+            if not self._jobs.empty():
+                self._find_thread()
             try:
-                self._jobs.get()()
+                job()
             except BaseException:  # a fault of ours, which must not cost the other loaders a thread
                 logging.getLogger("asyncloader").exception("a job failed")
-            with self._lock:
-                self._unfinished -= 1
+            worker.busy_since, job = math.inf, None
+            if len(self._workers) > self.limit and self._retire(worker):
+                return
+        self._jobs.put(None)  # for the next thread
+
+    def _retire(self, worker: _Worker) -> bool:
+        """The newest threads go, so that a pool of one comes back to its first."""
+        with self._lock:
+            if worker not in self._workers[self._allowed_threads() :]:
+                return False
+            self._workers = [other for other in self._workers if other is not worker]
+        self._find_thread()
+        return True
+
+
+def give_up_place_in_pool() -> None:
+    """For a job that is about to wait for other jobs, as a loader inside a transform does."""
+    if pool := vars(_this_thread).get("pool"):
+        worker: Any = threading.current_thread()
+        worker.busy_since = -math.inf
+        pool._find_thread()
 
 
 def raisable(error: BaseException) -> BaseException:
@@ -106,39 +177,31 @@ def raisable(error: BaseException) -> BaseException:
 cpu_pool = ThreadPool("asyncloader-cpu", usable_cpus())
 """For work that keeps a CPU busy: decoding, transforming, collating."""
 
-blocking_pool = ThreadPool("asyncloader-blocking", 32)
+blocking_pool = ThreadPool("asyncloader-blocking", 32, patience=2.0)
 """For calls that mostly wait."""
 
-_lanes = [ThreadPool("asyncloader-lane", 1) for _ in range(32)]
-_lane_of: dict[int, ThreadPool] = {}
 
-
-def lane_for(owner: object) -> ThreadPool:
-    """The one thread that makes all calls on `owner`, which need not be thread-safe."""
-    key = id(owner)
-    if key not in _lane_of:
-        try:
-            weakref.finalize(owner, _lane_of.pop, key, None)
-        except TypeError:  # its end cannot be seen, so it gets no entry
-            return _lanes[-1 - (key >> 4) % len(_lanes)]
-        taken = list(_lane_of.values())
-        return _lane_of.setdefault(key, min(_lanes, key=taken.count))
-    return _lane_of[key]
-
-
-@atexit.register
 def _let_calls_return() -> None:
-    # A daemon thread that comes back from C++ or Rust during finalisation aborts the process.
-    exiting.set()
-    deadline = time.monotonic() + _EXIT_GRACE
-    while time.monotonic() < deadline and any(p._unfinished > p._jobs.qsize() for p in _pools):
-        time.sleep(0.002)
+    """A daemon thread that comes back from C++ or Rust during finalisation aborts the process.
+
+    A call that keeps a CPU busy is waited for longer than one that seems stuck.
+    """
+    started = last_progress = time.monotonic()
+    while any(worker.busy_since < math.inf for pool in _pools for worker in pool._workers):
+        spent = time.process_time()
+        time.sleep(0.005)
+        now = time.monotonic()
+        if time.process_time() - spent > 0.001:
+            last_progress = now
+        if now > min(last_progress + _EXIT_GRACE, started + _LONGEST_EXIT):
+            return
 
 
 def _forget_threads() -> None:
+    vars(_this_thread).clear()
     for pool in _pools:
         pool._reset()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+at_exit(_let_calls_return)
+after_fork(_forget_threads)

@@ -11,7 +11,8 @@ import numpy as np
 from asyncloader.collate import default_collate, split_batch
 from asyncloader.collate.nesting import size_of
 from asyncloader.runtime.awaitables import is_async
-from asyncloader.runtime.threads import blocking_pool, lane_for, raisable
+from asyncloader.runtime.own_thread import own_thread
+from asyncloader.runtime.threads import blocking_pool, raisable
 from asyncloader.serving.stats import Counters
 from asyncloader.serving.waiting import Answer, Requests
 
@@ -46,8 +47,8 @@ class BatchCalls:
         self.depth = 2
         """How many batches are worth having under way, so that `fn` never waits for the loop."""
         # One thread, as a tokenizer may need; in the CPU pool it would queue behind transforms.
-        self._collate_lane = lane_for(self)
-        self._lane = None if is_async(fn) else lane_for(getattr(fn, "__self__", fn))
+        self._collate_thread = own_thread(self)
+        self._thread = None if is_async(fn) else own_thread(getattr(fn, "__self__", fn))
         self._collates_async = is_async(collate_fn)
         self._turn = asyncio.Lock()
 
@@ -105,16 +106,16 @@ class BatchCalls:
             elif self._collates_async or self._is_light(samples):
                 batch = collate(samples)
             else:
-                batch = await self._collate_lane.run(collate, samples)
+                batch = await self._collate_thread.run(collate, samples)
             if inspect.iscoroutine(batch):
                 batch = await batch
             self._counters.collate.add(perf_counter() - start)
             step = "fn"
-            if self._lane is not None:
-                results = await self._lane.run(self._call, batch, requests)
+            if self._thread is not None:
+                results = await self._thread.run(self._call, batch, requests)
                 if results is None or isinstance(results, list):
                     return results
-                self._lane = None  # a plain function that returns an awaitable, as a lambda may
+                self._thread = None  # a plain function that returns an awaitable, as a lambda may
                 async with self._turn:
                     return await self._split_async(await results, len(requests))
             async with self._turn:

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from typing import TypeVar, TypeVarTuple
 
 from asyncloader.runtime.loop import unless_done
+from asyncloader.runtime.sample import wait_for_consumer
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -14,14 +14,6 @@ MOST_BYTES_IN_FLIGHT = 256 << 20
 
 SMALL_READ = 512 << 10
 """Reads up to this size are not counted, so they never wait and cost no bookkeeping."""
-
-wait_for_consumer = ContextVar[Callable[[], Awaitable[object]] | None](
-    "asyncloader.wait_for_consumer", default=None
-)
-"""Where set, a large read awaits this on the background loop before it returns its bytes.
-
-They stay counted meanwhile, so a consumer that falls behind holds back reads that have begun.
-"""
 
 
 class ByteBudget:

@@ -1,15 +1,15 @@
 """Chains of transforms."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Sequence
+from types import CoroutineType
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from asyncloader.runtime import steps as loading
 from asyncloader.runtime.awaitables import Unawaited
-from asyncloader.runtime.threads import cpu_pool
 from asyncloader.transforms.base import Run, SampleTransform, Transform, as_one_value, is_ours
 from asyncloader.transforms.conversions import Conversions
 from asyncloader.transforms.declared import DeclaredKinds, unmarked
@@ -156,33 +156,38 @@ class Chain:
         if self._declared:
             self.stages.append((unmarked, False))
 
-    def run(self, value: Any, start: int = 0) -> Any:
-        """The result of the stages from `start` on, or a coroutine for it."""
-        value, position = self._advance(value, start)
-        return value if position is None else self._resume(value, position)
-
-    def _advance(self, value: Any, start: int) -> tuple[Any, int | None]:
-        """Run to the end, or to an awaitable, which comes back with the stage to go on from."""
-        for position in range(start, len(self.stages)):
-            function, foreign = self.stages[position]
-            value = function(value)
-            if foreign and inspect.isawaitable(value):
-                return Unawaited(value), position + 1
-        return value, None
-
-    async def _resume(self, value: Any, position: int | None) -> Any:
-        while position is not None:
-            value = await value.awaitable
-            if position == len(self.stages):
-                break
-            value, position = await cpu_pool.run(self._advance, value, position)
+    def run(self, value: Any) -> Any:
+        """The result, or a coroutine for it. This is for a call by hand: a loader runs steps."""
+        for position, (function, _) in enumerate(self.stages):
+            if type(value := function(value)) is CoroutineType:
+                return _finish(Unawaited(value), self.stages[position + 1 :])
         return value
 
 
-def for_any_value(transform: Step, image_type: ImageType | None) -> Callable[[Any], Any]:
+async def _finish(pending: Unawaited, stages: Sequence[Stage]) -> Any:
+    return await loading.run_steps(as_steps(stages), await pending.awaitable)
+
+
+def as_steps(stages: Sequence[Stage]) -> tuple[loading.Step, ...]:
+    """Each foreign stage is a step of its own, so that the loader can seed it."""
+    return tuple(
+        loading.Step(stage, loading.Where.CPU, foreign, owner=getattr(stage, "function", None))
+        for stage, foreign in stages
+    )
+
+
+def steps_for_any_value(
+    transform: Step | None, image_type: ImageType | None
+) -> tuple[loading.Step, ...]:
     """`transform` for what a user's own decoder gives, which it gets unconverted by default."""
     check_image_type(image_type)
-    return Chain([lambda value: transform(value)], image_type).run
+    if transform is None:
+        return ()
+    return as_steps(Chain([functools.partial(_call, transform)], image_type).stages)
+
+
+def _call(transform: Step, value: Any) -> Any:
+    return transform(value)
 
 
 def flatten(

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from asyncloader.collate.tensors import is_tensor
-from asyncloader.runtime.awaitables import Unawaited, then
+from asyncloader.runtime.awaitables import Unawaited
 from asyncloader.transforms.conversions import Conversions
 from asyncloader.transforms.kinds import find_kinds
 from asyncloader.transforms.paths import replaced, walk
@@ -94,7 +94,7 @@ def on_only_image(part: Part, step: Callable[[Any], Any], sample: Any) -> Any:
     if len(images) > 1 or masks or boxes:
         raise single_image_error(part)
     ((path, image),) = images.items()
-    return then(step(image), lambda result: replaced(sample, {path: result}))
+    return replaced(sample, {path: step(image)})
 
 
 def _explain(error: Exception, given: Any) -> None:

@@ -8,10 +8,11 @@ import numpy as np
 from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.media.images.jpeg import decode_plain_jpeg
 from asyncloader.media.pixels import Decoded, Pixels, owned
+from asyncloader.runtime import steps as loading
 from asyncloader.runtime.sample import get_rng
 from asyncloader.transforms.base import FusedTransform, Run
 from asyncloader.transforms.canvas import Canvas
-from asyncloader.transforms.compose import Chain, Stage, Step, check_step
+from asyncloader.transforms.compose import Chain, Stage, Step, as_steps, check_step
 from asyncloader.transforms.declared import DeclaredKinds
 from asyncloader.transforms.decoder import Decoding, ImageDecoder
 from asyncloader.transforms.image_types import ImageType, check_image_type
@@ -56,10 +57,9 @@ class Pipeline:
         self._rescalings = self.leading.steps[0]._rescalings() if self.leading.steps else ()
         self._defers = fused and not self.later
 
-    def with_later(self, begin: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """`begin` and then the later stages, as one function, which may return a coroutine."""
-        start = len(self._chain.stages) - len(self.later)
-        return (lambda value: self._chain.run(begin(value), start)) if self.later else begin
+    def steps(self, begin: Callable[[Any], Any]) -> tuple[loading.Step, ...]:
+        """`begin`, which ends in one of the `from_` methods, and then the later stages."""
+        return loading.Step(begin, loading.Where.CPU), *as_steps(self.later)
 
     def _from_sample(self, sample: Sample, may_hold_source: bool) -> Any:
         self.leading.apply_to(sample)

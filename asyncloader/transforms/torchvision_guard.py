@@ -97,7 +97,7 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     def guarded(self: Any, *inputs: Any, **keywords: Any) -> Any:
         if not is_compiling() and inputs and not (len(inputs) == 1 and is_tensor(inputs[0])):
             conversions = current_conversions.get() or conversions_by_input.get(id(inputs[0]))
-            if conversions or current_sample.get().scope:
+            if conversions or current_sample.get().batch:
                 call = functools.partial(method, self, **keywords)
                 if len(inputs) == 1:
                     return _call(self, call, inputs[0], conversions)

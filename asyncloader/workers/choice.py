@@ -3,8 +3,7 @@
 import os
 from typing import Any
 
-from asyncloader.engine.local import LocalRunner
-from asyncloader.engine.runner import Runner
+from asyncloader.engine.runner import LocalRunner, Runner
 
 _START_METHODS = ("spawn", "forkserver", "fork")
 

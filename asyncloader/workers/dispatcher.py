@@ -13,10 +13,10 @@ import anyio
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.engine.batch import PendingBatch
 from asyncloader.engine.errors import Namer, add_note
-from asyncloader.engine.messages import BatchRequest, BatchResult
-from asyncloader.engine.runner import Emit
+from asyncloader.engine.messages import BatchRequest, BatchResult, Emit
 from asyncloader.runtime.loop import background_loop, call_soon, on_loop, start_task
 from asyncloader.runtime.seeds import derive_seed
+from asyncloader.runtime.steps import Where
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.workers.payload import OpenRequest, ParentEnvironment, Payload, SharedPayload
 from asyncloader.workers.pickling import pack_request
@@ -56,8 +56,9 @@ class Dispatcher:
         self._loop = background_loop()
         self._environment = ParentEnvironment()
         self._namer = Namer(payload.spec, recipe)
-        self._has_exit = bool(recipe.contexts)
-        self._width = (payload.spec.concurrency or recipe.width()) if recipe.on_caller_loop else 1
+        self._has_exit = bool(recipe.all_contexts())
+        reads = payload.spec.concurrency or recipe.concurrency()
+        self._concurrency = reads if recipe.uses(Where.CALLER_LOOP) else 1
         self._slots = [_Slot(number) for number in range(pool.size)]
         self._unassigned: list[BatchRequest] = []
         self._unanswered: dict[int, BatchRequest] = {}
@@ -74,8 +75,8 @@ class Dispatcher:
         self._unanswered[request.number] = request
         call_soon(self._loop, self._take, request)
 
-    def width(self) -> int:
-        return self._width
+    def concurrency(self) -> int:
+        return self._concurrency
 
     def reads_in_flight(self) -> int:
         return sum(slot.reads_in_flight for slot in self._slots)
@@ -94,6 +95,12 @@ class Dispatcher:
             samples = answer.result(_ANSWER_SECONDS)
         answer.cancel()
         return f"{samples or self._name(request)}, in worker {slot.number}"
+
+    def pause(self) -> None:
+        self.stop()
+
+    def resume(self) -> bool:
+        return False
 
     def stop(self) -> None:
         self._stopped, self._emit = True, None
@@ -178,7 +185,8 @@ class Dispatcher:
         reply = Reply(*await worker.call(pack_request((verb, self._number, argument)), shared))
         if reply.error is not None:
             raise reply.error
-        self._width, slot.reads_in_flight = reply.width or self._width, reply.reads_in_flight
+        self._concurrency = reply.concurrency or self._concurrency
+        slot.reads_in_flight = reply.reads_in_flight
         return reply.value
 
     async def _share_and_start(self) -> None:

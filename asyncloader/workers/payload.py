@@ -37,8 +37,7 @@ class Payload:
         return None if self.stream_recipe else self.spec.dataset
 
     def recipe(self) -> Recipe:
-        # Sync calls take turns in a worker, and `concurrency` must not change what they draw.
-        return self.stream_recipe or replace(self.spec, concurrency=None).recipe()
+        return self.stream_recipe or self.spec.recipe()
 
     def pack(self, advice: str) -> tuple[Packed, bool]:
         """Also says whether it holds code that may draw from a global generator."""

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.engine.messages import LoadSpec
-from asyncloader.engine.runner import Emit
+from asyncloader.engine.consumer import Consumer
+from asyncloader.engine.messages import Emit, LoadSpec
 from asyncloader.runtime.loop import background_loop, call_soon, on_loop
 from asyncloader.workers.dispatcher import Dispatcher
 from asyncloader.workers.payload import Payload
@@ -35,11 +35,11 @@ class WorkerRunner:
         self._pools: dict[asyncio.AbstractEventLoop, WorkerPool] = {}
         weakref.finalize(self, _close_soon, self._pools).atexit = False
 
-    def loop_for(self, recipe: Recipe, caller_loop: asyncio.AbstractEventLoop) -> None:
+    def users_loop(self, caller_loop: asyncio.AbstractEventLoop) -> None:
         return None
 
     def start(
-        self, spec: LoadSpec, recipe: Recipe, emit: Emit, caller_loop: asyncio.AbstractEventLoop
+        self, spec: LoadSpec, recipe: Recipe, emit: Emit, *, consumer: Consumer
     ) -> Dispatcher:
         pool = WorkerPool(self._backend, self.engines, self._persistent)
         if not pool.serves_one_run:

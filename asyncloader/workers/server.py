@@ -6,30 +6,26 @@ import functools
 import gc
 import inspect
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NamedTuple
 
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.engine import Engine
+from asyncloader.engine.consumer import Consumer
+from asyncloader.engine.engine import Engine
 from asyncloader.engine.errors import add_note
-from asyncloader.engine.local import LocalRunner
 from asyncloader.engine.messages import BatchRequest, BatchResult, Failure, LoadSpec
-from asyncloader.engine.placement import OUR_COLLATES
+from asyncloader.runtime import global_generators
 from asyncloader.runtime.cpus import usable_cpus
-from asyncloader.runtime.loop import call_soon
+from asyncloader.runtime.imports import when_imported
+from asyncloader.runtime.loop import background_loop, call_soon
+from asyncloader.runtime.own_thread import OwnThread, own_thread
+from asyncloader.runtime.steps import Where
 from asyncloader.runtime.threads import cpu_pool, raisable
 from asyncloader.workers.errors import picklable_error
 from asyncloader.workers.info import WorkerInfo, set_worker_info
 from asyncloader.workers.payload import OpenRequest, Payload
 from asyncloader.workers.pickling import Packed, pack_reply, unpack_request
 from asyncloader.workers.pool import GRACE, WorkerStuck
-from asyncloader.workers.seeding import (
-    Seeded,
-    prepare_process,
-    seed_globals,
-    seeded,
-    turn_is_taken,
-)
 
 Send = Callable[[Packed], None]
 
@@ -39,7 +35,7 @@ _INFO_FIELDS = {field.name for field in dataclasses.fields(WorkerInfo)}
 class Reply(NamedTuple):
     value: Any = None
     error: BaseException | None = None
-    width: int = 0
+    concurrency: int = 0
     reads_in_flight: int = 0
 
 
@@ -55,6 +51,7 @@ class WorkerServer:
         self._shares_machine = shares_machine
         self._id = 0
         self._engines: dict[int, Engine] = {}
+        self._consumers: dict[int, Consumer] = {}
         self._unanswered: dict[int, dict[int, Send]] = {}
         self._kept: tuple[LoadSpec, Recipe] | None = None
         self._recipes: dict[int, weakref.ref[Recipe]] = {}
@@ -78,12 +75,12 @@ class WorkerServer:
         elif verb == "awaiting":
             self._answer(send, self._reply(run, self._engines[run].awaiting(argument)))
         else:
-            call_soon(self._loop, self._start, self._stop(run).closed(), send)
+            call_soon(self._loop, self._start, self._stop(run), send)
         return None
 
     async def aclose(self) -> None:
         """End every run, and let their datasets exit."""
-        closing = [self._stop(run).closed() for run in list(self._engines)]
+        closing = [self._stop(run) for run in list(self._engines)]
         await asyncio.gather(*closing, *self._tasks, return_exceptions=True)
 
     async def _open(self, request: OpenRequest, fetch_payload: Callable[[], Payload]) -> None:
@@ -94,19 +91,32 @@ class WorkerServer:
         if not request.persistent:
             self._recipes[request.run] = weakref.ref(recipe)
         emit = functools.partial(self._emit, request.run)
-        self._engines[request.run] = LocalRunner().start(spec, recipe, emit, self._loop)
+        consumer = self._consumers[request.run] = Consumer(
+            lambda _: self._on_cancelled(request.run)
+        )
+        self._engines[request.run] = Engine(
+            spec, recipe, emit, consumer, self._loop_for, in_worker=True
+        )
+
+    def _loop_for(self, where: Where) -> asyncio.AbstractEventLoop:
+        return self._loop if where is Where.CALLER_LOOP else background_loop()
+
+    def _on_cancelled(self, run: int) -> None:
+        for number in list(self._unanswered.get(run, ())):
+            error = RuntimeError("the loader's tasks were cancelled from outside")
+            self._emit(run, BatchResult(number, error=error))
 
     async def _set_up(
         self, request: OpenRequest, fetch_payload: Callable[[], Payload]
     ) -> tuple[LoadSpec, Recipe]:
-        prepare_process()
+        _prepare_process()
         await self._drop_old_datasets()
-        if not self._engines and turn_is_taken():
+        if not self._engines and global_generators.Claim.is_held():
             raise WorkerStuck
         request.environment.adopt()
         share = usable_cpus() // request.workers if self._shares_machine else 1
         cpu_pool.limit = 1 if request.may_draw else max(1, share)
-        seed_globals(request.seed, "start")
+        global_generators.seed(global_generators.seeds_for(request.seed, "start"))
         try:
             payload = fetch_payload()
         except Exception as error:
@@ -114,19 +124,14 @@ class WorkerServer:
         set_worker_info(WorkerInfo(request.worker, request.workers, request.seed, payload.dataset))
         if init := payload.worker_init_fn:
             # On the thread that will call the dataset: a database connection may insist on that.
-            lane = payload.recipe().lane
+            thread = _plain_thread(payload.recipe())
             try:
-                outcome = await lane.run(init, request.worker) if lane else init(request.worker)
+                outcome = await thread.run(init, request.worker) if thread else init(request.worker)
                 if inspect.isawaitable(outcome):
                     await outcome
             except Exception as error:
                 raise add_note(error, _in_init(request.worker, error))  # noqa: B904
-        spec, recipe = payload.spec, payload.recipe()
-        if not request.may_draw:
-            return spec, recipe
-        if spec.collate_fn and spec.collate_fn not in OUR_COLLATES:
-            spec = dataclasses.replace(spec, collate_fn=seeded(spec.collate_fn))
-        return spec, Seeded(recipe)
+        return payload.spec, payload.recipe()
 
     def _load(self, run: int, request: BatchRequest, send: Send) -> None:
         self._unanswered[run][request.number] = send
@@ -144,13 +149,15 @@ class WorkerServer:
                 result.costs.threads = min(result.costs.threads, cpu_pool.limit)
             self._answer(send, self._reply(run, result))
 
-    def _stop(self, run: int) -> Engine:
+    def _stop(self, run: int) -> Coroutine[Any, Any, None]:
         engine, unanswered = self._engines.pop(run), self._unanswered.pop(run)
         engine.stop()
+        hosts = self._consumers.pop(run).hosts
+        hosts.close()
         for number in list(unanswered):
             if send := unanswered.pop(number, None):
                 self._answer(send, Reply())
-        return engine
+        return hosts.settled()
 
     async def _drop_old_datasets(self) -> None:
         """The next copy may need their memory, or open the same database."""
@@ -169,7 +176,11 @@ class WorkerServer:
 
     def _reply(self, run: int, value: Any) -> Reply:
         engine = self._engines.get(run)
-        return Reply(value, None, engine.width(), engine.reads_in_flight()) if engine else Reply()
+        return (
+            Reply(value, None, engine.concurrency(), engine.reads_in_flight())
+            if engine
+            else Reply()
+        )
 
     def _start(self, work: Awaitable[None], send: Send) -> None:
         async def finish() -> None:
@@ -192,6 +203,26 @@ class WorkerServer:
         except Exception as error:
             add_note(error, "while sending a batch from a worker, for which it must pickle")
             send(pack_reply((None, picklable_error(error, self._id))))
+
+
+def _plain_thread(recipe: Recipe) -> OwnThread | None:
+    """The one thread that will call the dataset's plain code, if it has any."""
+    thread = None
+    for step in recipe.all_steps():
+        if step.where is Where.ON_DEMAND:
+            thread = own_thread(step.owner, beside=thread)
+    return thread
+
+
+@functools.cache
+def _prepare_process() -> None:
+    """torch takes seconds to import, so that is left to the dataset, which may do it mid-sample."""
+
+    def adopt(torch: Any) -> None:
+        torch.set_num_threads(1)
+        global_generators.seed_torch_again()
+
+    when_imported("torch", adopt, around=global_generators.undisturbed)
 
 
 def _in_init(worker: int, error: Exception) -> str:

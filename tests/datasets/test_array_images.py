@@ -18,7 +18,7 @@ def dataset(tmp_path):
 @pytest.mark.parametrize("split", [False, True])
 async def test_whole_batches_equal_single_samples(dataset, steps, split):
     dataset.transform = T.Compose(steps)
-    assert dataset._recipe(fused=True).bulk is not None
+    assert dataset._recipe(fused=True).plan_whole([0]) is not None
     dataset = random_split(dataset, [25, 15], seed=0)[0] if split else dataset
     order = [[5, 0, -1, 5], [24]]
     batches = [batch async for batch in DataLoader(dataset, batch_sampler=order)]

@@ -14,6 +14,7 @@ from asyncloader import (
     random_split,
 )
 from asyncloader.datasets.user import recipe_for
+from asyncloader.runtime.steps import Where
 from tests.support.loading import Numbers, SyncNumbers, Threads, collect, flat, plain
 
 
@@ -46,9 +47,9 @@ async def test_a_subclass_that_overrides_getitem_is_never_bypassed():
 def test_wrapping_keeps_the_fast_path_and_the_runner():
     arrays = TensorDataset(np.arange(10))
     for wrapped in Subset(random_split(arrays, [5, 5])[0], [1]), StackDataset(arrays, arrays):
-        assert recipe_for(wrapped, fused=True).bulk.collates
-    assert not recipe_for(Subset(SyncNumbers(2) + arrays, [0]), True).on_caller_loop
-    assert recipe_for(Subset(Numbers(2) + arrays, [0]), True).on_caller_loop
+        assert recipe_for(wrapped, fused=True).plan_whole([0]).collates
+    assert not recipe_for(Subset(SyncNumbers(2) + arrays, [0]), True).uses(Where.CALLER_LOOP)
+    assert recipe_for(Subset(Numbers(2) + arrays, [0]), True).uses(Where.CALLER_LOOP)
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ async def test_a_sync_call_under_way_finishes_and_no_other_starts():
             return index
 
     dataset = Blocking(100)
-    async with DataLoader(dataset) as loader:
+    async with DataLoader(dataset, prefetch_factor=2) as loader:
         async for _ in loader:
             await until(inside.is_set)
             break
@@ -304,7 +304,7 @@ async def test_a_read_that_ignores_its_cancellation_is_cancelled_again(monkeypat
             except asyncio.CancelledError:
                 await self.gate.wait()
 
-    monkeypatch.setattr("asyncloader.engine.async_stage._CLEAN_UP", 0.01)
+    monkeypatch.setattr("asyncloader.runtime.tasks.CLEAN_UP", 0.01)
     async with DataLoader(Stubborn(first=1)) as loader:
         async for _ in loader:
             await until(lambda: loader.dataset.waiting)

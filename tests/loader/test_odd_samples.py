@@ -99,7 +99,7 @@ async def test_a_frozen_error_is_let_pass_and_named(kind, on_error):
 
 
 @both_kinds
-@pytest.mark.parametrize("step", ["collates_in_place", "drop_frames"])
+@pytest.mark.parametrize("step", ["collates_in_place", "lighten"])
 async def test_a_fault_in_the_engine_fails_its_batch_and_no_other(kind, step, monkeypatch):
     working = getattr(engine, step)
 

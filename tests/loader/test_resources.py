@@ -13,8 +13,9 @@ from asyncloader import DataLoader, TensorDataset
 from asyncloader.collate import default
 from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.recipe import Recipe
-from asyncloader.loader.window import Window
+from asyncloader.loader.window_size import WindowSize
 from asyncloader.runtime.cpus import usable_cpus
+from asyncloader.runtime.steps import Step, Where
 from tests.support.loading import Gated, Numbers, SyncNumbers, collect, flat, until
 
 
@@ -96,9 +97,9 @@ async def test_a_slow_consumer_bounds_the_reading_ahead(sampler):
 
 
 def test_the_window_shrinks_for_huge_batches_but_keeps_its_promise():
-    assert Window(None, 1, 1).capacity(64, 4 << 30, width=512) == 2
-    assert Window(None, 1, 1).capacity(64, 100 << 20, width=512) == 10
-    assert Window(None, 512, 1).capacity(64, 4 << 30, width=512) == 9
+    assert WindowSize(None, 1, 1).capacity(64, 4 << 30, concurrency=512) == 2
+    assert WindowSize(None, 1, 1).capacity(64, 100 << 20, concurrency=512) == 10
+    assert WindowSize(None, 512, 1).capacity(64, 4 << 30, concurrency=512) == 9
 
 
 async def test_a_kept_batch_or_view_is_never_overwritten_and_a_dropped_one_is_freed():
@@ -121,9 +122,9 @@ async def test_many_loaders_share_a_bounded_set_of_threads():
     assert threading.active_count() - before <= 33 + usable_cpus()
 
 
-async def test_a_width_that_grows_in_the_middle_of_a_batch_is_followed():
+async def test_a_concurrency_that_grows_in_the_middle_of_a_batch_is_followed():
     reads, recipe = Gated(8), Recipe()
-    recipe.read, recipe.must_read, recipe.width = reads.__getitem__, bool, lambda: 2
+    recipe.steps, recipe.concurrency = (Step(reads.__getitem__, Where.IO_LOOP),), lambda: 2
 
     class Tuned(ReadyDataset):
         __len__ = reads.__len__
@@ -133,12 +134,14 @@ async def test_a_width_that_grows_in_the_middle_of_a_batch_is_followed():
 
     loading = asyncio.create_task(collect(DataLoader(Tuned(), 8, runner="loop")))
     await until(lambda: reads.waiting == 2)
-    recipe.width = lambda: 6
+    recipe.concurrency = lambda: 6
     await until(lambda: reads.waiting == 6)
     reads.gate.set()
     assert await loading == [list(range(8))]
 
 
 def test_only_small_samples_get_a_long_window():
-    small, large = (Window(None, 1, 1).capacity(1, size, width=1) for size in (64, 1 << 20))
+    small, large = (
+        WindowSize(None, 1, 1).capacity(1, size, concurrency=1) for size in (64, 1 << 20)
+    )
     assert (small, large) == (max(128, large), min(16 * usable_cpus(), 1024))

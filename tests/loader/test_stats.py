@@ -79,7 +79,7 @@ async def test_stats_are_a_frozen_count_of_the_latest_epoch():
 
 
 async def test_an_overdue_batch_logs_what_it_waits_for(monkeypatch, caplog):
-    monkeypatch.setattr("asyncloader.loader.iterator.OVERDUE", 0.01)
+    monkeypatch.setattr("asyncloader.loader.epoch.OVERDUE", 0.01)
     dataset = Gated(8, first=3)
     loader = DataLoader(dataset, 4)
     loading = asyncio.create_task(collect(loader))

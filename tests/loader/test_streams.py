@@ -153,6 +153,8 @@ class FromQueue(IterableDataset):
 
 def from_closure(items):
     class Closed(IterableDataset):
+        live = True
+
         async def __aiter__(self):
             while (item := await items.get()) is not None:
                 yield item

@@ -11,6 +11,7 @@ from asyncloader.runtime.deferred import Deferred
 from asyncloader.transforms.pipeline import Decoding, ImagePipeline, Kind, SamplePipeline
 from tests.support.draws import as_sample
 from tests.support.images import encoded, mean_error, picture
+from tests.support.pipelines import with_later
 
 JPEG = encoded(picture(403, 601), quality=90)
 MASK = np.arange(403 * 601, dtype=np.int32).reshape(403, 601)
@@ -31,7 +32,7 @@ def loaded(transform, *, fused=False, position=0, **changes):
     image = pipeline.decoders["image"].decode_to_use(JPEG)
     values = {"image": image, "mask": MASK, "boxes": BOXES, "class": ["a", "b"], "volume": VOLUME}
     with as_sample(position):
-        return pipeline.with_later(pipeline.from_values)(values | changes)
+        return with_later(pipeline, pipeline.from_values)(values | changes)
 
 
 def test_the_later_stages_say_whose_code_they_are():

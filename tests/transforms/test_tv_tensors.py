@@ -10,6 +10,7 @@ from asyncloader import transforms as T
 from asyncloader.transforms.pipeline import Decoding, Kind, SamplePipeline
 from tests.support.draws import as_sample
 from tests.support.images import encoded, picture
+from tests.support.pipelines import with_later
 
 pytestmark = pytest.mark.full
 
@@ -157,7 +158,7 @@ def test_v2_transforms_our_masks_and_boxes_however_it_is_reached(v2):
 def load(transform, kinds, **values):
     pipeline = SamplePipeline(transform, kinds, fused=True)
     decoded = {key: it.decode(encoded(IMAGE, "PNG")) for key, it in pipeline.decoders.items()}
-    return pipeline.with_later(pipeline.from_values)(values | decoded)
+    return with_later(pipeline, pipeline.from_values)(values | decoded)
 
 
 @pytest.mark.parametrize("to_tensor", ["ToImage", "PILToTensor"])

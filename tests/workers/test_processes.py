@@ -185,8 +185,6 @@ def show_total(loader):
 @both_ways
 @pytest.mark.parametrize("used_before", [False, True])
 def test_workers_load_in_an_exit_handler(script, context, used_before):
-    if used_before:
-        pytest.importorskip("asyncloader.runtime.exit", reason="the loop stops before the handler")
     ending = f"""
 loader = make()
 atexit.register(lambda: (show_total(loader), show_total(make())))

@@ -1,5 +1,6 @@
 """What the small image datasets share: they are downloaded once, and held in memory."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asyncloader.datasets.base import ReadyDataset
-from asyncloader.datasets.recipe import Recipe
-from asyncloader.runtime.awaitables import then
+from asyncloader.datasets.recipe import Recipe, Steps, WholeBatch, as_list, labelled_steps
 from asyncloader.runtime.indices import checksum
+from asyncloader.runtime.steps import Step, Where, steps_of
 from asyncloader.transforms.image_types import ImageType, check_image_type
 from asyncloader.transforms.pipeline import ImagePipeline
 
@@ -73,52 +74,43 @@ class ArrayImageDataset(ReadyDataset[tuple[Any, Any]]):
         images = np.asarray(self.data)
         images = images[..., None] if images.ndim == 3 else images
         pipeline = ImagePipeline(self.transform, fused=fused, image_type=self.image_type)
-        recipe = _EachImage(images, self.targets, pipeline, self.target_transform)
-        if fused and self.target_transform is None and (batchwise := pipeline.batchwise):
-            recipe.bulk = _WholeBatch(images, np.asarray(self.targets), batchwise)
-        return recipe
+        return _Images(images, self.targets, pipeline, self.target_transform, fused)
 
 
-class _EachImage(Recipe):
+class _Images(Recipe):
     def __init__(
         self,
         images: NDArray[np.uint8],
         labels: NDArray[Any],
         pipeline: ImagePipeline,
         target_transform: Transform | None,
+        fused: bool,
     ) -> None:
-        self.images = images.view()
-        self.images.flags.writeable = False  # so the pipeline copies what it hands on
-        self.labels = labels
-        self.from_array = pipeline.with_later(pipeline.from_array)
-        self.target_transform = target_transform
-
-    def decode(self, raw: int) -> Any:
-        return then(self.from_array(self.images[raw]), lambda x: self._label(x, raw))
-
-    def _label(self, image: Any, index: int) -> Any:
-        label = self.labels[index]
-        label = label.item() if isinstance(label, np.generic) else label
-        if self.target_transform is None:
-            return image, label
-        return then(self.target_transform(label), lambda target: (image, target))
-
-    def fingerprint(self) -> str:
-        return str(checksum(self.images[:: len(self.images) // 64 + 1]))
-
-
-class _WholeBatch(Recipe):
-    collates = True
-
-    def __init__(
-        self, images: NDArray[np.uint8], labels: NDArray[Any], transform: Transform
-    ) -> None:
-        self.images = images
-        self.labels = labels
-        self.transform = transform
+        self._images = images.view()
+        self._images.flags.writeable = False  # so the pipeline copies what it hands on
+        self._labels = labels
+        self._pipeline = pipeline
+        self.steps = labelled_steps(pipeline.steps(self._image), steps_of(target_transform))
+        self._whole: Steps = ()
+        if fused and target_transform is None and (transform := pipeline.batchwise):
+            gather = functools.partial(_gather, images, np.asarray(labels), transform)
+            self._whole = (Step(gather, Where.CPU),)
 
     def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
-        return [indices]
+        pairs = ((index, self._labels[index]) for index in as_list(indices))
+        return [[i, label.item() if isinstance(label, np.generic) else label] for i, label in pairs]
 
-    def decode(self, raw: Sequence[int]) -> tuple[Any, Any]:
-        return self.transform(self.images.take(raw, axis=0)), self.labels.take(raw, axis=0)
+    def plan_whole(self, indices: Sequence[Any]) -> WholeBatch | None:
+        return WholeBatch(indices, self._whole, collates=True) if self._whole else None
+
+    def fingerprint(self) -> str:
+        return str(checksum(self._images[:: len(self._images) // 64 + 1]))
+
+    def _image(self, index: int) -> Any:
+        return self._pipeline.from_array(self._images[index])
+
+
+def _gather(
+    images: NDArray[np.uint8], labels: NDArray[Any], transform: Transform, indices: Sequence[int]
+) -> tuple[Any, Any]:
+    return transform(images.take(indices, axis=0)), labels.take(indices, axis=0)

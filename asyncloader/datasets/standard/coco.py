@@ -4,21 +4,21 @@ import functools
 import importlib
 import json
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.recipe import Extended, Recipe, Steps
 from asyncloader.datasets.standard.coco_annotations import CocoAnnotations
-from asyncloader.datasets.tables.files import FileRecipe, Location, Transform
+from asyncloader.datasets.tables.files import Location, Transform
 from asyncloader.datasets.tables.images import ImageDataset, take_decoding
 from asyncloader.index import Cells, Index, IndexFile
 from asyncloader.index.cells import Places
 from asyncloader.index.paths import index_of_column
 from asyncloader.index.source import absolute
-from asyncloader.runtime.awaitables import then
+from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import open_reader
-from asyncloader.transforms.compose import Chain
+from asyncloader.transforms.compose import Chain, as_steps
 from asyncloader.transforms.image_types import ImageType
 
 
@@ -89,13 +89,14 @@ class CocoDetection(ImageDataset):
     def _target(self, row: int) -> list[Any]:
         return self._annotations.of(row)
 
+    def _target_steps(self) -> Steps:
+        return Step(self._target, Where.CPU), *super()._target_steps()
+
     def _recipe(self, fused: bool) -> Recipe:
-        recipe = cast(FileRecipe, super()._recipe(fused and self.transforms is None))
-        finish = self.target_transform or _same
-        recipe.target_transform = lambda row: finish(self._target(row))
-        if self.transforms is not None:
-            _add_joint_step(recipe, Chain([self.transforms], self.image_type, unpack=True))
-        return recipe
+        if self.transforms is None:
+            return super()._recipe(fused)
+        joint = Chain([self.transforms], self.image_type, unpack=True)
+        return Extended(super()._recipe(fused=False), as_steps(joint.stages))
 
 
 class CocoCaptions(CocoDetection):
@@ -106,12 +107,3 @@ class CocoCaptions(CocoDetection):
             return [annotation["caption"] for annotation in super()._target(row)]
         except KeyError:
             raise self._file.error(self.ids[row], "an annotation has no caption") from None
-
-
-def _same(value: Any) -> Any:
-    return value
-
-
-def _add_joint_step(recipe: Recipe, transforms: Chain) -> None:
-    decode = recipe.decode
-    recipe.decode = lambda raw: then(decode(raw), transforms.run)  # type: ignore[method-assign]

@@ -1,14 +1,15 @@
 """Streams end to end."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Iterable
+import itertools
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from typing import Any
 
 from asyncloader.datasets.combined import OneOf
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.iterable import IterableDataset
-from asyncloader.datasets.streams.plan import is_stream, plan_for
-from asyncloader.datasets.streams.source import StreamSource
+from asyncloader.datasets.streams.plan import StreamPlan, is_stream, plan_for
+from asyncloader.datasets.streams.source import Pass, StreamSource
 from asyncloader.runtime.seeds import derive_seed
 
 
@@ -19,28 +20,36 @@ class ChainDataset(StreamSource, IterableDataset[Any]):
         self.datasets = list(datasets)
         if not all(map(is_stream, self.datasets)):
             raise TypeError("ChainDataset joins streams; for indexed datasets use ConcatDataset")
-        self._plans = list(map(plan_for, self.datasets))
-        self._on_caller_loop = any(plan.on_caller_loop for plan in self._plans)
-        self._filters = any(plan.filters for plan in self._plans)
-        self._contexts = tuple(context for plan in self._plans for context in plan.contexts)
-        self.live = any(plan.is_live() for plan in self._plans)
+        self._members = list(map(plan_for, self.datasets))
 
     def __len__(self) -> int:
         return sum(map(len, self.datasets))
 
-    async def _records(self, seed: int, rank: int, world_size: int) -> AsyncGenerator[Any, None]:
-        for number, plan in enumerate(self._plans):
+    def _own_plan(self) -> StreamPlan:
+        is_plain = all(m.is_bare and not (m.is_async or m.contexts) for m in self._members)
+        if is_plain and self._why_not_replayable():  # so it runs on demand, as torch's does
+            return StreamPlan(self, is_async=False)
+        return super()._own_plan()
+
+    def __iter__(self) -> Iterator[Any]:
+        """For members that are plain streams."""
+        return itertools.chain.from_iterable(member.source for member in self._members)
+
+    async def _records(self, this_pass: Pass) -> AsyncGenerator[Any, None]:
+        seed, rank, world_size, host = this_pass
+        for number, plan in enumerate(self._members):
             # Starting each member's deal at another rank keeps the shares even.
             share = plan.shard((rank + number) % world_size, world_size)
-            async with contextlib.aclosing(share.records(derive_seed(seed, number))) as records:
+            records = share.records(derive_seed(seed, number), host)
+            async with contextlib.aclosing(records):
                 async for record in records:
                     yield number, record
 
     def _recipe(self, fused: bool) -> Recipe:
-        return _Chained([plan.recipe(fused) for plan in self._plans])
+        return _Chained([plan.recipe(fused) for plan in self._members])
 
     def _why_not_replayable(self) -> str | None:
-        for number, plan in enumerate(self._plans):
+        for number, plan in enumerate(self._members):
             if plan.why_not_replayable():
                 name = type(plan.source).__name__
                 return f"a ChainDataset replays its members, and member {number}, {name}, cannot be"

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from asyncloader.datasets.base import Dataset, T_co
 from asyncloader.datasets.streams.plan import StreamPlan, plan_for
 from asyncloader.datasets.streams.source import StreamSource
-from asyncloader.datasets.streams.steps import Step
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.ranks import find_rank
+from asyncloader.runtime.steps import Where, foreign_step
 
 if TYPE_CHECKING:
     from asyncloader.datasets.streams.chain import ChainDataset
@@ -23,7 +23,9 @@ class IterableDataset(Dataset[T_co]):
     """
 
     def __aiter__(self) -> AsyncIterator[T_co]:
-        return self._own_plan().samples()
+        from asyncloader.loader.data_loader import samples_of
+
+        return samples_of(_Derived(self._own_plan()))
 
     def __getitem__(self, index: Any) -> Any:
         raise TypeError(f"{type(self).__name__} is a stream: go through it with `async for`")
@@ -40,11 +42,11 @@ class IterableDataset(Dataset[T_co]):
 
     def map(self, function: Callable[[Any], Any]) -> "IterableDataset[Any]":
         """Apply a function, sync or async, to many samples at once, keeping their order."""
-        return self._with_step(Step(function, filters=False))
+        return self._with_step(function, filters=False)
 
     def filter(self, predicate: Callable[[Any], Any]) -> "IterableDataset[T_co]":
         """Keep the samples for which a function, sync or async, is true. Batches stay full."""
-        return self._with_step(Step(predicate, filters=True))
+        return self._with_step(predicate, filters=True)
 
     def shuffle(self, buffer_size: int) -> "IterableDataset[T_co]":
         """Shuffle through a buffer, by the loader's seed and epoch."""
@@ -58,10 +60,10 @@ class IterableDataset(Dataset[T_co]):
         """Keep one rank's share. The defaults are found as for `DistributedSampler`."""
         return _Derived(self._plan().shard(*find_rank(rank, world_size)))
 
-    def _with_step(self, step: Step) -> "IterableDataset[Any]":
-        if not callable(step.function):
-            raise TypeError(f"expected a function, not {type(step.function).__name__}")
-        plan = self._plan()
+    def _with_step(self, function: Callable[[Any], Any], filters: bool) -> "IterableDataset[Any]":
+        if not callable(function):
+            raise TypeError(f"expected a function, not {type(function).__name__}")
+        plan, step = self._plan(), replace(foreign_step(function, Where.BLOCKING), filters=filters)
         return _Derived(replace(plan, steps=(*plan.steps, step)))
 
     def _plan(self) -> StreamPlan:

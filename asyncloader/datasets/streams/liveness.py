@@ -1,40 +1,95 @@
 """Telling a live source, whose items are gone once taken, from one that can start over."""
 
 import asyncio
-import contextlib
-import inspect
 import io
 import queue
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
-_CHANNELS = (
-    asyncio.Queue,
-    asyncio.StreamReader,
-    queue.Queue,
-    queue.SimpleQueue,
-    socket.socket,
-    AsyncIterator,
-    Iterator,
-)
+from asyncloader.collate.digest import digest
+from asyncloader.runtime import global_generators
+from asyncloader.runtime.sample import current_sample
+
+_QUEUES = (asyncio.Queue, asyncio.StreamReader, queue.Queue, queue.SimpleQueue, socket.socket)
 
 
-def is_live(source: Any, is_async: bool) -> bool:
-    declared = getattr(source, "live", None)
-    if isinstance(declared, bool):
+_ITEMS_COMPARED = 4
+
+
+def known_liveness(source: Any) -> bool | None:
+    """What its `live` attribute or its type says, if either does."""
+    if isinstance(declared := getattr(source, "live", None), bool):
         return declared
-    method = getattr(source, "__aiter__" if is_async else "__iter__")
-    if isinstance(source, AsyncIterator | Iterator):
-        # One whose `__iter__` does more than return itself is resetting itself.
-        return not getattr(getattr(method, "__code__", None), "co_names", ())
-    reachable = list(getattr(source, "__dict__", {}).values())
-    if inspect.ismethod(method):
-        with contextlib.suppress(TypeError, ValueError):
-            names = inspect.getclosurevars(method)
-            reachable += [*names.nonlocals.values(), *names.globals.values()]
-    return any(isinstance(v, _CHANNELS) and not _can_rewind(v) for v in reachable)
+    for kind, method in (AsyncIterator, "__aiter__"), (Iterator, "__iter__"):
+        if isinstance(source, kind):
+            # A generator or a built-in iterator returns itself. A class's own method may rewind.
+            own = getattr(type(source), method)
+            if own is getattr(kind, method) or not isinstance(own, FunctionType):
+                return True
+    return False if type(source) in (list, tuple, range) else None
 
 
-def _can_rewind(value: Any) -> bool:
-    return isinstance(value, io.IOBase) and (value.closed or value.seekable())
+class Channels:
+    """The queues and iterators that some sources hold in their attributes, before a pass."""
+
+    def __init__(self, sources: Sequence[Any]) -> None:
+        self._held = [
+            (source, name, value)
+            for source in sources
+            if known_liveness(source) is None
+            for name, value in [(None, source), *getattr(source, "__dict__", {}).items()]
+            if _is_channel(value)
+        ]
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    def has_queue(self) -> bool:
+        """One that the pass has replaced was the pass's own, and so does not count."""
+        return any(
+            isinstance(value, _QUEUES) and (name is None or vars(source).get(name) is value)
+            for source, name, value in self._held
+        )
+
+
+class RestartCheck:
+    """Holds a stream that has not said whether it is live to the assumption that it starts over.
+
+    If a pass is left with items taken ahead, the next must begin with the same items as it did.
+    """
+
+    def __init__(self) -> None:
+        self.has_dropped_items = False
+        self._expected: list[int] = []
+        self._seen: list[int] = []
+        self._is_random = False
+
+    def begin_pass(self) -> int:
+        """Returns how many of the pass's first items `see` wants."""
+        self._expected = self._seen if self.has_dropped_items and not self._is_random else []
+        self._seen, self.has_dropped_items = [], False
+        self._generators = global_generators.save()
+        return _ITEMS_COMPARED
+
+    def see(self, item: Any) -> Any:
+        if not self._seen:  # a source that shuffles itself begins differently, and that is right
+            batch = current_sample.get().batch
+            self._is_random = bool(batch and batch.generators) or not self._generators.equals(
+                global_generators.save()
+            )
+        self._seen.append(digest([item]))
+        if self._seen[: len(self._expected)] != self._expected[: len(self._seen)]:
+            raise ValueError(
+                "the stream did not start over, so the items that the last iteration had taken "
+                "ahead may be lost. Give it `live = True` if its items are gone once taken, and "
+                "they will be kept; give it `live = False` if each pass is meant to differ"
+            )
+        return item
+
+
+def _is_channel(value: Any) -> bool:
+    if isinstance(value, io.IOBase):
+        return not (value.closed or value.seekable())
+    return isinstance(value, (*_QUEUES, AsyncIterator, Iterator))

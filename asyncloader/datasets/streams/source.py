@@ -1,10 +1,25 @@
 """How a streaming dataset of this package tells the loader to load it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
-from typing import Any
+from collections.abc import AsyncGenerator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncloader.datasets.recipe import Recipe
+from asyncloader.runtime.tasks import TaskHost
+
+if TYPE_CHECKING:
+    from asyncloader.datasets.streams.plan import StreamPlan
+
+
+class Pass(NamedTuple):
+    """One rank's way through one epoch of a stream."""
+
+    seed: int
+    """Changes with the epoch. Ranks need not have the same one."""
+    rank: int
+    world_size: int
+    host: TaskHost
+    """Starts any tasks that the pass needs, and cancels them when the consumer leaves."""
 
 
 class StreamSource(ABC):
@@ -17,21 +32,12 @@ class StreamSource(ABC):
     _shuffle_buffer: int = 0
     """How many records the loader should mix."""
 
-    _on_caller_loop = False
-    """Making the records runs a user's code."""
-
-    _contexts: tuple[Any, ...] = ()
-    """Async context managers to hold open while the records are made."""
-
-    _filters = False
-    """The recipe may drop records."""
+    _members: Sequence["StreamPlan"] = ()
+    """The streams that its records come from, if it joins others."""
 
     @abstractmethod
-    def _records(self, seed: int, rank: int, world_size: int) -> AsyncGenerator[Any, None]:
-        """One rank's share of one epoch, in an order that depends on the arguments alone.
-
-        `seed` changes with the epoch. Ranks need not have the same one.
-        """
+    def _records(self, this_pass: Pass) -> AsyncGenerator[Any, None]:
+        """The rank's share, in an order that depends on the seed and the ranks alone."""
 
     @abstractmethod
     def _recipe(self, fused: bool) -> Recipe:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asyncloader.datasets.tables.files import FileDataset, FileRecipe, Item
+from asyncloader.datasets.recipe import Steps
+from asyncloader.datasets.tables.files import FileDataset, FileRecipe
 from asyncloader.datasets.tables.frame_folders import (
     Numbering,
     file_or_frames,
@@ -18,6 +19,7 @@ from asyncloader.media.orientation import Size
 from asyncloader.media.video.clip import allocate_clip, slots_of
 from asyncloader.media.video.decode import Choose, decode_clip
 from asyncloader.runtime.sample import get_rng
+from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import join, redact
 from asyncloader.transforms import InterpolationMode, Resize
 from asyncloader.transforms.pipeline import ImagePipeline
@@ -64,41 +66,40 @@ class ClipRecipe(FileRecipe):
         numbering: Numbering | None,
         max_clip_bytes: int,
     ) -> None:
-        super().__init__(dataset, self._decode_video)
+        self._pipeline = ImagePipeline(
+            dataset.transform, fused=fused, image_type=dataset.image_type
+        )
+        super().__init__(dataset, self._pipeline.steps(self._decode))
         self._sampling = sampling
         self._numbering = numbering
         self._max_clip_bytes = max_clip_bytes
-        pipeline = ImagePipeline(dataset.transform, fused=fused, image_type=dataset.image_type)
-        self._from_clip = pipeline.with_later(pipeline.from_array)
-        self._resize = _leading_resize(pipeline)
+        self._resize = _leading_resize(self._pipeline)
         self._decode_frame = ImagePipeline(self._resize, fused=False).from_bytes
 
-    def locate(self, indices: Sequence[Any]) -> Sequence[Item]:
-        items = super().locate(indices)
+    def local_steps(self) -> Steps:
+        return ()
+
+    def overlapped_steps(self) -> Steps:
+        return (Step(self._read, Where.IO_LOOP),)
+
+    def sources(self, rows: Any, uris: list[str]) -> Sequence[Any]:
         numbering = self._numbering
-        return [
-            (_Source(uri, numbering.names(row) if numbering else ()), label)
-            for (uri, label), row in zip(items, indices, strict=True)
-        ]
+        pairs = zip(uris, rows, strict=True)
+        return [_Source(uri, numbering.names(row) if numbering else ()) for uri, row in pairs]
 
-    def must_read(self, items: Sequence[Item]) -> bool:
-        return super().must_read([(source.uri, label) for source, label in items])
-
-    async def read(self, item: Item) -> Item:
-        source, label = item
+    async def _read(self, source: _Source) -> bytes | _Frames:
         found = source.names or await file_or_frames(source.uri, self.reader.read, self.reader)
         if isinstance(found, bytes):
-            return found, label
+            return found
         frames = self._pick(source.uri, found)
         contents = await read_frames(frames.uris, self.reader.read, self._max_clip_bytes)
-        return frames._replace(contents=contents), label
+        return frames._replace(contents=contents)
 
-    def decode(self, raw: Item) -> Any:
-        found, label = raw
+    def _decode(self, found: _Source | _Frames | bytes) -> Any:
         if isinstance(found, _Source):
             found = self._read_local(found)
         clip = self._join(found) if isinstance(found, _Frames) else self._decode_video(found)
-        return self.labelled(self._from_clip(clip), label)
+        return self._pipeline.from_array(clip)
 
     def _read_local(self, source: _Source) -> bytes | _Frames:
         if names := source.names or local_frames(source.uri):

@@ -2,23 +2,19 @@
 
 import os
 from collections.abc import Callable, Sequence
-from types import CoroutineType
 from typing import Any
 
 from asyncloader.datasets.base import ReadyDataset
-from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.recipe import Group, Recipe, Steps, labelled_steps
 from asyncloader.index import Index, TableSource, read_index
 from asyncloader.index.table import locations_of
-from asyncloader.runtime.awaitables import then
+from asyncloader.runtime.steps import Step, Where, steps_of
 from asyncloader.storage import Reader, open_reader
 from asyncloader.storage.cache import CachedReader
 from asyncloader.transforms.image_types import ImageType, check_image_type
 
 Transform = Callable[[Any], Any]
 Location = str | os.PathLike[str]
-
-Item = tuple[Any, Any]
-"""A row's URI, or what was read from it, and its label: None if the dataset has no labels."""
 
 _INDEX_OPTIONS = read_index.__kwdefaults__ or {}
 
@@ -49,44 +45,48 @@ class FileDataset(ReadyDataset[Any]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self):,} samples>"
 
+    def _target_steps(self) -> Steps:
+        return steps_of(self.target_transform)
+
 
 class FileRecipe(Recipe):
-    """Reads a row's file, makes its sample with `from_bytes`, and pairs that with its label."""
+    """Reads a row's file, takes its bytes through `later`, and pairs the result with its label."""
 
-    def __init__(self, dataset: FileDataset, from_bytes: Callable[[bytes], Any]) -> None:
+    def __init__(self, dataset: FileDataset, later: Steps, with_labels: bool = True) -> None:
         self.index = dataset.index
         self.reader = dataset.reader
-        self.target_transform = dataset.target_transform
-        self.from_bytes = from_bytes
+        self._has_labels = with_labels and dataset.index.labels is not None
+        target = dataset._target_steps()
+        local, overlapped = (*self.local_steps(), *later), (*self.overlapped_steps(), *later)
+        self.steps = labelled_steps(local, target) if self._has_labels else local
+        self._overlapped = labelled_steps(overlapped, target) if self._has_labels else overlapped
         if isinstance(self.reader, CachedReader):
             self.reader.store.start_epoch()
 
-    def locate(self, indices: Sequence[Any]) -> Sequence[Item]:
+    def local_steps(self) -> Steps:
+        return (Step(self.reader.read_local, Where.CPU),)
+
+    def overlapped_steps(self) -> Steps:
+        """For a batch that has a remote file, or from a disk that has been slow."""
+        return (Step(self.reader.read, Where.IO_LOOP),)
+
+    def sources(self, rows: Any, uris: list[str]) -> Sequence[Any]:
+        """What the first step is given."""
+        return uris
+
+    def must_overlap(self, uris: Sequence[str]) -> bool:
+        return self.reader.must_await(() if self.index.local else uris)
+
+    def plan(self, indices: Sequence[Any]) -> Sequence[Group]:
         rows = self.index.rows(indices)
-        return list(zip(self.index.uris(rows), self.index.targets(rows), strict=True))
+        uris = self.index.uris(rows)
+        items = self.sources(rows, uris)
+        if self._has_labels:
+            items = list(map(list, zip(items, self.index.targets(rows), strict=True)))
+        steps = self._overlapped if self.must_overlap(uris) else self.steps
+        return [Group(range(len(items)), items, steps)]
 
-    def must_read(self, items: Sequence[Item]) -> bool:
-        return self.reader.must_await(() if self.index.local else (uri for uri, _ in items))
-
-    async def read(self, item: Item) -> Item:
-        return await self.reader.read(item[0]), item[1]
-
-    def decode(self, raw: Item) -> Any:
-        data, label = raw
-        sample = self.from_bytes(self.reader.read_local(data) if type(data) is str else data)
-        return self.labelled(sample, label)
-
-    def labelled(self, sample: Any, label: Any) -> Any:
-        """`(sample, label)` after `target_transform`; a coroutine if either part is async."""
-        if label is None:
-            return sample
-        if type(sample) is CoroutineType:
-            return then(sample, lambda ready: self.labelled(ready, label))
-        if self.target_transform is None:
-            return sample, label
-        return then(self.target_transform(label), lambda target: (sample, target))
-
-    def width(self) -> int:
+    def concurrency(self) -> int:
         return self.reader.concurrency()
 
     def describe(self, index: Any) -> str:

@@ -1,6 +1,5 @@
 """Finding and reading the frames of a clip that is stored as a folder of images."""
 
-import asyncio
 import contextlib
 import os
 import re
@@ -11,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from asyncloader.datasets.tables.folder_listing import has_image_extension, is_hidden
 from asyncloader.index import Index
+from asyncloader.runtime.steps import read_together
 from asyncloader.runtime.threads import blocking_pool, cpu_pool
 from asyncloader.storage import Reader, is_remote
 from asyncloader.storage.uris import is_bucket
@@ -19,7 +19,6 @@ Read = Callable[[str], Awaitable[bytes]]
 
 _DIGITS = re.compile(r"([0-9]+)")
 _HTML_START = re.compile(rb"\s*<")
-_FRAMES_IN_FLIGHT = 16
 
 
 class Numbering:
@@ -78,28 +77,18 @@ async def file_or_frames(uri: str, read: Read, reader: Reader) -> bytes | list[s
 
 
 async def read_frames(uris: Sequence[str], read: Read, max_clip_bytes: int) -> list[bytes]:
-    """Read files concurrently. The first error is raised as it is, and stops the other reads."""
-    contents = [b""] * len(uris)
-    waiting = enumerate(uris)
     total = 0
 
-    async def work() -> None:
+    async def read_within_limit(uri: str) -> bytes:
         nonlocal total
-        for slot, uri in waiting:
-            contents[slot] = await read(uri)
-            total += len(contents[slot])
-            if total > max_clip_bytes:
-                raise ValueError(
-                    f"the files of {len(uris)} frames exceed max_clip_bytes={max_clip_bytes:,}"
-                )
+        content = await read(uri)
+        if (total := total + len(content)) > max_clip_bytes:
+            raise ValueError(
+                f"the files of {len(uris)} frames exceed max_clip_bytes={max_clip_bytes:,}"
+            )
+        return content
 
-    workers = [asyncio.create_task(work()) for _ in uris[:_FRAMES_IN_FLIGHT]]
-    try:
-        await asyncio.gather(*workers)
-    finally:
-        for worker in workers:
-            worker.cancel()
-    return contents
+    return await read_together(read_within_limit, uris)
 
 
 def _in_order(names: Iterable[str]) -> list[str]:

@@ -2,13 +2,13 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from asyncloader.datasets.recipe import Recipe
-from asyncloader.datasets.tables.files import FileRecipe, Item, Location, Transform
+from asyncloader.datasets.recipe import Recipe, Steps
+from asyncloader.datasets.tables.files import FileRecipe, Location, Transform
 from asyncloader.datasets.tables.folder_listing import (
     FolderListing,
     checked_classes,
@@ -20,9 +20,9 @@ from asyncloader.index import Index
 from asyncloader.index.index import listed_names
 from asyncloader.index.source import absolute
 from asyncloader.media.images.formats import IMAGE_EXTENSIONS
-from asyncloader.runtime.awaitables import then
+from asyncloader.runtime.steps import steps_of
 from asyncloader.storage import is_remote, join, open_reader, redact
-from asyncloader.transforms.compose import for_any_value
+from asyncloader.transforms.compose import steps_for_any_value
 from asyncloader.transforms.image_types import ImageType
 
 
@@ -173,12 +173,11 @@ class _ListedIndex(Index):
 
 class _LoaderRecipe(FileRecipe):
     def __init__(self, dataset: ImageFolder, loader: Callable[[str], Any]) -> None:
-        transform = dataset.transform and for_any_value(dataset.transform, dataset.image_type)
-        super().__init__(dataset, transform or (lambda image: image))
-        self._loader = loader
+        transform = steps_for_any_value(dataset.transform, dataset.image_type)
+        super().__init__(dataset, (*steps_of(loader), *transform))
 
-    def must_read(self, items: Any) -> bool:
+    def local_steps(self) -> Steps:
+        return ()
+
+    def must_overlap(self, uris: Sequence[str]) -> bool:
         return False
-
-    def decode(self, raw: Item) -> Any:
-        return self.labelled(then(self._loader(raw[0]), self.from_bytes), raw[1])

@@ -35,10 +35,10 @@ class ImageDataset(FileDataset):
         )
 
     def _recipe(self, fused: bool) -> Recipe:
-        if isinstance(self.reader, CachedReader):
-            return CachedImageRecipe(self, self._pipeline(fused))
         pipeline = self._pipeline(fused)
-        return FileRecipe(self, pipeline.with_later(pipeline.from_bytes))
+        if isinstance(self.reader, CachedReader):
+            return CachedImageRecipe(self, pipeline)
+        return FileRecipe(self, pipeline.steps(pipeline.from_bytes))
 
 
 def take_decoding(options: dict[str, Any]) -> dict[str, Any]:

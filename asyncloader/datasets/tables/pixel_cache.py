@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
-from asyncloader.datasets.tables.files import FileDataset, FileRecipe, Item
+from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE, Steps
+from asyncloader.datasets.tables.files import FileDataset, FileRecipe
 from asyncloader.datasets.tables.old_pixels import old_orientation
 from asyncloader.media.orientation import Orientation
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.sample import current_counters
+from asyncloader.runtime.steps import Step, Where
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage import is_remote
 from asyncloader.storage.cache import Blob, CachedReader, Entry, version_of_bytes
@@ -46,41 +47,44 @@ class _Batch:
 
 
 class CachedImageRecipe(FileRecipe):
-    """An item's second part is its label and its `_Batch`."""
+    """An item is a URI, or what was read from it, and its `_Batch`."""
 
     reader: CachedReader
 
     def __init__(self, dataset: FileDataset, pipeline: ImagePipeline) -> None:
-        super().__init__(dataset, pipeline.with_later(pipeline.from_bytes))
-        self._from_decoded = pipeline.with_later(pipeline.from_decoded)
+        super().__init__(dataset, pipeline.steps(self._decode))
         self._pipeline = pipeline
         self._store = self.reader.store
         self._prefix = f"pixels {pipeline.decode_key} "
         self._remote_count = self._remote_bytes = 0
         self._last_was_small = False
 
-    def locate(self, indices: Sequence[Any]) -> Sequence[Item]:
-        items = super().locate(indices)
-        batch = _Batch([uri for uri, _ in items])
-        return [(uri, (label, batch)) for uri, label in items]
+    def local_steps(self) -> Steps:
+        return ()
 
-    def must_read(self, items: Sequence[Item]) -> bool:
-        return super().must_read(items) and not all(self._is_at_hand(uri) for uri, _ in items)
+    def overlapped_steps(self) -> Steps:
+        return (Step(self._read, Where.IO_LOOP),)
 
-    async def read(self, item: Item) -> Item:
-        uri, (_, batch) = item
+    def sources(self, rows: Any, uris: list[str]) -> Sequence[Any]:
+        return list(zip(uris, itertools.repeat(_Batch(uris))))
+
+    def must_overlap(self, uris: Sequence[str]) -> bool:
+        return super().must_overlap(uris) and not all(map(self._is_at_hand, uris))
+
+    async def _read(self, item: tuple[str, _Batch]) -> tuple[Any, _Batch]:
+        uri, batch = item
         try:
             if not is_remote(uri):
-                return await blocking_pool.run(self._load, uri, batch), item[1]
+                return await blocking_pool.run(self._load, uri, batch), batch
             data = await self.reader.fetch(uri)
         except Exception:
             if not next(batch.unfinished):
                 await blocking_pool.run(self._store.put, batch.take_held_back())
             raise
-        return item if data is None else (self._sorted_by_size(uri, data), item[1])
+        return item if data is None else (self._sorted_by_size(uri, data), batch)
 
-    def decode(self, raw: Item) -> Any:
-        image, (label, batch) = raw
+    def _decode(self, item: tuple[Any, _Batch]) -> Any:
+        image, batch = item
         try:
             if type(image) is str:
                 image = self._load(image, batch)
@@ -90,8 +94,8 @@ class CachedImageRecipe(FileRecipe):
             if not next(batch.unfinished) or len(batch.held_back) >= _MOST_HELD_BACK:
                 self._store.put(batch.take_held_back())
         if type(image) is bytes:
-            return self.labelled(self.from_bytes(image), label)
-        return self.labelled(self._from_decoded(image), label)
+            return self._pipeline.from_bytes(image)
+        return self._pipeline.from_decoded(image)
 
     def _name(self, uri: str) -> str:
         return self._prefix + (uri if self.index.local else self.reader.name_of(uri))

@@ -3,21 +3,20 @@
 import hashlib
 import posixpath
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
-from types import CoroutineType
 from typing import Any
 
 import numpy as np
 
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.iterable import IterableDataset
-from asyncloader.datasets.streams.source import StreamSource
+from asyncloader.datasets.streams.source import Pass, StreamSource
 from asyncloader.datasets.tar.fields import IMAGES, Decoder, Field, alternatives, class_decoders
 from asyncloader.datasets.tar.interleave import OpenShard, interleave
 from asyncloader.datasets.tar.records import Record, RecordParser
 from asyncloader.datasets.tar.shares import Share, expand, shares_of
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.sample import current_counters
-from asyncloader.runtime.threads import cpu_pool
+from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import open_reader, redact
 from asyncloader.storage.cache import CachedReader
 from asyncloader.storage.uris import Location
@@ -89,7 +88,8 @@ class TarDataset(StreamSource, IterableDataset[Any]):
     def _field_names(self) -> Sequence[str]:
         return [self.fields] if isinstance(self.fields, str) else self.fields
 
-    def _records(self, seed: int, rank: int, world_size: int) -> AsyncGenerator[Record, None]:
+    def _records(self, this_pass: Pass) -> AsyncGenerator[Record, None]:
+        seed, rank, world_size, host = this_pass
         if isinstance(self._reader, CachedReader):
             self._reader.store.start_epoch()
         shares = shares_of(self.shards, rank, world_size)
@@ -99,9 +99,9 @@ class TarDataset(StreamSource, IterableDataset[Any]):
 
         def open_shard(share: Share) -> OpenShard:
             parser = RecordParser(redact(share.uri), extensions, self.max_sample_bytes)
-            return OpenShard(share, self._reader, parser)
+            return OpenShard(share, self._reader, parser, host)
 
-        return interleave(shares, self.open_shards, open_shard)
+        return interleave(shares, self.open_shards, open_shard, host)
 
     def _recipe(self, fused: bool) -> Recipe:
         return _TarRecipe(self, fused)
@@ -113,7 +113,7 @@ class _TarRecipe(Recipe):
         self._bare = isinstance(dataset.fields, str)
         transforms = {0: dataset.transform, 1: dataset.target_transform}
         decoders = (class_decoders(dataset.classes) if dataset.classes else {}) | dataset.decoders
-        self._fields = [
+        fields = [
             Field(
                 name,
                 transforms.get(i),
@@ -124,25 +124,14 @@ class _TarRecipe(Recipe):
             )
             for i, name in enumerate(dataset._field_names())
         ]
+        self._count = len(fields)
+        parts = [step.on_part(i) for i, field in enumerate(fields) for step in field.steps]
+        rest = fields[0].steps if self._bare else (*parts, Step(tuple, Where.INLINE))
+        self.steps = Step(self._split, Where.CPU), *rest
 
-    def decode(self, record: Record) -> Any:
+    def _split(self, record: Record) -> Any:
         current_counters().bytes_read += record.size
-        if self._bare:
-            return self._fields[0].load(record)
-        values = []
-        for field in self._fields:
-            values.append(field.load(record))
-            if type(values[-1]) is CoroutineType:
-                return self._decode_rest(record, values)
-        return tuple(values)
-
-    async def _decode_rest(self, record: Record, values: list[Any]) -> tuple[Any, ...]:
-        # One field at a time, so that an error leaves no coroutine that is never awaited.
-        values[-1] = await values[-1]
-        for field in self._fields[len(values) :]:
-            value = await cpu_pool.run(field.load, record)
-            values.append(await value if type(value) is CoroutineType else value)
-        return tuple(values)
+        return record if self._bare else [record] * self._count
 
     def describe(self, record: Record) -> str:
         return f"{record.key!r} in {record.shard}"

@@ -3,18 +3,20 @@
 import contextlib
 import io
 import json
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from zipfile import ZipFile
 
 import numpy as np
 
+from asyncloader.datasets.recipe import Steps
 from asyncloader.datasets.tar.archive import too_large
 from asyncloader.datasets.tar.compression import Inflater
 from asyncloader.datasets.tar.records import Record
 from asyncloader.media.images.formats import IMAGE_EXTENSIONS
-from asyncloader.runtime.awaitables import then
-from asyncloader.transforms.compose import for_any_value
+from asyncloader.runtime.steps import Step, Where
+from asyncloader.transforms.compose import steps_for_any_value
 from asyncloader.transforms.image_types import ImageType
 from asyncloader.transforms.pipeline import ImagePipeline
 
@@ -47,19 +49,22 @@ class Field:
         image_type: ImageType | None = None,
     ) -> None:
         self._field = field
-        self._transform = transform
-        self._transform_any = transform and for_any_value(transform, image_type)
-        self._image_type = image_type
         self._decoders = {alternatives(name)[0]: decoder for name, decoder in decoders.items()}
-        self._fused = fused
         self._max_bytes = max_bytes
-        self._attribute = _METADATA.get(field)
+        self._has_users_decoder = self._has_other_files = False
         self._loaders = {name: self._loader(name) for name in alternatives(field)}
+        self._pipeline = ImagePipeline(None, fused=False)
+        self.steps: Steps
+        """They take a record."""
+        if field in _METADATA or self._has_other_files:
+            load = operator.attrgetter(_METADATA[field]) if field in _METADATA else self._load
+            decode = Step(load, Where.CPU, foreign=self._has_users_decoder)
+            self.steps = decode, *steps_for_any_value(transform, image_type)
+        else:
+            self._pipeline = ImagePipeline(transform, fused=fused, image_type=image_type)
+            self.steps = self._pipeline.steps(self._load)
 
-    def load(self, record: Record) -> Any:
-        """The value, or a coroutine for it if the user's code is async."""
-        if self._attribute:
-            return self._transformed(getattr(record, self._attribute))
+    def _load(self, record: Record) -> Any:
         for extension, load in self._loaders.items():
             if (content := record.files.get(extension)) is not None:
                 return load(content)
@@ -77,17 +82,10 @@ class Field:
                 load = self._loader(stem)
                 return lambda content: load(_inflate(content, extension, self._max_bytes))
             if suffix in alternatives(IMAGES):
-                pipeline = ImagePipeline(
-                    self._transform, fused=self._fused, image_type=self._image_type
-                )
-                return pipeline.with_later(pipeline.from_bytes)
-            decode = self._arrays if suffix == "npz" else _DECODERS.get(suffix, bytes)
-        if self._transform is None:
-            return decode
-        return lambda content: then(decode(content), self._transformed)
-
-    def _transformed(self, value: Any) -> Any:
-        return value if self._transform_any is None else self._transform_any(value)
+                return lambda content: self._pipeline.from_bytes(content)
+        self._has_other_files = True
+        self._has_users_decoder |= not isinstance(decode, _ClassNumber | None)
+        return decode or (self._arrays if suffix == "npz" else _DECODERS.get(suffix, bytes))
 
     def _arrays(self, content: bytes) -> dict[str, Any]:
         size = _parsed(_unzipped_size, content, "an npz file")
@@ -144,17 +142,22 @@ def _unzipped_size(content: bytes) -> int:
 
 
 def class_decoders(classes: list[str]) -> dict[str, Decoder]:
-    """Decoders for labels that are stored as a class's name or as its number."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    numbers = {str(number): number for number in range(len(classes))} | numbers
+    return dict.fromkeys(["cls", "class"], _ClassNumber(classes))
 
-    def decode(content: bytes) -> int:
+
+class _ClassNumber:
+    """Decodes labels that are stored as a class's name or as its number."""
+
+    def __init__(self, classes: list[str]) -> None:
+        self._count = len(classes)
+        self._numbers = {str(number): number for number in range(len(classes))}
+        self._numbers |= {name: number for number, name in enumerate(classes)}
+
+    def __call__(self, content: bytes) -> int:
         label = _text(content).strip()
-        if label not in numbers:
-            raise ValueError(f"the label is not among the {len(classes)} classes")
-        return numbers[label]
-
-    return {"cls": decode, "class": decode}
+        if label not in self._numbers:
+            raise ValueError(f"the label is not among the {self._count} classes")
+        return self._numbers[label]
 
 
 _DECODERS: dict[str, Decoder] = {

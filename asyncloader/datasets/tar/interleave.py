@@ -7,6 +7,7 @@ from contextlib import aclosing
 
 from asyncloader.datasets.tar.records import Record, RecordParser
 from asyncloader.datasets.tar.shares import Share
+from asyncloader.runtime.tasks import TaskHost
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.storage import Reader
 
@@ -17,14 +18,14 @@ _STEPS_AHEAD = 2
 class OpenShard:
     """Reads and parses a little ahead of its consumer, in a task of its own."""
 
-    def __init__(self, share: Share, reader: Reader, parser: RecordParser) -> None:
+    def __init__(self, share: Share, reader: Reader, parser: RecordParser, host: TaskHost) -> None:
         self.ready: deque[Record] = deque()
         self._share = share
         self._parser = parser
         self._count = 0
         # An error is queued like records, so it is raised at its place in the order.
         self._steps: asyncio.Queue[list[Record] | Exception | None] = asyncio.Queue(_STEPS_AHEAD)
-        self.task = asyncio.create_task(self._read(reader), name="asyncloader-shard")
+        self.task = host.start(lambda: self._read(reader), "shard")
 
     async def refill(self) -> bool:
         """Wait for more records in `ready`. False at the shard's end."""
@@ -63,7 +64,7 @@ class OpenShard:
 
 
 async def interleave(
-    shares: Iterable[Share], width: int, open_shard: Callable[[Share], OpenShard]
+    shares: Iterable[Share], width: int, open_shard: Callable[[Share], OpenShard], host: TaskHost
 ) -> AsyncGenerator[Record, None]:
     """One record from each of `width` open shards in turn; the next replaces a finished one."""
     waiting = deque(shares)
@@ -81,4 +82,4 @@ async def interleave(
     finally:
         for shard in shards:
             shard.task.cancel()
-        await asyncio.gather(*(shard.task for shard in shards), return_exceptions=True)
+        await host.wait_for([shard.task for shard in shards])

@@ -1,1 +1,1 @@
-"""Where tickets come from: our samplers, users' samplers, and streams."""
+"""What to load: the batches of our samplers, of users' samplers, and of streams."""

@@ -1,58 +1,197 @@
-"""What the feeds over a user's sampler or a stream have in common."""
+"""The feeds whose items are pulled one by one: those of users' samplers, and of streams."""
 
 import contextlib
-import contextvars
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+import functools
+import warnings
+from dataclasses import replace
 from typing import Any
 
-from asyncloader.engine.contexts import unstoppable_future
-from asyncloader.engine.errors import add_note
-from asyncloader.loader.feeds.cutter import Cutter
-from asyncloader.loader.flow import Feed, Flow
-from asyncloader.runtime.sample import BatchContext, SampleContext, current_sample
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.streams.liveness import Channels, RestartCheck, known_liveness
+from asyncloader.datasets.streams.plan import StreamPlan, is_torch_stream
+from asyncloader.datasets.streams.shuffle import ShuffleBuffer
+from asyncloader.loader.feeds.base import Batching, EpochStart, Feed
+from asyncloader.loader.feeds.batching import StreamBatcher, has_state
+from asyncloader.loader.feeds.filtered import filtered_window
+from asyncloader.loader.feeds.pulling import AsyncPull, PlainPull, Pull, Timing
+from asyncloader.loader.position import Position
+from asyncloader.loader.window import Producer, Window
 from asyncloader.runtime.seeds import derive_seed
-from asyncloader.runtime.threads import raisable
+from asyncloader.samplers.base import order_key
+from asyncloader.samplers.batch import is_async_sampler
+from asyncloader.samplers.distributed import DistributedSampler
+from asyncloader.samplers.orders import batch_count
 
-_pulling: dict["PulledFeed", "Future[None]"] = {}
+_SHORT_LIST = 10_000
 
 
 class PulledFeed(Feed):
-    def __init__(
-        self, source: Any, open: Callable[[], Any], cutter: Cutter, seed: int, live: bool
-    ) -> None:
-        self._source = source
-        self._open = open
-        self._cutter = cutter
-        self.live = live
-        self._closed = False
-        self._lock = threading.Lock()
-        self._context = contextvars.copy_context()
-        # This gives the source's own code a seeded get_rng().
-        scope = BatchContext(derive_seed("source", seed), [0])
-        self._context.run(current_sample.set, SampleContext(scope))
-        self.counters = scope.counters
+    """A user's sampler. With `on_thread`, the user has let it run beside the training step."""
 
-    @contextlib.contextmanager
-    def _taking_over(self) -> Iterator[list["Future[None]"]]:
-        """Gives the ends of left iterations over the same source, which must be waited for.
+    def __init__(self, source: Any, batching: Batching, on_thread: bool) -> None:
+        super().__init__(source, batching)
+        self._on_thread = on_thread
 
-        Their last step or their clean-up could otherwise take from, or close, what this one opens.
-        """
-        left = [end for feed, end in _pulling.copy().items() if feed._is_leaving(self._source)]
-        _pulling[self] = unstoppable_future()
-        try:
-            yield left
-        finally:
-            _pulling.pop(self).set_result(None)
+    def batches_in(self, position: Position) -> int | None:
+        return len(self) if type(self.source) in (list, tuple) else None
 
-    def _is_leaving(self, source: Any) -> bool:
-        return self._closed and self._source is source
+    def sample_seed(self, seed: int, epoch: int) -> int:
+        rank = max(getattr(sampler, "rank", 0) for sampler in self._samplers())
+        return derive_seed("samples", seed, epoch, rank)
 
-    def _fail(self, flow: Flow, error: BaseException) -> None:
-        if self.live:  # these items cannot be had again
-            while self._cutter.push_buffered():
-                pass
-            self._cutter.flush()
-        flow.finish(add_note(raisable(error), "while drawing from the sampler or stream"))
+    def adopt(self, position: Position, in_order: bool) -> None:
+        super().adopt(position, in_order)
+        start = (position.mark or {}).get("start", {})
+        if "source" in start and not position.next:
+            # At once, or it would undo the set_epoch() that usually follows.
+            self.source.load_state_dict(start["source"])
+            position.mark = None
+
+    def fingerprint(self) -> str:
+        return type(self.source).__name__
+
+    def why_not_resumable(self) -> str | None:
+        if has_state(self.source) or type(self.source) in (list, tuple):
+            return None
+        return (
+            f"the sampler, {type(self.source).__name__}, has no state_dict() and "
+            "load_state_dict(); add them, or use one of asyncloader's samplers"
+        )
+
+    def own_state(self) -> Any:
+        if not has_state(self.source):
+            return None
+        return {
+            "start": {"number": 0, "position": 0, "seen": 0, "source": self.source.state_dict()}
+        }
+
+    def _producer(self, start: EpochStart) -> Producer:
+        source, inner = self.source, self.our_sampler()
+        if inner is not None:
+            inner._epoch = start.position.epoch
+        if isinstance(inner, DistributedSampler) and inner._is_uneven():
+            warnings.warn(
+                f"the ranks' step counts may differ, as {type(source).__name__} comes between the "
+                "DistributedSampler and the loader; pass pad=True to the DistributedSampler",
+                stacklevel=2,
+            )
+        batcher = StreamBatcher(source, ShuffleBuffer(0, 1, 0, 0), self.batching, start)
+        if is_async_sampler(source):
+            return AsyncPull(source, batcher, start, lambda _: aiter(source), on_caller_loop=True)
+        timing = Timing.AHEAD if self._on_thread else Timing.IN_CALL
+        return PlainPull(source, batcher, start, Timing.INLINE if _is_short(source) else timing)
+
+
+class StreamFeed(PulledFeed):
+    def __init__(self, stream: Any, plan: StreamPlan, batching: Batching, on_thread: bool) -> None:
+        super().__init__(plan.source, batching, on_thread)
+        self.plan = plan
+        self.stream = stream
+        self.is_iterated_by_hand = False
+        self._restart_check = RestartCheck()
+
+    def __len__(self) -> int:
+        return batch_count(len(self.stream), self.batching.size or 1, self.batching.drop_last)
+
+    def open(self, start: EpochStart) -> Window:
+        on_demand = self._is_on_demand(start)
+        if self.plan.filters:
+            return filtered_window(start, self.batching, self._raw_producer, on_demand)
+        return start.window(self._producer(start), on_demand)
+
+    def is_plain(self, recipe: Recipe) -> bool:
+        return self.plan.is_bare and not self.plan.is_async and self.batching.max_wait is None
+
+    def may_be_live(self) -> bool:
+        known = self._known_liveness()
+        return bool(Channels(self.plan.users_sources())) if known is None else known
+
+    def promised_length(self) -> int | None:
+        with contextlib.suppress(TypeError, NotImplementedError):
+            return None if self._known_liveness() else len(self.stream)
+        return None
+
+    def batches_in(self, position: Position) -> int | None:
+        return len(self) if self.plan.is_in_memory() and not self.plan.filters else None
+
+    def sample_seed(self, seed: int, epoch: int) -> int:
+        return derive_seed("samples", seed, epoch, self.plan.rank)
+
+    def layout(self) -> dict[str, Any]:
+        return super().layout() | {"rank": self.plan.rank, "ranks": self.plan.world_size}
+
+    def fingerprint(self) -> str:
+        steps = "".join(".filter" if step.filters else ".map" for step in self.plan.steps)
+        return f"stream.shuffle({self.plan.buffer_size}){steps}"
+
+    def why_not_resumable(self) -> str | None:
+        if self.batching.max_wait is not None:
+            return "with max_wait, where a batch ends depends on timing"
+        return None if has_state(self.source) else self.plan.why_not_replayable()
+
+    def contexts(self) -> tuple[Any, ...]:
+        return self.plan.contexts
+
+    def _samplers(self) -> list[Any]:
+        return []
+
+    def _producer(self, start: EpochStart, batching: Batching | None = None) -> Pull:
+        plan = self.plan
+        buffer = plan.shuffle_buffer(start.seed)
+        batcher = StreamBatcher(plan.source, buffer, batching or self.batching, start)
+        pull: Pull
+        if plan.is_async or plan.contexts:
+            opener = functools.partial(
+                plan.open_async, order_key(start.order_seed, start.position.epoch)
+            )
+            on_caller_loop = plan.on_caller_loop and not self._on_thread
+            pull = AsyncPull(plan.source, batcher, start, opener, on_caller_loop, plan.contexts)
+        else:
+            pull = PlainPull(plan.source, batcher, start, self._timing(start))
+        known, channels = self._known_liveness(), Channels(plan.users_sources())
+        if known is not None:
+            pull.source_is_live = lambda: known
+        elif not self._is_on_demand(start):
+            pull.source_is_live = channels.has_queue
+            pull.restart_check = None if self._has_passes() else self._restart_check
+        return pull
+
+    def _is_on_demand(self, start: EpochStart) -> bool:
+        if start.spec.on_demand or not start.spec.live:
+            return start.spec.on_demand
+        # What is not taken ahead needs no decision on whether the source is live.
+        is_in_doubt = self._known_liveness() is None and not start.spec.asked_ahead
+        # And without a loader, nothing would keep what was taken ahead.
+        return (is_in_doubt and self.plan.is_bare) or self.is_iterated_by_hand
+
+    def _has_passes(self) -> bool:
+        """Whether the source's type shows that it is made to be gone through again and again."""
+        signs = "__len__", "set_epoch", "state_dict"
+        is_torchs = is_torch_stream(self.source) and self.plan.is_bare
+        return (
+            is_torchs or self.plan.ready is not None or any(hasattr(self.source, s) for s in signs)
+        )
+
+    def _raw_producer(self, start: EpochStart) -> Producer:
+        # Dropping the last batch is for whoever groups the survivors.
+        return self._producer(start, replace(self.batching, drop_last=False))
+
+    def _timing(self, start: EpochStart) -> Timing:
+        if _is_short(self.source):
+            return Timing.INLINE
+        if start.spec.on_demand:
+            return Timing.IN_CALL
+        may_block = self.batching.max_wait is not None or getattr(self.source, "live", None) is True
+        must_go_ahead = may_block or self._on_thread or self.plan.is_in_memory()
+        return Timing.AHEAD if must_go_ahead else Timing.AHEAD_UNLESS_IT_DRAWS
+
+    def _known_liveness(self) -> bool | None:
+        known = list(map(known_liveness, self.plan.users_sources()))
+        if any(known) or None not in known:
+            return any(known)
+        waits = self.batching.max_wait is not None and self.plan.why_not_replayable() is not None
+        return True if waits else None
+
+
+def _is_short(source: Any) -> bool:
+    return type(source) in (list, tuple, range) and len(source) <= _SHORT_LIST

@@ -8,6 +8,8 @@ from contextlib import aclosing
 import pytest
 
 from asyncloader.datasets.tar import TarDataset
+from asyncloader.datasets.streams.source import Pass
+from asyncloader.runtime.tasks import TaskHost
 from asyncloader.datasets.tar.records import RecordParser
 from tests.support.server import Server, delay, hold, reset, short_body, status
 from tests.support.shards import collect, numbered_shards, write_shards
@@ -22,8 +24,19 @@ def paths(tmp_path):
     return write_shards(tmp_path, SHARDS)
 
 
+async def records_of(dataset, seed, rank, world_size):
+    host = TaskHost(asyncio.get_running_loop(), on_cancelled=lambda: None)
+    try:
+        async with aclosing(dataset._records(Pass(seed, rank, world_size, host))) as records:
+            async for record in records:
+                yield record
+    finally:
+        host.close()
+        await host.settled()
+
+
 async def labels(dataset, seed=0, rank=0, world_size=1):
-    return [int(record.key) async for record in dataset._records(seed, rank, world_size)]
+    return [int(record.key) async for record in records_of(dataset, seed, rank, world_size)]
 
 
 async def test_open_shards_take_turns_and_one_gives_the_stored_order(paths):
@@ -58,12 +71,12 @@ async def test_ranks_split_a_single_large_shard_evenly(tmp_path):
 async def test_network_faults_and_timing_change_nothing(tmp_path, compress):
     shards = numbered_shards([6, 6, 6], random.Random(0).randbytes(150_000))
     shards = {name: compress(content) for name, content in shards.items()}
-    expected = await collect(TarDataset(write_shards(tmp_path, shards))._records(1, 0, 1))
+    expected = await collect(records_of(TarDataset(write_shards(tmp_path, shards)), 1, 0, 1))
     with Server(shards) as server:
         server.script("0.tar", short_body(), short_body(1000))
         server.script("1.tar", status(503), reset)
         server.script("2.tar", delay(0.05))
-        records = await collect(TarDataset(server.url + "/{0..2}.tar")._records(1, 0, 1))
+        records = await collect(records_of(TarDataset(server.url + "/{0..2}.tar"), 1, 0, 1))
     assert [(r.key, r.files) for r in records] == [(r.key, r.files) for r in expected]
     assert len(server.requests_for("0.tar")) == 3
 
@@ -95,7 +108,7 @@ async def test_reading_stays_a_little_ahead_off_the_loop_and_stops_on_leaving(
 
     monkeypatch.setattr(RecordParser, "_group", spy)
     dataset = TarDataset(write_shards(tmp_path, numbered_shards([300], b"x" * 100_000)))
-    async with aclosing(dataset._records(0, 0, 1)) as records:
+    async with aclosing(records_of(dataset, 0, 0, 1)) as records:
         for count in range(1, 100):
             await anext(records)
             await asyncio.sleep(0.001)  # a slow consumer
@@ -110,7 +123,7 @@ async def test_a_damaged_shard_raises_at_its_place_without_secrets():
         dataset = TarDataset(server.url + "/{0..4}.tar?sig=SECRET", shuffle=False, open_shards=1)
 
         async def read():
-            async for record in dataset._records(0, 0, 1):
+            async for record in records_of(dataset, 0, 0, 1):
                 seen.append(int(record.key))  # noqa: PERF401
 
         with pytest.raises(ValueError, match=r"2\.tar.*truncated") as caught:

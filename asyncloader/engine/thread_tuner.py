@@ -6,7 +6,7 @@ _LONGEST_REST = 32  # spells between two trials, once trials keep failing
 _WORTH_MORE = 1.05  # how much quicker twice the threads must be
 
 
-class Crowding:
+class ThreadTuner:
     """Tunes `threads`: while samples are quick, tries half or twice as many and keeps the better.
 
     It measures, since the sample size at which threads start to help differs from CPU to CPU.

@@ -4,20 +4,20 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from asyncloader.loader.epoch import Epoch, Setup
+from asyncloader.loader.epoch import Epoch, LoaderParts
 from asyncloader.loader.position import Position
 from asyncloader.loader.state import State
 from asyncloader.runtime.seeds import fresh_seed
 from asyncloader.samplers.distributed import DistributedSampler
 
 
-class Epochs:
+class EpochCounter:
     """A loader's succession of epochs."""
 
-    def __init__(self, setup: Setup, seed: int | None) -> None:
-        schedule = setup.schedule
-        self._setup = setup
-        sampler: Any = schedule.our_sampler()
+    def __init__(self, parts: LoaderParts, seed: int | None) -> None:
+        feed = parts.feed
+        self._parts = parts
+        sampler: Any = feed.our_sampler()
         self._sampler = sampler
         self._distributed = isinstance(self._sampler, DistributedSampler)
         if seed is None:
@@ -35,12 +35,12 @@ class Epochs:
 
     def begin(self) -> Epoch:
         latest = self.latest
-        if latest and latest.live and not latest.over:
+        if latest and latest.continues():
             return latest
         position = self._upcoming()
         self._interrupted = latest if latest and not latest.over else None
         self._chosen, self._newest_start = None, position.copy()
-        self.latest = self._newest = Epoch(self._setup, position, self.seed, self._order_seed)
+        self.latest = self._newest = Epoch(self._parts, position, self.seed, self._order_seed)
         return self.latest
 
     def leave(self, epoch: Epoch) -> None:
@@ -56,12 +56,23 @@ class Epochs:
 
     def choose(self, epoch: int) -> None:
         """Make `epoch` the next one. A loaded position in that same epoch is kept."""
-        if hasattr(source := self._setup.schedule.source, "set_epoch"):
+        if hasattr(source := self._parts.feed.source, "set_epoch"):
             source.set_epoch(epoch)
         if self._sampler is not None:
             self._sampler._take_chosen_epoch()
         if not (self._chosen and self._chosen.epoch == epoch):
             self._chosen = self._start_of(epoch)
+
+    def remaining(self, count: int) -> range:
+        """The epochs that are left of the first `count`. A peek has used up none."""
+        position = self._upcoming()
+        newest = self._newest
+        if not self._chosen and newest and self._newest_start and self._was_a_peek(newest):
+            position = self._chosen = self._newest_start.copy()
+        is_done = position.next == self._parts.feed.batches_in(position) and not position.pending
+        # After a change of ranks, an epoch whose samples are used up has no batches.
+        has_begun = position.next > 0 or position.layout.get("start", 0) > 0
+        return range(position.epoch + (is_done and has_begun), count)
 
     def save(self) -> dict[str, Any]:
         self._require_resumable()
@@ -73,9 +84,9 @@ class Epochs:
                 position.following = self._upcoming().epoch
         else:
             position = self._upcoming().copy()
-            position.mark = position.mark or self._setup.schedule.own_state()
-        setup, names = self._setup, self._fingerprints()
-        return State(*names, self.seed, self._order_seed, setup.job.in_order, position).to_dict()
+            position.mark = position.mark or self._parts.feed.own_state()
+        parts, names = self._parts, self._fingerprints()
+        return State(*names, self.seed, self._order_seed, parts.spec.in_order, position).to_dict()
 
     def load(self, saved: Mapping[str, Any]) -> None:
         state = State.from_dict(saved)
@@ -84,15 +95,14 @@ class Epochs:
         for what, (theirs, ours) in zip(("dataset", "sampler"), pairs, strict=True):
             if theirs != ours:
                 raise ValueError(f"the state is from another {what}: {theirs}, not {ours}")
-        self._setup.schedule.adopt(state.position, state.in_order)
-        if self.latest and self.latest.live:
-            self.latest.close()
+        self._parts.feed.adopt(state.position, state.in_order)
+        self.close()
         if self._sampler is not None:
             self._sampler._take_chosen_epoch()
         self.seed, self._order_seed, self._chosen = state.seed, state.order_seed, state.position
 
     def close(self) -> None:
-        if self.latest and self.latest.live:
+        if self.latest and self.latest.is_left:
             self.latest.close()
 
     def _upcoming(self) -> Position:
@@ -116,16 +126,16 @@ class Epochs:
             self.choose(epoch)
 
     def _start_of(self, epoch: int) -> Position:
-        return Position(epoch, layout=self._setup.schedule.layout())
+        return Position(epoch, layout=self._parts.feed.layout())
 
     def _require_resumable(self) -> None:
-        if reason := self._setup.schedule.why_not_resumable():
+        if reason := self._parts.feed.why_not_resumable():
             raise ValueError(f"this loader cannot be resumed exactly: {reason}")
 
     def _fingerprints(self) -> tuple[str, str]:
-        job = self._setup.job
-        dataset = job.dataset.source if job.is_stream else job.dataset
+        spec = self._parts.spec
+        dataset = spec.dataset.source if spec.is_stream else spec.dataset
         name = type(dataset).__name__
         with contextlib.suppress(TypeError, NotImplementedError):
             name += f" of {len(dataset)}"
-        return f"{name} {job.recipe().fingerprint()}".strip(), self._setup.schedule.fingerprint()
+        return f"{name} {spec.recipe().fingerprint()}".strip(), self._parts.feed.fingerprint()

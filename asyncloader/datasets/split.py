@@ -1,0 +1,60 @@
+"""Splitting a dataset at random."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asyncloader.datasets.combinators import Subset
+from asyncloader.runtime.indices import whole_number
+from asyncloader.runtime.seeds import derive_seed, fresh_seed, given_seed
+from asyncloader.runtime.torch import imported_torch
+from asyncloader.samplers.orders import permutation
+
+
+def random_split(
+    dataset: Any, lengths: Sequence[float], generator: Any = None, *, seed: int | None = None
+) -> list[Subset[Any]]:
+    """Split a dataset at random into parts of the given sizes, or fractions that sum to 1.
+
+    With a torch generator, or with no seed in a program that uses torch, the split is torch's.
+    """
+    size = len(dataset)
+    counts = _counts(lengths, size)
+    shuffle = _shuffle(size, generator, seed)
+    bounds = itertools.pairwise([0, *itertools.accumulate(counts)])
+    parts: list[Subset[Any]] = [Subset(dataset, shuffle(np.arange(*part))) for part in bounds]
+    for part in parts:
+        part._listed_on_demand = True
+    return parts
+
+
+def _shuffle(size: int, generator: Any, seed: int | None) -> Callable[[NDArray[Any]], Any]:
+    # A model that was trained on torch's split must not be validated on part of it.
+    torch = imported_torch()
+    if torch and seed is None and isinstance(generator, torch.Generator | None):
+        device = "cpu" if generator is None else generator.device
+        order: NDArray[Any] = torch.randperm(size, generator=generator, device=device).cpu().numpy()
+        return order.take
+    seed = given_seed(seed, generator)
+    return permutation(size, derive_seed("split", fresh_seed() if seed is None else seed))
+
+
+def _counts(lengths: Sequence[float], size: int) -> list[int]:
+    if math.isclose(sum(lengths), 1) and all(0 <= length <= 1 for length in lengths):
+        counts = [math.floor(size * fraction) for fraction in lengths]
+        for spare in range(size - sum(counts)):
+            counts[spare % len(counts)] += 1
+        if 0 in counts:
+            warnings.warn(f"part {counts.index(0)} of the split is empty", stacklevel=3)
+        return counts
+    if sum(lengths) != size:
+        raise ValueError(
+            f"lengths sum to {sum(lengths)}: counts must sum to the dataset's length, {size}, "
+            "and fractions to 1"
+        )
+    return [whole_number("each length", length, least=0) for length in lengths]

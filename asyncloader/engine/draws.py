@@ -1,0 +1,271 @@
+"""Foreign steps that draw from `random`, `numpy.random` or torch.
+
+Those generators are the training step's too. So such a step runs one call at a time while the
+consumer waits, with the generators seeded for its sample and put back afterwards. Every foreign
+step starts an epoch that way, on trial. One that draws nothing is then set free.
+"""
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass
+from time import perf_counter
+from types import CoroutineType, coroutine
+from typing import Any
+
+from asyncloader.engine.consumer import Consumer
+from asyncloader.engine.route import NotNow
+from asyncloader.runtime import global_generators
+from asyncloader.runtime.awaitables import Unawaited
+from asyncloader.runtime.global_generators import PATIENCE, Claim, State
+from asyncloader.runtime.loop import running_loop
+from asyncloader.runtime.sample import current_sample, sample_seed
+from asyncloader.runtime.steps import Step, run_foreign_code
+from asyncloader.runtime.threads import Executor
+
+_LONGEST_TRIAL = 0.1  # seconds of calls, if the first batch takes longer
+_TRIAL_SHARE = 0.02  # of the time since a step's last trial, so that short epochs pay little
+_SLOW_CALL = 0.005
+
+
+@dataclass
+class _Record:
+    """What the process has learnt about a callable."""
+
+    draws: bool = False
+    tried_at: float = -1e9
+    seconds_a_call: float = 0.0
+
+
+_records: dict[int, _Record] = {}
+
+
+def _record_of(step: Step) -> _Record:
+    code = getattr(step.function, "__self__", step.function) if step.owner is None else step.owner
+    key = hash((id(code), getattr(step.function, "__name__", None)))
+    if key not in _records:
+        try:
+            weakref.finalize(code, _records.pop, key, None).atexit = False
+        except TypeError:  # its end cannot be seen
+            return _Record()
+    return _records.setdefault(key, _Record())
+
+
+class DrawWatch:
+    """Seeds one step's calls in one engine, and finds out whether that is needed.
+
+    In a worker there is no consumer to wait for, and every foreign step is seeded.
+    """
+
+    def __init__(self, step: Step, consumer: Consumer | None) -> None:
+        self.step = step
+        self.consumer = consumer
+        self.on_free: list[Callable[[bool], None]] = []
+        """Each is told whether a call is stuck."""
+        self.draws_on_loop = False
+        self._record = record = _record_of(step) if consumer else _Record(draws=True)
+        self._budget = min(_LONGEST_TRIAL, _TRIAL_SHARE * (perf_counter() - record.tried_at))
+        self.is_free = not record.draws and record.seconds_a_call > max(self._budget, _SLOW_CALL)
+        self._calls, self._seconds = 0, 0.0
+        self._running: _SeededCall | None = None
+        if consumer and not self.is_free:
+            consumer.gate.watches.append(self)
+
+    @property
+    def draws(self) -> bool:
+        return self._record.draws
+
+    @property
+    def name(self) -> str:
+        code = self.step.function if self.step.owner is None else self.step.owner
+        return str(getattr(code, "__qualname__", type(code).__name__))
+
+    def seeded(self, call: Callable[[Any], Any], number: int) -> Callable[[Any], Any]:
+        """`call`, drawing the numbers of its sample's foreign step `number`."""
+        suffix = f"/{number}" if number else ""
+
+        async def call_async(value: Any) -> Any:
+            return await _SeededCall(self, "read" + suffix).follow(call(value))
+
+        def call_plain(value: Any) -> Any:
+            if self.is_free:
+                return call(value)
+            seeded = self._running = _SeededCall(self, "call" + suffix)
+            result = seeded.run(lambda: call(value), finishes=True)
+            if type(result) is CoroutineType:
+                return _follow_later(_SeededCall(self, "await" + suffix), Unawaited(result))
+            return result
+
+        return call_async if self.step.where.is_async else call_plain
+
+    def observe(self, drew: bool, seconds: float, finished: bool) -> None:
+        self._calls, self._seconds = self._calls + finished, self._seconds + seconds
+        if drew:
+            self._record.draws = True
+        elif self._calls and self._seconds > self._budget:
+            self._set_free()
+
+    def after_batch(self) -> None:
+        """The consumer is getting a batch, which ends the trial of a step that has run."""
+        if self._calls:
+            self._set_free()
+
+    def check_for_stuck_call(self) -> None:
+        """A call that waits for the step's other calls, say, must not be waited for alone."""
+        call = self._running
+        if call and not self.draws and call.claim.seems_stuck():
+            call.abandon()
+            self._set_free(stuck=True)
+
+    def _set_free(self, stuck: bool = False) -> None:
+        if not (self.draws or self.is_free):
+            self.is_free = True
+            self._record.tried_at = perf_counter()
+            self._record.seconds_a_call = self._seconds / max(self._calls, 1)
+            assert self.consumer
+            with contextlib.suppress(ValueError):
+                self.consumer.gate.watches.remove(self)
+            for callback in self.on_free:
+                callback(stuck)
+
+
+async def _follow_later(call: "_SeededCall", pending: Unawaited) -> Any:
+    return await call.follow(pending.awaitable)
+
+
+class _SeededCall:
+    """One call's own state of the generators, which is in force for each stretch that it runs."""
+
+    def __init__(self, watch: DrawWatch, purpose: str) -> None:
+        context = current_sample.get()
+        assert context.batch
+        seed = sample_seed(context.batch, context.slot)
+        self.claim = Claim(watch.consumer)
+        self._watch = watch
+        self._consumer = watch.consumer
+        self._seeds = global_generators.seeds_for(seed, purpose)
+        self._own: State | None = None
+        self._consumers_state: list[State | None] = []  # whoever pops it puts it back
+
+    def run(self, function: Callable[[], Any], finishes: bool) -> Any:
+        """Call a plain function on this thread, or raise `NotNow`."""
+        if self._consumer and not self._consumer.gate.try_enter(self):
+            raise NotNow
+        self.claim.acquire(may_nest=finishes)  # or it would meet the stretch that sent it here
+        self._swap_in()
+        started = perf_counter()
+        try:
+            result = function()
+            finishes = finishes and type(result) is not CoroutineType
+            return result
+        finally:
+            self._swap_out(started, finishes)
+
+    @coroutine
+    def follow(self, awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:
+        """Await, with the generators swapped in for each stretch between two suspensions."""
+        stretches = awaitable.__await__()
+        advance: Callable[[Any], Any] = stretches.send
+        value: Any = None
+        token = run_foreign_code.set(self._run_on_thread)
+        try:
+            while True:
+                seeded = False
+                try:
+                    while self._is_needed() and not (seeded := self._try_enter()):
+                        if isinstance(value, BaseException):  # it must be able to let go at once
+                            break
+                        yield from self._wait().__await__()
+                except BaseException as error:
+                    advance, value = stretches.throw, error
+                    continue
+                started, finished = perf_counter(), True
+                try:
+                    signal, finished = advance(value), False
+                except StopIteration as done:
+                    return done.value
+                finally:
+                    if seeded:
+                        self._swap_out(started, finished)
+                try:
+                    advance, value = stretches.send, (yield signal)
+                except BaseException as error:
+                    advance, value = stretches.throw, error
+        finally:
+            with contextlib.suppress(ValueError):  # the collector closes it from another context
+                run_foreign_code.reset(token)
+
+    def abandon(self) -> None:
+        """Put the consumer's generators back under a call that is stuck, unless it has drawn."""
+        if self._consumers_state:
+            state = global_generators.save()
+            if global_generators.were_drawn_from(self._seeds):
+                global_generators.restore(state)
+                self._watch.observe(drew=True, seconds=0.0, finished=False)
+            else:
+                self._give_back()
+                self.claim.give_up()
+                self._leave_gate()
+
+    async def _run_on_thread(self, executor: Executor, function: Callable[[], Any]) -> Any:
+        while self._is_needed():
+            try:
+                return await executor.run(self.run, function, False)
+            except NotNow:
+                await self._wait(for_gate=True)
+        return await executor.run(function)
+
+    def _is_needed(self) -> bool:
+        return not (self._watch.is_free or (self._consumer and self._consumer.gate.is_abandoned))
+
+    def _would_disturb(self) -> bool:
+        return bool(self._consumer and self._consumer.shares_generators_with(running_loop()))
+
+    def _try_enter(self) -> bool:
+        if self._consumer and not self._consumer.gate.try_enter(self, not self._would_disturb()):
+            return False
+        if not self.claim.acquire(blocking=self._consumer is None):
+            self._leave_gate()
+            return False
+        self._swap_in()
+        return True
+
+    async def _wait(self, for_gate: bool = False) -> None:
+        assert self._consumer
+        gate = self._consumer.gate
+        count = gate.opened.count
+        if gate.is_open or not (for_gate or self._would_disturb()):
+            await asyncio.sleep(0.001)  # for a call on a thread to end
+        else:
+            await gate.opened.wait(count, PATIENCE)
+
+    def _swap_in(self) -> None:
+        self._consumers_state.append(global_generators.save() if self._consumer else None)
+        if self._own is None or self._own.torch is None:  # torch may have been imported since
+            global_generators.seed(self._seeds)
+        if self._own:
+            global_generators.restore(self._own)
+
+    def _swap_out(self, started: float, finished: bool) -> None:
+        watch = self._watch
+        try:
+            if self._consumers_state:
+                own = None if finished else global_generators.save()
+                drew = watch.draws or global_generators.were_drawn_from(self._seeds)
+                self._own = own if drew else None
+                watch.draws_on_loop |= drew and running_loop() is not None
+                self._give_back()
+                watch.observe(drew, perf_counter() - started, finished)
+        finally:
+            self.claim.release()
+            self._leave_gate()
+
+    def _give_back(self) -> None:
+        with contextlib.suppress(IndexError):
+            if state := self._consumers_state.pop():
+                global_generators.restore(state)
+
+    def _leave_gate(self) -> None:
+        if self._consumer:
+            self._consumer.gate.leave(self)

@@ -1,0 +1,131 @@
+"""What all feeds share."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from asyncloader.datasets.recipe import DEFAULT_CONCURRENCY, Recipe
+from asyncloader.engine.consumer import Consumer
+from asyncloader.engine.messages import LoadSpec
+from asyncloader.engine.runner import Runner
+from asyncloader.loader.position import Position
+from asyncloader.loader.window import Producer, Window
+from asyncloader.loader.window_size import WindowSize
+from asyncloader.runtime.seeds import derive_seed
+from asyncloader.runtime.steps import Where
+from asyncloader.samplers.base import SeededSampler
+from asyncloader.samplers.orders import batch_count
+
+SPARES = 128
+"""How many indices a batch gets to choose replacements from."""
+
+
+@dataclass(frozen=True)
+class Batching:
+    size: int | None
+    """None if each item is a whole batch of indices."""
+    drop_last: bool = False
+    max_wait: float | None = None
+    spares: bool = False
+
+
+@dataclass(frozen=True)
+class EpochStart:
+    """What a feed needs in order to open a window on one epoch."""
+
+    position: Position
+    seed: int
+    order_seed: int
+    spec: LoadSpec
+    recipe: Recipe
+    runner: Runner
+    consumer: Consumer
+    prepare: Callable[[Any], Any] | None
+
+    def window(
+        self, producer: Producer, on_demand: bool, on_ready: Callable[[], None] | None = None
+    ) -> Window:
+        spec, recipe, consumer = self.spec, self.recipe, self.consumer
+        reads = spec.concurrency or (DEFAULT_CONCURRENCY if recipe.uses(Where.CALLER_LOOP) else 1)
+        return Window(
+            producer,
+            functools.partial(self.runner.start, spec, recipe, consumer=consumer),
+            None if on_demand else WindowSize(spec.prefetch_factor, reads, self.runner.engines),
+            spec.in_order,
+            on_ready or consumer.on_result,
+            self.prepare,
+        )
+
+
+class Feed(ABC):
+    """A sampler or a stream: which batches there are, and how to find a place among them again."""
+
+    def __init__(self, source: Any, batching: Batching) -> None:
+        self.source = source
+        self.batching = batching
+
+    def __len__(self) -> int:
+        return batch_count(len(self.source), self.batching.size or 1, self.batching.drop_last)
+
+    def open(self, start: EpochStart) -> Window:
+        return start.window(self._producer(start), start.spec.on_demand)
+
+    @abstractmethod
+    def _producer(self, start: EpochStart) -> Producer: ...
+
+    @abstractmethod
+    def fingerprint(self) -> str: ...
+
+    def is_plain(self, recipe: Recipe) -> bool:
+        """Whether the dataset is all code that torch would run on demand."""
+        return recipe.is_plain()
+
+    def may_be_live(self) -> bool:
+        return False
+
+    def promised_length(self) -> int | None:
+        """The number of items that a stream's `len()` says it has."""
+        return None
+
+    def batches_in(self, position: Position) -> int | None:
+        """How many batches the epoch of `position` has, if that is known for sure."""
+        return None
+
+    def sample_seed(self, seed: int, epoch: int) -> int:
+        return derive_seed("samples", seed, epoch)
+
+    def layout(self) -> dict[str, Any]:
+        return {"batch_size": self.batching.size, "drop_last": self.batching.drop_last}
+
+    def adopt(self, position: Position, in_order: bool) -> None:
+        """Make a saved position fit this loader, or raise why it cannot."""
+        if position.next and position.layout != self.layout():
+            raise ValueError(
+                f"the state was saved in the middle of an epoch with {position.layout}, "
+                f"but this loader has {self.layout()}"
+            )
+        position.layout = self.layout()
+
+    def why_not_resumable(self) -> str | None:
+        return None
+
+    def contexts(self) -> tuple[Any, ...]:
+        """What must be entered while drawing."""
+        return ()
+
+    def own_state(self) -> Any:
+        """Between epochs, the source's own state, in the form of a mark."""
+        return None
+
+    def in_lockstep(self) -> bool:
+        """Whether other ranks count on this one taking every step."""
+        return any(getattr(sampler, "num_replicas", 1) > 1 for sampler in self._samplers())
+
+    def our_sampler(self) -> SeededSampler[Any] | None:
+        """The sampler of this package that decides the order, also from inside a wrapper."""
+        return next((s for s in self._samplers() if isinstance(s, SeededSampler)), None)
+
+    def _samplers(self) -> list[Any]:
+        return [self.source, getattr(self.source, "sampler", None)]
