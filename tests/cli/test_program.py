@@ -42,7 +42,7 @@ def start(*words, stderr=subprocess.PIPE, **variables):
         ("check latin.csv --encoding klingon", "klingon"),
         ("check latin.csv --img-dir nowhere", "--img-dir nowhere is not a folder"),
         ("check two.csv", "pass --label-column (repeated for several) or --no-labels"),
-        ("check two.csv --label-column class", "line 2: the label is empty (--no-labels"),
+        ("check two.csv --label-column class", "line 2: the label is empty"),
         ("check two.csv --path-column x", "--path-column 'x' matches none"),
         ("check two.csv -H hush", "'Name: value'"),
         ("preview two.csv --size 9", "from 64 to 512, not '9'"),

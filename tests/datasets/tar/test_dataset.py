@@ -7,10 +7,10 @@ from contextlib import aclosing
 
 import pytest
 
-from asyncloader.datasets.tar import TarDataset
 from asyncloader.datasets.streams.source import Pass
-from asyncloader.runtime.tasks import TaskHost
+from asyncloader.datasets.tar import TarDataset
 from asyncloader.datasets.tar.records import RecordParser
+from asyncloader.runtime.tasks import TaskHost
 from tests.support.server import Server, delay, hold, reset, short_body, status
 from tests.support.shards import collect, numbered_shards, write_shards
 
