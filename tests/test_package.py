@@ -50,7 +50,7 @@ def test_importing_loads_no_heavy_library_and_starts_no_thread():
         """
     )
     threads, *modules = done.stdout.split()
-    heavy = "PIL av botocore cloudpickle pyarrow pycurl ray simplejpeg torch tqdm uvloop"
+    heavy = "PIL av botocore cloudpickle numba pyarrow pycurl ray simplejpeg torch tqdm uvloop"
     assert (threads, set(modules) & set(heavy.split())) == ("1", set())
 
 

@@ -1,0 +1,36 @@
+"""Loops over pixels and bytes, which numba compiles and which run without the GIL.
+
+Code outside this package writes `from asyncloader import kernels`, and calls
+`kernels.module.function(...)`. That imports the module, and numba with it, only on first use.
+"""
+
+import importlib
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+from asyncloader.runtime.exit import at_exit
+
+if TYPE_CHECKING:  # each module that is used from outside
+    from asyncloader.kernels import compiler as compiler
+
+_LONGEST_EXIT = 30.0
+
+compiling = threading.RLock()
+"""Held while numba is imported or compiles, which neither a fork nor the exit may cut short."""
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    with compiling:
+        return importlib.import_module(f"{__name__}.{name}")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiling.acquire,
+        after_in_parent=compiling.release,
+        after_in_child=compiling.release,
+    )
+at_exit(lambda: compiling.acquire(timeout=_LONGEST_EXIT))
