@@ -61,8 +61,10 @@ class AsyncStage(QueuedStage):
         self.wake()
 
     def clear(self) -> None:
-        super().clear()
-        self._coroutines.clear()
+        """On the loop, whose readers look at a queue and then take from it."""
+        if self._fresh or self._begun or self._coroutines:
+            call_soon(self._readers.host.loop, super().clear)
+            call_soon(self._readers.host.loop, self._coroutines.clear)
 
     def _available(self) -> int:
         return super()._available() + len(self._coroutines)
@@ -161,39 +163,58 @@ class _Readers:
 
     async def _drain(self, reader: _Reader) -> None:
         stage, turn_started, unchecked = self._stage, perf_counter(), 0
-        coroutines, take = stage._coroutines, stage._take
+        coroutines, fresh, begun = stage._coroutines, stage._fresh, stage._begun
+        backlog = stage._backlog
         while not self._stopped and self.active <= self._concurrency:
-            if unchecked <= 0 and perf_counter() - turn_started > _TURN:
-                self._yielding += 1
-                await asyncio.sleep(0)
-                self._yielding -= 1
-                turn_started = perf_counter()
-                continue
-            try:
-                work, pending = coroutines.popleft() if coroutines else (take(), None)
-            except IndexError:
+            pending = None
+            if coroutines:
+                (work, pending), unchecked = coroutines.popleft(), 0
+            elif begun:
+                work = stage._take()
+                unchecked *= work[1] != WHOLE_BATCH  # collating is always timed
+            elif fresh and not backlog.is_full:
+                work = fresh.popleft()
+            else:
                 return
-            batch, slot, node, value = work
+            batch, slot, node, value = reader.work = work
+            reader.batch, reader.slot = batch, slot
             if batch.ended:
+                reader.work = None
                 continue
-            reader.batch, reader.slot, reader.work = batch, slot, work
             unchecked -= 1
             try:
-                if pending:
-                    batch.costs.read_calls += slot != WHOLE_BATCH
-                    result = await _timed(pending.awaitable, batch, slot)
-                elif unchecked < 0 or slot == WHOLE_BATCH:
-                    unchecked = _READS_PER_CHECK
-                    result = await _timed(node.call(value), batch, slot)
-                else:
+                if unchecked >= 0:
                     result = await node.call(value)
-                value = node.merge(value, result) if node.merge else result
+                else:
+                    unchecked = _READS_PER_CHECK
+                    if not pending and perf_counter() - turn_started > _TURN:
+                        await self._let_other_tasks_run()
+                        turn_started = perf_counter()
+                    batch.costs.read_calls += bool(pending) and slot != WHOLE_BATCH
+                    awaitable = pending.awaitable if pending else node.call(value)
+                    result = await _timed(awaitable, batch, slot)
+                if node.merge:
+                    result = node.merge(value, result)
             except BaseException as error:
                 self._on_error(reader, node, error)
                 continue
             if reader.work:
                 reader.work = None
-                (node.pass_on if node.next else node.on_done)(batch, slot, value)
+                if node.on_full is None:
+                    node.pass_on(batch, slot, result)
+                else:
+                    batch.samples[slot] = result
+                    if not batch.countdown.pop():
+                        node.on_full(batch)
+
+    async def _let_other_tasks_run(self) -> None:
+        self._yielding += 1
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._yielding -= 1
+        if self._stopped:
+            raise asyncio.CancelledError
 
     def _on_error(self, reader: _Reader, node: Node, error: BaseException) -> None:
         # A CancelledError that the step raised by itself is a failed sample, like any other error.

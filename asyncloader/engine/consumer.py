@@ -87,17 +87,17 @@ class Gate:
         self.watches: list[Any] = []
         """The `DrawWatch` of each step that is on trial or has been found to draw."""
         self._news = news
-        self._inside: set[object] = set()
+        self.inside: set[object] = set()
 
     def try_enter(self, call: object, even_if_closed: bool = False) -> bool:
-        self._inside.add(call)
+        self.inside.add(call)
         if self.is_open or even_if_closed:
             return True
         self.leave(call)
         return False
 
     def leave(self, call: object) -> None:
-        self._inside.discard(call)
+        self.inside.discard(call)
         if not self.is_open:
             self._news.set()
 
@@ -113,7 +113,7 @@ class Gate:
     def close(self) -> bool:
         """Also says whether it is empty."""
         self.is_open = False
-        return not self._inside
+        return not self.inside
 
 
 class Consumer:

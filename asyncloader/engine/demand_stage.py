@@ -32,7 +32,7 @@ class DemandQueue:
     def __init__(self, wake_consumer: Callable[[], None]) -> None:
         self.due_batch: Callable[[], int] = lambda: -1
         self.draw: Draw | None = None
-        self.is_running = self.is_wanted = False
+        self.is_used = self.is_running = self.is_wanted = False
         self.kept_through: BaseException | None = None
         """A KeyboardInterrupt that came during a step, whose work is still queued."""
         self._wake_consumer = wake_consumer
@@ -48,7 +48,7 @@ class DemandQueue:
         if self.is_running:
             since = self._drawing_since
             return since is None or perf_counter() - since < _PATIENCE
-        return bool(self.draw or (self._steps and self._steps.get(self.due_batch())))
+        return bool(self.draw or self._steps.get(self.due_batch()))
 
     def start(self, in_this_thread: bool) -> None:
         if self.is_running:
@@ -105,7 +105,7 @@ class DemandStage(Stage):
 
     def __init__(self, queue: DemandQueue, owner: Any) -> None:
         self.owner = owner
-        self._queue = queue
+        self._queue, queue.is_used = queue, True
 
     def add(self, works: Iterable[Work]) -> None:
         if works := list(works):

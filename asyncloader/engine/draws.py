@@ -26,7 +26,8 @@ from asyncloader.runtime.threads import Executor
 
 _LONGEST_TRIAL = 0.1  # seconds of calls, if the first batch takes longer
 _TRIAL_SHARE = 0.02  # of the time since a step's last trial, so that short epochs pay little
-_SLOW_CALL = 0.005
+_SLOW_CALL = 0.005  # which is not tried again until its share has built up
+_MANY_TRIALS, _SHORTEST_TRIAL = 16, 0.002  # likewise, as for a loader in each request
 
 
 @dataclass
@@ -36,6 +37,7 @@ class _Record:
     draws: bool = False
     tried_at: float = -1e9
     seconds_a_call: float = 0.0
+    trials_passed: int = 0
 
 
 _records: dict[int, _Record] = {}
@@ -66,9 +68,11 @@ class DrawWatch:
         self.draws_on_loop = False
         self._record = record = _record_of(step) if consumer else _Record(draws=True)
         self._budget = min(_LONGEST_TRIAL, _TRIAL_SHARE * (perf_counter() - record.tried_at))
-        self.is_free = not record.draws and record.seconds_a_call > max(self._budget, _SLOW_CALL)
+        is_slow = record.seconds_a_call > max(self._budget, _SLOW_CALL)
+        is_familiar = record.trials_passed >= _MANY_TRIALS and self._budget < _SHORTEST_TRIAL
+        self.is_free = not record.draws and (is_slow or is_familiar)
         self._calls, self._seconds = 0, 0.0
-        self._running: _SeededCall | None = None
+        self.running: _SeededCall | None = None
         if consumer and not self.is_free:
             consumer.gate.watches.append(self)
 
@@ -91,8 +95,7 @@ class DrawWatch:
         def call_plain(value: Any) -> Any:
             if self.is_free:
                 return call(value)
-            seeded = self._running = _SeededCall(self, "call" + suffix)
-            result = seeded.run(lambda: call(value), finishes=True)
+            result = _SeededCall(self, "call" + suffix).run(lambda: call(value), finishes=True)
             if type(result) is CoroutineType:
                 return _follow_later(_SeededCall(self, "await" + suffix), Unawaited(result))
             return result
@@ -113,21 +116,26 @@ class DrawWatch:
 
     def check_for_stuck_call(self) -> None:
         """A call that waits for the step's other calls, say, must not be waited for alone."""
-        call = self._running
-        if call and not self.draws and call.claim.seems_stuck():
-            call.abandon()
+        if self.running and self.running.claim.seems_stuck():
+            self.abandon_call_on_trial()
             self._set_free(stuck=True)
+
+    def abandon_call_on_trial(self) -> None:
+        if self.running and not self.draws:
+            self.running.abandon()
 
     def _set_free(self, stuck: bool = False) -> None:
         if not (self.draws or self.is_free):
             self.is_free = True
             self._record.tried_at = perf_counter()
+            self._record.trials_passed += 1
             self._record.seconds_a_call = self._seconds / max(self._calls, 1)
             assert self.consumer
             with contextlib.suppress(ValueError):
                 self.consumer.gate.watches.remove(self)
             for callback in self.on_free:
                 callback(stuck)
+            self.consumer.gate.opened.set()
 
 
 async def _follow_later(call: "_SeededCall", pending: Unawaited) -> Any:
@@ -154,7 +162,7 @@ class _SeededCall:
             raise NotNow
         self.claim.acquire(may_nest=finishes)  # or it would meet the stretch that sent it here
         self._swap_in()
-        started = perf_counter()
+        started, self._watch.running = perf_counter(), self
         try:
             result = function()
             finishes = finishes and type(result) is not CoroutineType
@@ -197,7 +205,7 @@ class _SeededCall:
                 run_foreign_code.reset(token)
 
     def abandon(self) -> None:
-        """Put the consumer's generators back under a call that is stuck, unless it has drawn."""
+        """Put the consumer's generators back under a call that it leaves behind, unless it has drawn."""
         if self._consumers_state:
             state = global_generators.save()
             if global_generators.were_drawn_from(self._seeds):
@@ -249,6 +257,8 @@ class _SeededCall:
 
     def _swap_out(self, started: float, finished: bool) -> None:
         watch = self._watch
+        if watch.running is self:
+            watch.running = None
         try:
             if self._consumers_state:
                 own = None if finished else global_generators.save()

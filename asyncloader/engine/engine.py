@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import repeat
-from typing import Any, Concatenate, ParamSpec
+from time import perf_counter
+from typing import Any
 
 from asyncloader.collate import (
     CollateError,
@@ -23,27 +24,16 @@ from asyncloader.engine.messages import BatchRequest, BatchResult, Emit, Failure
 from asyncloader.engine.placement import LoopFor, Stages
 from asyncloader.engine.route import Callbacks, run_here
 from asyncloader.runtime.awaitables import is_async
+from asyncloader.runtime.loop import running_loop
 from asyncloader.runtime.sample import WHOLE_BATCH
 from asyncloader.runtime.steps import MOST_INLINE_BYTES, Step, Where
 from asyncloader.runtime.threads import cpu_pool, raisable
 
 _OUR_COLLATES = (default_collate, None, default_convert, pad_collate, concat_collate)
 _BYTES_A_SAMPLE = 2048  # copied in the time that collating spends on a sample besides
+_OWN_FAULT = "while putting a batch together"
 
-P = ParamSpec("P")
-_Method = Callable[Concatenate["Engine", PendingBatch, P], None]
-
-
-def _failing_the_batch(method: _Method[P]) -> _Method[P]:
-    """An error in the engine's own work goes to the consumer, who would otherwise wait for ever."""
-
-    def call(engine: "Engine", batch: PendingBatch, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        try:
-            method(engine, batch, *args, **kwargs)
-        except Exception as error:
-            engine._abort(batch, error, "while putting a batch together")
-
-    return call
+_Callback = Callable[[PendingBatch, int, Any], None]
 
 
 class Engine:
@@ -65,11 +55,15 @@ class Engine:
         self._stages = Stages(spec, recipe, consumer, loop_for, in_worker)
         self._namer = Namer(spec, recipe)
         self._unfinished: dict[int, PendingBatch] = {}
-        self._each_sample = Callbacks(self._on_sample, self._on_sample_error)
-        self._all_samples = Callbacks(self._on_all_samples, self._on_whole_error)
-        self._gathered = Callbacks(self._on_collated, self._load_singly)
-        self._collated = Callbacks(self._on_collated, self._on_collate_error)
-        self._collate_here, self._collate_elsewhere = _collating_steps(spec, recipe)
+        guarded = self._guarded
+        self._each_sample = Callbacks(
+            self._on_sample, guarded(self._on_sample_error), self._on_full
+        )
+        self._all_samples = Callbacks(guarded(self._on_all_samples), guarded(self._on_whole_error))
+        self._gathered = Callbacks(self._on_collated, guarded(self._load_singly))
+        self._collated = Callbacks(self._on_collated, guarded(self._on_collate_error))
+        self._collating_steps = _collating_steps(spec, recipe)
+        self._is_on_demand = spec.on_demand
         self._contexts = recipe.all_contexts()
         self._hosts, self._loop_for = consumer.hosts, loop_for
         self._entered = self._enter() if self._contexts else None
@@ -140,9 +134,8 @@ class Engine:
                 batch = self._held.pop(0)
             except IndexError:
                 return
-            self._begin(batch)
+            self._guarded(lambda batch, *_: self._begin(batch))(batch, 0, None)
 
-    @_failing_the_batch
     def _begin(self, batch: PendingBatch) -> None:
         try:
             whole = self._recipe.plan_whole(batch.request.indices) if self._spec.batched else None
@@ -175,7 +168,7 @@ class Engine:
         try:
             (group,) = self._recipe.plan([batch.index_at(slot)])
         except Exception as error:
-            self._on_sample_error(batch, slot, error)
+            self._each_sample.on_error(batch, slot, error)
             return []
         return [group._replace(slots=[slot])]
 
@@ -196,7 +189,8 @@ class Engine:
         if node.stage is None:
             run_here(works)
         else:
-            batch.costs.read_calls += len(slots) * isinstance(node.stage, AsyncStage)
+            if type(node.stage) is AsyncStage:
+                batch.costs.read_calls += len(slots)
             node.stage.add(works)
 
     # One sample's end.
@@ -204,9 +198,14 @@ class Engine:
     def _on_sample(self, batch: PendingBatch, slot: int, sample: Any) -> None:
         batch.samples[slot] = sample
         if not batch.countdown.pop():
-            self._settle(batch)
+            self._on_full(batch)
 
-    @_failing_the_batch
+    def _on_full(self, batch: PendingBatch) -> None:
+        try:
+            self._settle(batch)
+        except Exception as error:
+            self._abort(batch, error, _OWN_FAULT)
+
     def _on_sample_error(self, batch: PendingBatch, slot: int, error: BaseException) -> None:
         error = add_note(raisable(error), f"while loading {self._namer.name(batch, [slot])}")
         hint_at_missing_await(error)
@@ -220,7 +219,6 @@ class Engine:
 
     # One batch's end.
 
-    @_failing_the_batch
     def _on_all_samples(self, batch: PendingBatch, slot: int, samples: Any) -> None:
         miscounted = isinstance(samples, list) and len(samples) != len(batch.positions)
         if miscounted and self._spec.collate_fn in _OUR_COLLATES:
@@ -236,7 +234,6 @@ class Engine:
         everything = range(len(batch.positions))
         return self._abort(batch, error, f"while loading {self._namer.name(batch, everything)}")
 
-    @_failing_the_batch
     def _settle(self, batch: PendingBatch) -> None:
         """Every slot has its sample or its error."""
         samples = batch.samples
@@ -252,19 +249,28 @@ class Engine:
         return self._collate(batch, samples)
 
     def _collate(self, batch: PendingBatch, samples: Any) -> None:
-        is_ours = self._spec.collate_fn in _OUR_COLLATES
-        if not is_ours:
-            batch.costs.sample_bytes = size_of(samples)
-        here = is_ours and collates_in_place(self._spec.collate_fn, samples)
-        steps = self._collate_here if here else self._collate_elsewhere
-        value = samples if self._spec.batched else samples[0]
-        if not steps:
+        spec, value = self._spec, samples if self._spec.batched else samples[0]
+        if not self._collating_steps:
             return self._on_collated(batch, WHOLE_BATCH, value)
-        node = self._stages.route(steps, self._collated)
-        work = batch, WHOLE_BATCH, node, value
-        return node.stage.hand_over(work) if node.stage else run_here([work])
+        if spec.collate_fn not in _OUR_COLLATES:
+            batch.costs.sample_bytes = size_of(samples)
+        elif collates_in_place(samples, self._is_on_demand):
+            return self._collate_here(batch, value)
+        node = self._stages.route(self._collating_steps, self._collated)
+        assert node.stage
+        return node.stage.hand_over((batch, WHOLE_BATCH, node, value))
 
-    @_failing_the_batch
+    def _collate_here(self, batch: PendingBatch, samples: Any) -> None:
+        """Ours draw nothing and are not async, so they need no step."""
+        assert self._spec.collate_fn
+        started = perf_counter()
+        try:
+            collated = self._spec.collate_fn(samples)
+        except Exception as error:
+            return self._on_collate_error(batch, WHOLE_BATCH, error)
+        batch.costs.collate = perf_counter() - started
+        return self._on_collated(batch, WHOLE_BATCH, collated)
+
     def _on_collate_error(self, batch: PendingBatch, _: int, error: BaseException) -> None:
         kept = [slot for slot in range(len(batch.positions)) if slot not in batch.errors]
         if isinstance(error, CollateError) and max(error.slots, default=len(kept)) < len(kept):
@@ -280,6 +286,17 @@ class Engine:
                 BatchResult(number, collated, count, None, batch.failures, batch.counters, costs)
             )
 
+    def _guarded(self, callback: _Callback) -> _Callback:
+        """An error in the engine's own work goes to the consumer, or it would wait for ever."""
+
+        def call(batch: PendingBatch, slot: int, value: Any) -> None:
+            try:
+                callback(batch, slot, value)
+            except Exception as error:
+                self._abort(batch, error, _OWN_FAULT)
+
+        return call
+
     def _abort(self, batch: PendingBatch, error: BaseException, note: str = "") -> None:
         """Of several threads that fail at once, the one that takes the batch out reports."""
         batch.ended = True
@@ -288,25 +305,23 @@ class Engine:
             self._emit(BatchResult(batch.request.number, error=error))
 
 
-def _collating_steps(spec: LoadSpec, recipe: Recipe) -> tuple[Steps, Steps]:
-    """The step for collating on the thread that finished a batch, and the one for elsewhere."""
+def _collating_steps(spec: LoadSpec, recipe: Recipe) -> Steps:
     collate = spec.collate_fn
     if collate is None or collate is default_convert:
-        return (), ()
-    # A plain function may share state with a plain dataset, so it gets the dataset's thread.
-    owners = (step.owner for step in recipe.all_steps() if step.where is Where.ON_DEMAND)
-    owner = next(owners, collate) if spec.plain else collate
+        return ()
     if collate in _OUR_COLLATES:
-        where = Where.ON_DEMAND if spec.on_demand and owner is not collate else Where.CPU
-        return (Step(collate, Where.INLINE),), (Step(collate, where, owner=owner),)
-    where = Where.ON_DEMAND if spec.plain else Where.OWN_THREAD
-    where = Where.CALLER_LOOP if is_async(collate) else where
-    return (), (Step(collate, where, foreign=True, owner=owner),)
+        return (Step(collate, Where.CPU),)
+    if is_async(collate) or not spec.plain:
+        where = Where.CALLER_LOOP if is_async(collate) else Where.OWN_THREAD
+        return (Step(collate, where, foreign=True, owner=collate),)
+    # It may share state with the plain dataset, so it gets the dataset's thread.
+    owners = (step.owner for step in recipe.all_steps() if step.where is Where.ON_DEMAND)
+    return (Step(collate, Where.ON_DEMAND, foreign=True, owner=next(owners, collate)),)
 
 
-def collates_in_place(collate_fn: Any, samples: Any) -> bool:
+def collates_in_place(samples: Any, is_on_demand: bool) -> bool:
     """Whether the thread that finished a batch should run one of our collate functions."""
-    if collate_fn is None or collate_fn is default_convert or cpu_pool.is_current():
+    if (is_on_demand and running_loop() is None) or cpu_pool.is_current():
         return True
     try:
         return len(samples) * (size_of(samples[0]) + _BYTES_A_SAMPLE) <= MOST_INLINE_BYTES

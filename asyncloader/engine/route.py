@@ -20,16 +20,19 @@ _WORTH_COUNTING = 16 << 10
 
 
 class Callbacks(NamedTuple):
-    """Each takes a batch and a slot."""
+    """What happens at the end of a route. The first two also take a slot."""
 
     on_done: Callable[[PendingBatch, int, Any], None]
     on_error: Callable[[PendingBatch, int, BaseException], None]
+    on_full: Callable[[PendingBatch], None] | None = None
+    """Given if `on_done` only fills the slot, and calls this after the last. The stages then do
+    that themselves, as the call would add a tenth to a trivial dataset's time."""
 
 
 class Node:
     """A step in one engine, linked to the step after it."""
 
-    __slots__ = ("call", "merge", "next", "on_coroutine", "on_done", "on_error", "stage")
+    __slots__ = ("call", "merge", "next", "on_coroutine", "on_done", "on_error", "on_full", "stage")
 
     on_coroutine: Callable[["Work", Any], None]
     """Takes work whose call returned a coroutine, and the coroutine."""
@@ -40,7 +43,8 @@ class Node:
         self.next = following
         self.stage: Stage | None = None
         """None if it runs wherever the step before it did."""
-        self.on_done, self.on_error = callbacks
+        self.on_done, self.on_error, on_full = callbacks
+        self.on_full = None if following else on_full
 
     def pass_on(self, batch: PendingBatch, slot: int, value: Any) -> None:
         """This step is done, and `value` goes to the next place."""
@@ -85,12 +89,14 @@ def run_plain_steps(context: SampleContext, work: Work) -> None:
         else:
             node.on_error(batch, slot, error)
         return None
+    if on_full := node.on_full:
+        batch.costs.decodes.append(perf_counter() - started)
+        batch.samples[slot] = value
+        return None if batch.countdown.pop() else on_full(batch)
     if slot == WHOLE_BATCH:
         batch.costs.collate += perf_counter() - started
     else:
         batch.costs.decodes.append(perf_counter() - started)
-    if following is None:
-        return node.on_done(batch, slot, value)
     return node.pass_on(batch, slot, value)
 
 

@@ -6,7 +6,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from asyncloader.collate import default_collate, default_convert
 from asyncloader.engine.messages import Failure, LoadSpec, OnError
@@ -28,6 +28,18 @@ from asyncloader.runtime.tasks import TaskHost
 from asyncloader.workers.choice import choose_runner
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+class _OwnSettings(NamedTuple):
+    """Those that torch's loader lacks. A subclass may use their names for its attributes."""
+
+    concurrency: int | None
+    on_error: OnError
+    on_failure: OnFailure | None
+    max_wait: float | None
+    output: str | None
+    device: Any
+    runner: Any
 
 
 class DataLoader(Generic[T_co]):
@@ -104,45 +116,44 @@ class DataLoader(Generic[T_co]):
         self.collate_fn = collate_fn or (default_collate if batch_size else default_convert)
         self.timeout = arguments.seconds("timeout", timeout)
         self.prefetch_factor = arguments.optional_count("prefetch_factor", prefetch_factor)
-        self.concurrency = arguments.optional_count("concurrency", concurrency)
-        self.drop_last, self.in_order, self.max_wait = drop_last, in_order, max_wait
+        self.drop_last, self.in_order, self.generator = drop_last, in_order, generator
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
-        self.output, self.device = output, device
         self.worker_init_fn, self.persistent_workers = worker_init_fn, persistent_workers
-        self.multiprocessing_context, self.runner = multiprocessing_context, runner
-        self.on_error, self.on_failure = on_error, on_failure
-        self.generator, self.progress = generator, progress
+        self.multiprocessing_context, self.progress = multiprocessing_context, progress
+        concurrency = arguments.optional_count("concurrency", concurrency)
+        self._own = _OwnSettings(
+            concurrency, on_error, on_failure, max_wait, output, device, runner
+        )
         self._build(given_seed(seed, generator))
 
     def _build(self, seed: int | None) -> None:
         """Make the parts that load, from the settings."""
-        size = self.batch_size or 1
-        batching = Batching(size, self.drop_last, self.max_wait, self.on_error == "replace")
+        own, size = self._own, self.batch_size or 1
+        batching = Batching(size, self.drop_last, own.max_wait, own.on_error == "replace")
         batch_sampler = self.batch_sampler if self.sampler is None else None
-        on_thread = self.runner == "thread"
+        on_thread = own.runner == "thread"
         feed = arguments.choose_feed(self.dataset, self.sampler, batch_sampler, batching, on_thread)
-        ahead = self.num_workers, self.concurrency, self.prefetch_factor, self.runner
         spec = LoadSpec(
             feed.plan if isinstance(feed, StreamFeed) else self.dataset,
             self.collate_fn,
             batched=self.batch_size is not None or batch_sampler is not None,
-            concurrency=self.concurrency,
-            on_error=self.on_error,
+            concurrency=own.concurrency,
+            on_error=own.on_error,
             in_order=self.in_order,
             prefetch_factor=self.prefetch_factor,
-            asked_ahead=any(ahead),
+            asked_ahead=any([self.num_workers, own.concurrency, self.prefetch_factor, own.runner]),
         )
         runner = choose_runner(
-            self.runner,
+            own.runner,
             self.num_workers,
             self.worker_init_fn,
             self.multiprocessing_context,
             self.persistent_workers,
         )
-        destination = Destination(self.output, self.pin_memory, self.pin_memory_device, self.device)
+        destination = Destination(own.output, self.pin_memory, self.pin_memory_device, own.device)
         self._iterators: weakref.WeakSet[BatchIterator] = weakref.WeakSet()
         self._blocks: list[TaskHost | None] = []
-        self._parts = LoaderParts(spec, feed, runner, destination, self.on_failure)
+        self._parts = LoaderParts(spec, feed, runner, destination, own.on_failure)
         self._counter = EpochCounter(self._parts, seed)
         if spec.is_stream:
             weakref.finalize(self, self._counter.close).atexit = False
@@ -184,7 +195,7 @@ class DataLoader(Generic[T_co]):
         parts, here = self._parts, asyncio.get_running_loop()
         loop, contexts = parts.runner.users_loop(here), parts.spec.recipe().all_contexts()
         if parts.spec.is_stream:
-            loop = background_loop() if self.runner == "thread" else here
+            loop = background_loop() if self._own.runner == "thread" else here
             contexts = parts.feed.contexts()
         host = TaskHost(loop, on_cancelled=lambda: None) if loop and contexts else None
         if host:

@@ -107,9 +107,9 @@ def _import_torch() -> Any:
 
 def _check_pinning(torch: Any, accelerator: str | None, pin_device: str) -> None:
     if accelerator is None:
-        warnings.warn("pin_memory is skipped, as there is no accelerator", stacklevel=4)
+        warnings.warn("pin_memory is skipped, as there is no accelerator", stacklevel=5)
     elif accelerator == "mps":
-        warnings.warn("pin_memory is skipped, as torch cannot pin for MPS", stacklevel=4)
+        warnings.warn("pin_memory is skipped, as torch cannot pin for MPS", stacklevel=5)
     elif pin_device and torch.device(pin_device).type != accelerator:
         raise ValueError(f"pin_memory_device={pin_device!r}, but the accelerator is {accelerator}")
 

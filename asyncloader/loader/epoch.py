@@ -64,7 +64,9 @@ class Epoch:
         is_plain = feed.is_plain(recipe) and not is_async(parts.spec.collate_fn)
         spec = replace(parts.spec, plain=is_plain, live=feed.may_be_live())
         self.position = position
-        self.over = self.complete = self.is_left = False
+        self.over = self.complete = False
+        self.iterators = 0
+        """How many are going through it: several may share a live stream's."""
         self.log = FailureLog(position, spec.on_error, feed.in_lockstep(), parts.on_failure)
         self.recorder = Recorder(Setting.of(spec, recipe, parts.runner.engines))
         self._parts, self._spec, self._recipe = parts, spec, recipe
@@ -131,12 +133,14 @@ class Epoch:
             self._is_lost = True
         self._is_changing = False
         self._consumer.stop_waiting()
+        for watch in self._consumer.gate.watches:
+            watch.abandon_call_on_trial()
 
     def _begin_asking(self) -> float:
         now, recorder = perf_counter(), self.recorder
         recorder.away += now - self._returned_at
         recorder.blocked += self._loop_is_blocked * (now - self._returned_at)
-        self._overdue_after, self.is_left = OVERDUE, False
+        self._overdue_after = OVERDUE
         if self._is_lost:
             self._reopen()
         if self._consumer.gate.watches:
@@ -155,7 +159,7 @@ class Epoch:
     def _poll(self, loop: asyncio.AbstractEventLoop, in_this_thread: bool) -> Any:
         """The next batch, `_PENDING` or `END`. It never suspends."""
         window, consumer = self._window, self._consumer
-        if self.over or self.is_left:
+        if self.over or not self.iterators:
             return END
         self._is_changing = True
         if window.is_paused or loop is not consumer.loop:
@@ -164,17 +168,17 @@ class Epoch:
             # A state saved after an error retries its batch; carrying on leaves the batch behind.
             self.position.deliver(*self._failed_batch)
             self._failed_batch = None
-        batch = _PENDING
+        batch, gate, demand = _PENDING, consumer.gate, consumer.demand
         while batch is _PENDING:
-            window.ask()
-            if consumer.demand.has_work() and not consumer.run_plain_code(in_this_thread):
+            window.refill(is_asked=True)
+            if demand.is_used and demand.has_work() and not consumer.run_plain_code(in_this_thread):
                 break
             if (result := window.peek()) is None and not window.is_exhausted():
-                if consumer.demand.has_work():
+                if demand.has_work():
                     continue
                 consumer.wait_for_steps()
                 break
-            if not consumer.gate.close():
+            if (gate.is_open or gate.inside) and not gate.close():
                 consumer.wait_for_steps(open_gate=False)
                 break
             batch = self._finish() if result is None else self._deliver(result)
@@ -186,14 +190,15 @@ class Epoch:
         if result.failures and self._spec.on_error == "raise":  # the rest of its batch is kept
             (_, failure), *result.failures = result.failures
             self._raise(failure.error)
-        self.undo = position.snapshot(), len(self.log.failures)
+        self.undo = vars(position).copy(), len(self.log.failures)
         request, mark = window.take(result)
+        if self._consumer.demand.is_used:
+            self._consumer.demand.discard(request.number)
         self.recorder.record(result)
         while window.upstream_results:
             self.recorder.record(window.upstream_results.popleft())
         if (error := self.log.admit(request, result)) is not None:
             self._failed_batch = request.number, mark
-            self._consumer.demand.discard(request.number)
             self._raise(error)
         if destination.start_copy and result.count:
             self._start_copy(result)
@@ -203,7 +208,7 @@ class Epoch:
         if destination.start_copy and (following := window.peek()) and following.count:
             self._start_copy(following)
         self.recorder.samples += result.count
-        self.recorder.batches += bool(result.count)
+        self.recorder.batches += result.count > 0
         if self._promised_length is not None and request.positions[-1] >= self._promised_length:
             length, self._promised_length = self._promised_length, None
             warnings.warn(f"the stream yields more than its len(), {length}", stacklevel=2)
@@ -220,6 +225,7 @@ class Epoch:
     def _finish(self) -> Any:
         error = self._window.feed_error
         self.complete = error is None
+        self._parts.feed.on_complete()
         self.close()
         if (error := error or self.log.at_end()) is not None:
             self._raise(error)
@@ -269,7 +275,7 @@ class Epoch:
             parts.destination.prepare,
         )
         self._window, self._consumer = parts.feed.open(start), consumer
-        consumer.demand.due_batch = self._window.oldest_number
+        consumer.demand.due_batch = functools.partial(getattr, self._window, "oldest")
         _under_way.add(self)
 
     def _reopen(self) -> None:
@@ -307,7 +313,9 @@ class Epoch:
 
     def leave(self) -> None:
         """The consumer has gone. A live stream's epoch waits for the next one."""
-        self.is_left = True
+        self.iterators -= 1
+        if self.iterators:
+            return
         if self.continues():
             self.pause()
         else:

@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any, Self
 
 from asyncloader.loader.epoch import END, Epoch
+from asyncloader.runtime.loop import interrupt_again
 
 if TYPE_CHECKING:
     from asyncloader.loader.data_loader import DataLoader
@@ -25,7 +26,12 @@ class BatchIterator:
         self._has_left = False
 
     def __del__(self) -> None:
-        self._leave()
+        try:
+            self._leave()
+        except KeyboardInterrupt:
+            interrupt_again()
+            if self._epoch:
+                self._epoch.pause()
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -77,6 +83,7 @@ class BatchIterator:
     def _begin(self) -> Epoch:
         # Not before the first batch is asked for: tqdm makes iterators that it never uses.
         self._epoch = self._counter.begin()
+        self._epoch.iterators += 1
         if self._loader.progress:
             from tqdm.auto import tqdm
 

@@ -32,15 +32,11 @@ class Position:
         """One that later deliveries do not change. Marks are replaced, never changed in place."""
         return replace(self, pending=list(self.pending), layout=dict(self.layout))
 
-    def snapshot(self) -> dict[str, Any]:
-        """What `vars(position).update` needs in order to undo later deliveries."""
-        return vars(self).copy()
-
     def is_delivered(self, number: int) -> bool:
         return number < self.next and number not in self.pending
 
     def deliver(self, number: int, mark: Mark | None) -> None:
-        """Lists are replaced and never changed in place, which keeps `snapshot` cheap."""
+        """Lists are replaced and never changed in place, so a shallow copy can undo a delivery."""
         if number == self.next:
             self.next += 1
         elif number > self.next:

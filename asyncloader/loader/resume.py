@@ -102,7 +102,7 @@ class EpochCounter:
         self.seed, self._order_seed, self._chosen = state.seed, state.order_seed, state.position
 
     def close(self) -> None:
-        if self.latest and self.latest.is_left:
+        if self.latest and self.latest.continues():
             self.latest.close()
 
     def _upcoming(self) -> Position:

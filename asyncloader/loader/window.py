@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from asyncloader.collate.nesting import size_of
 from asyncloader.engine.errors import add_note
@@ -48,9 +48,7 @@ class Producer(ABC):
         """After a pause, let go of what someone else may be waiting for."""
 
 
-class Entry(NamedTuple):
-    request: BatchRequest
-    mark: Mark | None
+Entry = tuple[BatchRequest, Mark | None]
 
 
 class Window:
@@ -88,6 +86,8 @@ class Window:
         self._lock = threading.RLock()  # a finaliser may close the window in the middle of a call
         self._open: dict[int, Entry] = {}
         self._done: dict[int, BatchResult] = {}
+        self.oldest = -1
+        """The number of the first request in it, or -1."""
         self._finished = False
         self._batch_size = 1
         self._batch_bytes: int | None = None
@@ -109,7 +109,9 @@ class Window:
     ) -> None:
         """Take a request, which needs no work if its `result` is given."""
         with self._lock:
-            self._open[request.number] = Entry(request, mark)
+            if not self._open:
+                self.oldest = request.number
+            self._open[request.number] = request, mark
             run = self._run
         if result:
             self._complete(result)
@@ -133,34 +135,30 @@ class Window:
             with self._lock:
                 self._run = run
                 undone = [entry for number, entry in self._open.items() if number not in self._done]
-            for entry in undone:
-                run.submit(entry.request)
+            for request, _ in undone:
+                run.submit(request)
         self.is_paused = False
         self.refill()
 
-    def ask(self) -> None:
-        """The consumer wants a batch."""
-        self.capacity = self.capacity or 1
-        self.refill()
-
-    def refill(self) -> None:
-        if self.has_room():
+    def refill(self, is_asked: bool = False) -> None:
+        """With `is_asked`, the consumer wants a batch now."""
+        self.capacity = self.capacity or is_asked
+        if len(self._open) < self.capacity and not (self.is_paused or self._finished):
             self.producer.supply(self)
-
-    def oldest_number(self) -> int:
-        with self._lock:
-            return next(iter(self._open), -1)
 
     def peek(self) -> BatchResult | None:
         """The result whose turn it is, if it has come."""
+        if self._in_order:
+            return self._done.get(self.oldest)
         with self._lock:
-            return self._done.get(next(iter(self._open if self._in_order else self._done), -1))
+            return next(iter(self._done.values()), None)
 
     def take(self, result: BatchResult) -> Entry:
         """Remove what `peek` gave."""
         with self._lock:
             entry = self._open.pop(result.number)
             del self._done[result.number]
+            self.oldest = next(iter(self._open), -1)
         if self._size is None:
             self.capacity = 0
         elif result.count:
@@ -168,7 +166,7 @@ class Window:
             if self._until_resize <= 0:
                 samples = result.costs.sample_bytes if result.costs else 0
                 self._batch_bytes = max(1, samples, result.size or size_of(result.batch))
-                self._resize(len(entry.request.positions))
+                self._resize(len(entry[0].positions))
                 self._until_resize = min(self.capacity, _BATCHES_PER_RESIZE)
         return entry
 
@@ -184,7 +182,7 @@ class Window:
 
     def awaiting(self) -> str:
         """What the oldest request is waiting for, in words."""
-        if self._run and (number := self.oldest_number()) >= 0:
+        if self._run and (number := self.oldest) >= 0:
             return self._run.awaiting(number)
         upstream = self.producer.upstream
         return upstream.awaiting() if upstream else "the sampler's or stream's next item"
@@ -201,6 +199,7 @@ class Window:
         self.producer.close()
         with self._lock:
             self._open, self._done, self._finished = {}, {}, True
+            self.oldest = -1
         self._start_run = None  # or the runner's workers would last until the collector runs
         if self._run:
             self._run.stop()
@@ -237,6 +236,6 @@ class Window:
             if result.number not in self._open:
                 return
             self._done[result.number] = result
-            is_due = not self._in_order or next(iter(self._open)) == result.number
+            is_due = not self._in_order or self.oldest == result.number
         if is_due:
             self._on_ready()

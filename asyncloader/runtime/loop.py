@@ -4,6 +4,7 @@ All network I/O and the thread runner live on it, so connections outlast the cal
 reads go on while that loop is blocked.
 """
 
+import _thread
 import asyncio
 import concurrent.futures.thread  # noqa: F401 (uvloop needs it, and `atexit` is too late for it)
 import contextlib
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
-_thread: threading.Thread | None = None
+_loop_thread: threading.Thread | None = None
 _tasks: set["asyncio.Task[Any]"] = set()
 _inherited: list[asyncio.AbstractEventLoop | None] = []
 
@@ -101,6 +102,12 @@ def start_task(
     return task
 
 
+def interrupt_again() -> None:
+    """For a finaliser that has caught Ctrl-C, which Python would print and then forget."""
+    loop = background_loop()
+    call_soon(loop, loop.call_later, 0.001, _thread.interrupt_main)
+
+
 def unstoppable_future() -> "Future[None]":
     """A future that a waiter who gives up does not cancel."""
     future: Future[None] = Future()
@@ -114,15 +121,15 @@ def unless_done(future: "asyncio.Future[Any]", settle: Callable[[Any], None], va
 
 
 def _start() -> asyncio.AbstractEventLoop:
-    global _thread
+    global _loop_thread
     if sys.platform == "win32":
         from asyncio import new_event_loop
     else:
         from uvloop import new_event_loop
 
     loop = new_event_loop()
-    _thread = threading.Thread(target=loop.run_forever, name="asyncloader-loop", daemon=True)
-    _thread.start()
+    _loop_thread = threading.Thread(target=loop.run_forever, name="asyncloader-loop", daemon=True)
+    _loop_thread.start()
     return loop
 
 
@@ -136,10 +143,10 @@ async def _cancel_tasks_and_stop() -> None:
 
 def _stop() -> None:
     global _loop
-    if _loop and _thread:
+    if _loop and _loop_thread:
         asyncio.run_coroutine_threadsafe(_cancel_tasks_and_stop(), _loop)
-        _thread.join(0.5)
-        if not _thread.is_alive():
+        _loop_thread.join(0.5)
+        if not _loop_thread.is_alive():
             _loop.close()
             _loop = None
 

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from asyncloader.runtime.loop import interrupt_again
+
 _SMALLEST_POOLED = 1 << 20  # malloc recycles smaller blocks well enough
 _MOST_IDLE_BYTES = 512 << 20
 _MOST_IDLE_BLOCKS = 16
 
 # Finalisers run at any point in any thread, so this takes no lock: deque operations are atomic.
 _idle: deque[memoryview] = deque(maxlen=_MOST_IDLE_BLOCKS)
+_in_use: dict[int, tuple[object, memoryview]] = {}
 
 # Until it has freed one block this large, glibc hands smaller ones back to the system, and every
 # decoded image would start on fresh pages. This one's pages are never touched.
@@ -32,7 +35,8 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     block = _take_idle(size) or np.empty(size, np.uint8).data
     # Every view of the result, and every tensor made from one, keeps `owner` alive.
     owner = np.frombuffer(block, np.uint8, size)
-    weakref.finalize(owner, _release, block).atexit = False
+    reference = weakref.ref(owner, _release)
+    _in_use[id(reference)] = reference, block
     return owner.view(dtype).reshape(shape)
 
 
@@ -48,10 +52,12 @@ def _take_idle(size: int) -> memoryview | None:
     return None
 
 
-def _release(block: memoryview) -> None:
-    _idle.append(block)
+def _release(reference: object) -> None:
     try:
+        _idle.append(_in_use.pop(id(reference))[1])
         while sum(map(len, _idle.copy())) > _MOST_IDLE_BYTES:
             _idle.popleft()
     except IndexError:
         pass
+    except KeyboardInterrupt:
+        interrupt_again()

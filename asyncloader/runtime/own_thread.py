@@ -22,25 +22,27 @@ class OwnThread(Executor):
 
     def submit(self, job: Job) -> None:
         self._jobs.append(job)
-        self.pool.submit(self._run_jobs)
+        self._schedule()
 
     def is_current(self) -> bool:
         return self.pool.is_current()
 
     def _reset(self) -> None:
         self._jobs: deque[Job] = deque()
-        self._running = threading.Lock()
+        self._scheduled = threading.Lock()
 
-    def _run_jobs(self) -> None:
-        while self._jobs and self._running.acquire(blocking=False):
-            try:
-                if self._jobs:
-                    self._jobs.popleft()()
-            finally:
-                self._running.release()
-            if self._jobs:  # behind the jobs of the objects that share the thread
-                return self.pool.submit(self._run_jobs)
-        return None
+    def _schedule(self) -> None:
+        """The pool gets one job at a time, so a slow one never makes it start another thread."""
+        if self._jobs and self._scheduled.acquire(blocking=False):
+            self.pool.submit(self._run_next)
+
+    def _run_next(self) -> None:
+        try:
+            if self._jobs:
+                self._jobs.popleft()()
+        finally:
+            self._scheduled.release()
+            self._schedule()
 
 
 def own_thread(

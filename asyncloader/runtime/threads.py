@@ -135,6 +135,8 @@ class ThreadPool(Executor):
         with self._lock:  # Ctrl-C may have come between its start and its listing
             self._workers = list(dict.fromkeys([*self._workers, worker]))
         while job := self._jobs.get():
+            if len(self._workers) > self.limit and self._retire(worker):
+                return self.submit(job)
             worker.busy_since = time.monotonic()
             if not self._jobs.empty():
                 self._find_thread()
@@ -143,9 +145,7 @@ class ThreadPool(Executor):
             except BaseException:  # a fault of ours, which must not cost the other loaders a thread
                 logging.getLogger("asyncloader").exception("a job failed")
             worker.busy_since, job = math.inf, None
-            if len(self._workers) > self.limit and self._retire(worker):
-                return
-        self._jobs.put(None)  # for the next thread
+        return self._jobs.put(None)  # for the next thread
 
     def _retire(self, worker: _Worker) -> bool:
         """The newest threads go, so that a pool of one comes back to its first."""
@@ -153,7 +153,6 @@ class ThreadPool(Executor):
             if worker not in self._workers[self._allowed_threads() :]:
                 return False
             self._workers = [other for other in self._workers if other is not worker]
-        self._find_thread()
         return True
 
 

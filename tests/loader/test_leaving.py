@@ -203,7 +203,7 @@ async def test_errors_from_entering_and_exiting_reach_the_consumer(event):
 
 
 PROGRAM = """
-import asyncio, threading, uvloop
+import asyncio, logging, threading, uvloop
 from asyncloader import DataLoader, IterableDataset
 
 class Async:
@@ -238,6 +238,8 @@ def test_a_program_that_leaves_early_exits_silently(run):
     done = run_program(
         PROGRAM
         + f"""
+# On a busy machine, any loop's callbacks may be slow.
+logging.getLogger("asyncio").addFilter(lambda record: " took " not in record.getMessage())
 kept = []
 async def main():
     for loader in loaders():

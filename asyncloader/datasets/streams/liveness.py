@@ -15,7 +15,8 @@ from asyncloader.runtime.sample import current_sample
 _QUEUES = (asyncio.Queue, asyncio.StreamReader, queue.Queue, queue.SimpleQueue, socket.socket)
 
 
-_ITEMS_COMPARED = 4
+ITEMS_COMPARED = 4
+"""How many of a pass's first items `RestartCheck.see` wants."""
 
 
 def known_liveness(source: Any) -> bool | None:
@@ -61,17 +62,16 @@ class RestartCheck:
     """
 
     def __init__(self) -> None:
-        self.has_dropped_items = False
+        self.was_delivered = True
+        """Whether the latest pass has reached the consumer whole."""
         self._expected: list[int] = []
         self._seen: list[int] = []
         self._is_random = False
 
-    def begin_pass(self) -> int:
-        """Returns how many of the pass's first items `see` wants."""
-        self._expected = self._seen if self.has_dropped_items and not self._is_random else []
-        self._seen, self.has_dropped_items = [], False
+    def begin_pass(self) -> None:
+        self._expected = [] if self.was_delivered or self._is_random else self._seen
+        self._seen, self.was_delivered = [], False
         self._generators = global_generators.save()
-        return _ITEMS_COMPARED
 
     def see(self, item: Any) -> Any:
         if not self._seen:  # a source that shuffles itself begins differently, and that is right
@@ -81,12 +81,20 @@ class RestartCheck:
             )
         self._seen.append(digest([item]))
         if self._seen[: len(self._expected)] != self._expected[: len(self._seen)]:
-            raise ValueError(
-                "the stream did not start over, so the items that the last iteration had taken "
-                "ahead may be lost. Give it `live = True` if its items are gone once taken, and "
-                "they will be kept; give it `live = False` if each pass is meant to differ"
-            )
+            raise _did_not_start_over()
         return item
+
+    def end_pass(self) -> None:
+        if len(self._seen) < len(self._expected):
+            raise _did_not_start_over()
+
+
+def _did_not_start_over() -> ValueError:
+    return ValueError(
+        "the stream did not start over, so the items that the last iteration had taken ahead may "
+        "be lost. Give it `live = True` if its items are gone once taken, and they will be kept; "
+        "give it `live = False` if each pass is meant to differ"
+    )
 
 
 def _is_channel(value: Any) -> bool:

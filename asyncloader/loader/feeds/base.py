@@ -85,6 +85,9 @@ class Feed(ABC):
     def may_be_live(self) -> bool:
         return False
 
+    def on_complete(self) -> None:  # noqa: B027
+        """The consumer has had all of an epoch."""
+
     def promised_length(self) -> int | None:
         """The number of items that a stream's `len()` says it has."""
         return None

@@ -87,7 +87,7 @@ class _Survivors(Producer):
     def _regroup(self) -> None:
         inner, outer = self.upstream, self._outer
         while outer.has_room() and not inner.is_paused:
-            inner.ask()
+            inner.refill(is_asked=True)
             if result := inner.peek():
                 self._take(result, inner.take(result))
             elif not inner.is_exhausted():

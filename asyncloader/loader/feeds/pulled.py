@@ -106,6 +106,9 @@ class StreamFeed(PulledFeed):
         known = self._known_liveness()
         return bool(Channels(self.plan.users_sources())) if known is None else known
 
+    def on_complete(self) -> None:
+        self._restart_check.was_delivered = True
+
     def promised_length(self) -> int | None:
         with contextlib.suppress(TypeError, NotImplementedError):
             return None if self._known_liveness() else len(self.stream)
@@ -153,7 +156,8 @@ class StreamFeed(PulledFeed):
             pull.source_is_live = lambda: known
         elif not self._is_on_demand(start):
             pull.source_is_live = channels.has_queue
-            pull.restart_check = None if self._has_passes() else self._restart_check
+            is_settled = self._has_passes() or channels.has_queue()
+            pull.restart_check = None if is_settled else self._restart_check
         return pull
 
     def _is_on_demand(self, start: EpochStart) -> bool:

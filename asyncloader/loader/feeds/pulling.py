@@ -7,11 +7,11 @@ import enum
 import itertools
 import types
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from typing import Any
 
-from asyncloader.datasets.streams.liveness import RestartCheck
+from asyncloader.datasets.streams.liveness import ITEMS_COMPARED, RestartCheck
 from asyncloader.engine.demand_stage import Draw
 from asyncloader.engine.errors import add_note
 from asyncloader.engine.route import is_ctrl_c
@@ -34,7 +34,7 @@ _LONG_WINDOW = 16
 class Pull(Producer):
     """Pushes a source's items into a batcher for as long as the window has room."""
 
-    _window: Window = None  # type: ignore[assignment]
+    _window: Window
 
     def __init__(self, source: Any, batcher: StreamBatcher, start: EpochStart) -> None:
         self.source_is_live: Callable[[], bool] = lambda: False
@@ -59,13 +59,14 @@ class Pull(Producer):
         return self.source_is_live()
 
     def close(self) -> None:
-        if self.restart_check and self._window is not None and not self._closed:
-            has_taken = self._batcher.holds_items or len(self._window)
-            self.restart_check.has_dropped_items = bool(has_taken)
         self._closed = True
 
     async def _pull(self) -> None:
+        if self.restart_check:
+            self.restart_check.begin_pass()
         await self._push_all()
+        if self.restart_check:
+            self.restart_check.end_pass()
         while self._batcher.needs_another_pass():
             await self._push_all()
         while self._batcher.push_buffered():
@@ -109,6 +110,7 @@ class PlainPull(Pull):
         self._is_on_trial = timing is Timing.AHEAD_UNLESS_IT_DRAWS
         self._timing = Timing.IN_CALL if self._is_on_trial else timing
         self.draws_late = self._timing is Timing.IN_CALL
+        self._consumer.demand.is_used |= self.draws_late
         self._thread: OwnThread | None = None
         if timing is Timing.AHEAD or self._is_on_trial:
             self._thread = own_thread(source, private=True)
@@ -170,13 +172,10 @@ class PlainPull(Pull):
                 self._pulling.close()
 
     async def _push_all(self) -> None:
+        items = self._source
         if check := self.restart_check:
-            count, rest = check.begin_pass(), (item for item in self._source)
-            items: Iterable[Any] = itertools.chain(
-                map(check.see, itertools.islice(rest, count)), rest
-            )
-        else:
-            items = self._source
+            rest = (item for item in items)  # `chain` would call an iterator's `__iter__` again
+            items = itertools.chain(map(check.see, itertools.islice(rest, ITEMS_COMPARED)), rest)
         for _ in self._batcher.push_all(items):
             if self._is_on_trial or not self._window.has_room():
                 await _suspend()
@@ -281,13 +280,11 @@ class AsyncPull(Pull):
     async def _push_all(self) -> None:
         assert self._host
         window, push, pulled = self._window, self._batcher.push, 0
-        check = self.restart_check
-        compared = check.begin_pass() if check else 0
         self._iterator = self._open(self._host) if self._iterator is None else self._iterator
         async for item in self._iterator:
             pulled += 1
-            if pulled <= compared and check:
-                check.see(item)
+            if pulled <= ITEMS_COMPARED and self.restart_check:
+                self.restart_check.see(item)
             is_full = (push(item) or window.is_paused) and not window.has_room()
             if is_full or pulled % _ITEMS_PER_TURN == 0:
                 await self._wait_for_room()

@@ -1,0 +1,138 @@
+"""A stream that starts over is never taken for live, and a live one loses nothing in silence."""
+
+import asyncio
+import itertools
+import queue
+import random
+
+import pytest
+
+from asyncloader import DataLoader, IterableDataset, get_rng
+from tests.support.loading import collect, flat, plain
+
+ITEMS = list(range(500))
+
+
+class CountsEpochs(IterableDataset):
+    def __init__(self):
+        self.epochs = itertools.count()
+
+    def __iter__(self):
+        next(self.epochs)
+        return iter(ITEMS)
+
+
+class KeepsItsIterator(IterableDataset):
+    def __iter__(self):
+        self.items = iter(ITEMS)
+        return self.items
+
+
+class FillsItsOwnQueue(IterableDataset):
+    async def __aiter__(self):
+        self.items = asyncio.Queue()
+        for item in ITEMS:
+            self.items.put_nowait(item)
+            yield await self.items.get()
+
+
+class Rewinds(IterableDataset):
+    def __iter__(self):
+        self.count = 0
+        return self
+
+    def __next__(self):
+        if self.count == len(ITEMS):
+            raise StopIteration
+        self.count += 1
+        return self.count - 1
+
+
+class Reshuffles(IterableDataset):
+    async def __aiter__(self):
+        for item in get_rng().permutation(ITEMS).tolist():
+            yield item
+
+
+class ReshufflesGlobally(IterableDataset):
+    def __iter__(self):
+        return iter(random.sample(ITEMS, len(ITEMS)))
+
+
+WAYS = {
+    "bare": lambda stream: DataLoader(stream, 10),
+    "ahead": lambda stream: DataLoader(stream, 10, prefetch_factor=3),
+    "mapped": lambda stream: DataLoader(stream.map(int).shuffle(7), 10),
+    "filtered": lambda stream: DataLoader(stream.filter(lambda _: True), 10),
+}
+every_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+
+
+@every_way
+@pytest.mark.parametrize(
+    "kind",
+    [CountsEpochs, KeepsItsIterator, FillsItsOwnQueue, Rewinds, Reshuffles, ReshufflesGlobally],
+)
+async def test_after_a_peek_a_restartable_stream_gives_a_whole_epoch(kind, way):
+    stream = kind()
+    for _ in range(2):
+        await anext(aiter(loader := way(stream)))
+        assert sorted(flat(await collect(loader))) == ITEMS
+
+
+def hidden_queue(base):
+    items = queue.SimpleQueue()
+    for item in [*ITEMS, None]:
+        items.put(item)
+
+    class Plain(IterableDataset):
+        def __iter__(self):
+            return iter(items.get, None)
+
+    class Async(Plain):
+        async def __aiter__(self):
+            for item in self.__iter__():
+                yield item
+
+    return {"plain": Plain, "async": Async}[base]()
+
+
+@every_way
+@pytest.mark.parametrize("base", ["plain", "async"])
+@pytest.mark.parametrize("declared", [False, True])
+async def test_a_live_stream_loses_nothing_or_asks_to_be_declared(way, base, declared):
+    stream = hidden_queue(base)
+    if declared:
+        stream.live = True
+    loader = way(stream)
+    first = plain(await anext(aiter(loader)))
+    if declared or (base == "plain" and way is WAYS["bare"]):
+        assert sorted(first + flat(await collect(loader))) == ITEMS
+    else:
+        with pytest.raises(ValueError, match="live = True"):
+            await collect(loader)
+
+
+async def test_a_stream_by_hand_is_entered_and_takes_nothing_ahead_of_a_live_source():
+    class Entered(IterableDataset):
+        live, inside, items = True, False, iter(ITEMS)
+
+        async def __aenter__(self):
+            self.inside = True
+
+        async def __aexit__(self, *_):
+            self.inside = False
+
+        async def __aiter__(self):
+            for item in self.items:
+                yield self.inside, item
+
+    stream = Entered().map(list)
+    assert [await anext(aiter(stream)) for _ in range(3)] == [[True, 0], [True, 1], [True, 2]]
+
+
+async def test_one_iterator_leaving_a_live_stream_does_not_end_another():
+    loader = DataLoader(iter(range(6)), prefetch_factor=2)
+    first = await anext(kept := aiter(loader))
+    second = await anext(aiter(loader))
+    assert flat([first, second, *await collect(kept)]) == list(range(6))
