@@ -205,7 +205,7 @@ class _SeededCall:
                 run_foreign_code.reset(token)
 
     def abandon(self) -> None:
-        """Put the consumer's generators back under a call that it leaves behind, unless it has drawn."""
+        """Give the consumer its generators back in the middle of a call, unless that has drawn."""
         if self._consumers_state:
             state = global_generators.save()
             if global_generators.were_drawn_from(self._seeds):
