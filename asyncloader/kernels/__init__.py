@@ -13,6 +13,10 @@ from asyncloader.runtime.exit import at_exit
 
 if TYPE_CHECKING:  # each module that is used from outside
     from asyncloader.kernels import compiler as compiler
+    from asyncloader.kernels import convolve as convolve
+    from asyncloader.kernels import levels as levels
+    from asyncloader.kernels import mix as mix
+    from asyncloader.kernels import warp as warp
 
 _LONGEST_EXIT = 30.0
 

@@ -1,4 +1,4 @@
-"""Coordinates that follow their image through crops, resizes, flips and padding."""
+"""Coordinates that follow their image through crops, resizes, flips, padding and warps."""
 
 import copy
 import importlib
@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from asyncloader.runtime.torch import imported_torch
+from asyncloader.transforms.affine import Affine
 from asyncloader.transforms.canvas import Fill, Padding, PaddingMode
 from asyncloader.transforms.image_types import is_tv_tensor, shared_tensor, tv_tensors
 from asyncloader.transforms.marks import Boxes
@@ -44,6 +46,11 @@ class Corners:
             raise ValueError(f"padding_mode={mode!r} would repeat objects without their boxes")
         left, top, right, bottom = padding
         self.crop(-top, -left, top + self.size[0] + bottom, left + self.size[1] + right)
+
+    def warp(self, affine: Affine) -> None:
+        """Each box becomes the upright one around its four moved corners."""
+        x, y = affine.moved(self._values[:, [0, 0, 2, 2]], self._values[:, [1, 3, 1, 3]])
+        self._clamp(np.stack([x.min(1), y.min(1), x.max(1), y.max(1)], axis=1), affine.size)
 
     def sanitize(self, min_size: float, min_area: float) -> NDArray[np.bool_]:
         """Drop the boxes that are too small or reach outside, and tell which were kept."""
@@ -101,6 +108,14 @@ class TorchvisionCoordinates:
 
     def pad(self, padding: Padding, fill: Fill, mode: PaddingMode) -> None:
         self._tensor = self._functional.pad(self._tensor, list(padding), padding_mode=mode)
+
+    def warp(self, affine: Affine) -> None:
+        size, center, angle, translate, scale, shear = affine
+        plain = self._tensor.as_subclass(imported_torch().Tensor)
+        tensor = tv_tensors().wrap(plain, like=self._tensor, canvas_size=size)
+        self._tensor = self._functional.affine(
+            tensor, angle, list(translate), scale, list(shear), center=list(center)
+        )
 
     def sanitize(self, min_size: float, min_area: float) -> NDArray[np.bool_]:
         self._tensor, kept = self._functional.sanitize_bounding_boxes(

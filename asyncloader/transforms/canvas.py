@@ -35,6 +35,7 @@ class Canvas(Deferred):
     """
 
     __slots__ = (
+        "_covers",
         "_cuts",
         "_pixels",
         "_resampling",
@@ -50,6 +51,7 @@ class Canvas(Deferred):
         self._pixels = pixels
         self._resampling: Callable[[], Pixels] | None = None
         self._cuts: tuple[Any, ...] = ()  # views to take once resampled
+        self._covers: tuple[tuple[Any, NDArray[Any]], ...] = ()  # to write once normalised
         self._shared = False  # with another canvas, whose result must not be the same memory
         self.channels = channels
         self.size: tuple[int, int] = pixels.shape[-3:-1]
@@ -80,6 +82,7 @@ class Canvas(Deferred):
         self._view(_MIRRORED[horizontally])
 
     def _view(self, index: Any) -> None:
+        self.settle_covers()
         if self._resampling:
             self._cuts += (index,)
         else:
@@ -117,6 +120,20 @@ class Canvas(Deferred):
         padded[..., top : top + rows, left : left + columns, :] = pixels
         self.replace(padded)
 
+    def cover(self, part: Any, planes: NDArray[Any]) -> None:
+        """Set a part of the values. Both are given with the channels first."""
+        if self.normalization:
+            self._covers += ((part, planes),)
+        else:
+            pixels = self.as_array()
+            channels_first(pixels)[part] = planes
+            self.replace(pixels)
+
+    def settle_covers(self) -> None:
+        """For a step that must move or change the covered parts too."""
+        if self._covers:
+            self.settle()
+
     def set_normalization(self, normalization: Normalization) -> None:
         self.normalization, self.planar, self.dtype = normalization, True, _FLOAT32
 
@@ -124,7 +141,7 @@ class Canvas(Deferred):
         """Do all that is noted, for a step that needs the values themselves."""
         if self.normalization:
             self._keep(channels_last(self.result()))
-            self.normalization = None
+            self.normalization, self._covers = None, ()
         elif self._resampling:
             self._keep(owned(self._resampled()))
         return self._pixels
@@ -159,6 +176,8 @@ class Canvas(Deferred):
             for start in range(0, len(items), step):
                 group = slice(start, start + step)
                 normalization.write(map(cls._resampled, items[group]), out[group])
+            for item, slot in zip(items, out, strict=True):
+                item._write_covers(slot)
         else:
             for item, slot in zip(items, out, strict=True):
                 item._write(slot)
@@ -167,10 +186,15 @@ class Canvas(Deferred):
         pixels = self._resampled()
         if self.normalization:
             self.normalization.write([pixels], out[None])
+            self._write_covers(out)
         elif self.planar:
             out[...] = channels_first(pixels[..., : self.channels])
         else:
             copy_pixels(pixels[..., : self.channels], out)
+
+    def _write_covers(self, out: NDArray[Any]) -> None:
+        for part, planes in self._covers:
+            out[part] = planes
 
     def _resampled(self) -> Pixels:
         """The pixels before `normalization`, to be used at once: they may be in scratch memory."""

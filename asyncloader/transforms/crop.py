@@ -1,15 +1,11 @@
-"""Cropping, and the padding that may come before it."""
-
-from collections.abc import Mapping
-from typing import Any
+"""Cropping and padding."""
 
 import numpy as np
 
 from asyncloader.transforms.arguments import Size, height_and_width, whole_numbers
 from asyncloader.transforms.base import FusedTransform
-from asyncloader.transforms.canvas import Fill, PaddingMode
-from asyncloader.transforms.image_types import tv_tensors
-from asyncloader.transforms.marks import Mask
+from asyncloader.transforms.canvas import PaddingMode
+from asyncloader.transforms.fills import Fills, image_and_mask_fills
 from asyncloader.transforms.masks import MaskCanvas
 from asyncloader.transforms.sample import Field
 
@@ -41,19 +37,15 @@ class RandomCrop(FusedTransform):
         size: Size,
         padding: Size | None = None,
         pad_if_needed: bool = False,
-        fill: Fill | Mapping[Any, Fill] = 0,
+        fill: Fills = 0,
         padding_mode: PaddingMode = "constant",
     ) -> None:
-        if padding_mode not in ("constant", "edge", "reflect", "symmetric"):
-            raise ValueError(
-                f"padding_mode must be constant, edge, reflect or symmetric, not {padding_mode!r}"
-            )
         self.size = height_and_width(size)
         sides = whole_numbers("padding", 0 if padding is None else padding, (1, 2, 4), least=0)
         self.padding = (sides * 4)[:4]
         self.pad_if_needed = pad_if_needed
-        self.fill, self.mask_fill = _fills(fill)
-        self.padding_mode = padding_mode
+        self.fill, self.mask_fill = image_and_mask_fills(fill)
+        self.padding_mode = _checked_mode(padding_mode)
 
     def draw(self, size: tuple[int, int], rng: np.random.Generator) -> tuple[int, int]:
         """The part's top and left, in the padded image."""
@@ -81,22 +73,30 @@ class RandomCrop(FusedTransform):
         field.crop(corner[0], corner[1], height, width)
 
 
-def _fills(fill: Fill | Mapping[Any, Fill]) -> tuple[Fill, Fill]:
-    """The values for images and for masks."""
-    if not isinstance(fill, Mapping):
-        return _plain(fill), _plain(fill)
-    mask_types = (Mask, getattr(tv_tensors(), "Mask", Mask))
-    by_type = {key: _plain(value) for key, value in fill.items()}
-    others = by_type.pop("others", 0)
-    masks = {value for key, value in by_type.items() if key in mask_types} or {others}
-    images = {value for key, value in by_type.items() if key not in mask_types} or {others}
-    if len(masks) > 1 or len(images) > 1 or not all(isinstance(key, type) for key in by_type):
-        raise ValueError(
-            f'fill takes one value for masks and one for images, as in {{Mask: 255, "others": 0}}, '
-            f"not {fill!r}"
-        )
-    return images.pop(), masks.pop()
+class Pad(FusedTransform):
+    """Add a border. The arguments are those of `RandomCrop`, but a negative side is cut off."""
+
+    def __init__(
+        self, padding: Size, fill: Fills = 0, padding_mode: PaddingMode = "constant"
+    ) -> None:
+        self.padding = (whole_numbers("padding", padding, (1, 2, 4), least=None) * 4)[:4]
+        self.fill, self.mask_fill = image_and_mask_fills(fill)
+        self.padding_mode = _checked_mode(padding_mode)
+
+    def _apply(self, field: Field, drawn: None) -> None:
+        if min(self.padding) < 0:
+            left, top, right, bottom = (max(-side, 0) for side in self.padding)
+            height, width = field.size[0] - top - bottom, field.size[1] - left - right
+            if height < 1 or width < 1:
+                raise ValueError(
+                    f"padding={self.padding} leaves nothing of an image of size {field.size}"
+                )
+            field.crop(top, left, height, width)
+        fill = self.mask_fill if type(field) is MaskCanvas else self.fill
+        field.pad([max(side, 0) for side in self.padding], fill, self.padding_mode)
 
 
-def _plain(fill: Fill) -> Fill:
-    return tuple(np.ravel(fill).tolist()) if np.ndim(fill) else fill
+def _checked_mode(mode: PaddingMode) -> PaddingMode:
+    if mode not in ("constant", "edge", "reflect", "symmetric"):
+        raise ValueError(f"padding_mode must be constant, edge, reflect or symmetric, not {mode!r}")
+    return mode

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from asyncloader.transforms.arguments import probability
 from asyncloader.transforms.base import FusedTransform
 from asyncloader.transforms.sample import Field
 
@@ -11,9 +12,7 @@ class _RandomFlip(FusedTransform):
     _horizontally: bool
 
     def __init__(self, p: float = 0.5) -> None:
-        if not 0 <= p <= 1:
-            raise ValueError(f"p must be a probability between 0 and 1, not {p!r}")
-        self.p = p
+        self.p = probability(p)
 
     def draw(self, size: tuple[int, int], rng: np.random.Generator) -> bool:
         """Whether to flip."""

@@ -41,6 +41,7 @@ class Normalize(FusedTransform):
                 f"Normalize takes floats with the channels first, not {canvas.dtype} with them "
                 f"{'first' if canvas.planar else 'last'}; put ToTensor() before it"
             )
+        canvas.settle_covers()
         canvas.set_normalization(
             _normalized(canvas.normalization, self.mean, self.std, canvas.channels)
         )

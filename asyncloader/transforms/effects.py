@@ -1,0 +1,112 @@
+"""Fixed changes of colour, most of them made with some probability."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from asyncloader.transforms import levels
+from asyncloader.transforms.arguments import probability, whole_number
+from asyncloader.transforms.base import FusedTransform
+from asyncloader.transforms.canvas import Canvas
+from asyncloader.transforms.color import ColorJitter
+from asyncloader.transforms.filters import sharpen
+
+_jitter = ColorJitter()._apply
+
+
+class Grayscale(FusedTransform):
+    """Keep only the brightness, in one channel or in three equal ones. Alpha is dropped."""
+
+    _images_only = True
+
+    def __init__(self, num_output_channels: int = 1) -> None:
+        if num_output_channels not in (1, 3):
+            raise ValueError(f"num_output_channels must be 1 or 3, not {num_output_channels!r}")
+        self.num_output_channels = num_output_channels
+
+    def _apply(self, canvas: Canvas, drawn: None) -> None:
+        _jitter(canvas, {"saturation": 0.0})
+        if canvas.channels != self.num_output_channels:
+            canvas.replace(canvas.settle()[..., :1].repeat(self.num_output_channels, axis=-1))
+            canvas.channels = self.num_output_channels
+
+
+class _RandomEffect(FusedTransform):
+    _draw_needs_size = False
+    _images_only = True
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = probability(p)
+
+    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> bool:
+        """Whether to make the change."""
+        return rng.random() < self.p
+
+    def _apply(self, canvas: Canvas, changes: bool) -> None:
+        if changes:
+            self._change(canvas)
+
+    @abstractmethod
+    def _change(self, canvas: Canvas) -> None: ...
+
+
+class RandomGrayscale(_RandomEffect):
+    """With probability `p`, give each channel the brightness."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        super().__init__(p)
+
+    def _change(self, canvas: Canvas) -> None:
+        _jitter(canvas, {"saturation": 0.0})
+
+
+class RandomSolarize(_RandomEffect):
+    """With probability `p`, invert the values from `threshold` up."""
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        if not threshold >= 0:
+            raise ValueError(f"threshold must be at least 0, not {threshold!r}")
+        self.threshold = threshold
+        super().__init__(p)
+
+    def _change(self, canvas: Canvas) -> None:
+        levels.solarize(canvas, self.threshold)
+
+
+class RandomPosterize(_RandomEffect):
+    """With probability `p`, keep only the highest `bits` of each value's eight."""
+
+    def __init__(self, bits: int, p: float = 0.5) -> None:
+        self.bits = whole_number("bits", bits, 0, 8)
+        super().__init__(p)
+
+    def _change(self, canvas: Canvas) -> None:
+        levels.posterize(canvas, self.bits)
+
+
+class RandomEqualize(_RandomEffect):
+    """With probability `p`, give each channel an even histogram."""
+
+    def _change(self, canvas: Canvas) -> None:
+        levels.equalize(canvas)
+
+
+class RandomAutocontrast(_RandomEffect):
+    """With probability `p`, stretch each channel to the whole range."""
+
+    def _change(self, canvas: Canvas) -> None:
+        levels.autocontrast(canvas)
+
+
+class RandomAdjustSharpness(_RandomEffect):
+    """With probability `p`, smooth by a `sharpness_factor` below 1, or sharpen by one above."""
+
+    def __init__(self, sharpness_factor: float, p: float = 0.5) -> None:
+        if not 0 <= sharpness_factor < math.inf:
+            raise ValueError(f"sharpness_factor must be at least 0, not {sharpness_factor!r}")
+        self.sharpness_factor = sharpness_factor
+        super().__init__(p)
+
+    def _change(self, canvas: Canvas) -> None:
+        sharpen(canvas, self.sharpness_factor)

@@ -1,0 +1,30 @@
+"""Running a kernel, which takes one frame of uint8 or float32, on any image or clip."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from asyncloader.media.pixels import Pixels, copied
+
+
+def contiguous(pixels: Pixels) -> Pixels:
+    return pixels if pixels.flags.c_contiguous else copied(pixels)
+
+
+def map_frames(
+    pixels: Pixels, size: tuple[int, int], write: Callable[[Pixels, Pixels], Any]
+) -> Pixels:
+    """New pixels of this size, for each frame of which `write(frame, out)` is called."""
+    is_bytes = pixels.dtype == np.uint8
+    source = contiguous(pixels) if is_bytes else np.ascontiguousarray(pixels, np.float32)
+    *frames, height, width, channels = source.shape
+    out = np.empty((*frames, *size, channels), source.dtype)
+    for frame, slot in zip(
+        source.reshape(-1, height, width, channels), out.reshape(-1, *size, channels), strict=True
+    ):
+        write(frame, slot)
+    if not is_bytes and pixels.dtype.kind in "iu":
+        limits = np.iinfo(pixels.dtype)
+        out = out.round().astype(np.float64).clip(limits.min, limits.max)
+    return out.astype(pixels.dtype, copy=False)
