@@ -108,11 +108,10 @@ def interrupt_at(line):
 
     def profile(frame, event, _):
         in_package = frame.f_globals["__name__"].startswith("asyncloader")
-        in_finaliser = frame.f_code.co_name == "__del__"
-        if event in ("call", "c_return") and in_package and not in_finaliser:
-            if not next(countdown):
-                sys.setprofile(None)
-                raise KeyboardInterrupt
+        may_come = event in ("call", "c_return") and frame.f_code.co_name != "__del__"
+        if in_package and may_come and not next(countdown):
+            sys.setprofile(None)
+            raise KeyboardInterrupt
 
     sys.setprofile(profile)
 
