@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any
 from asyncloader.runtime.exit import at_exit
 
 if TYPE_CHECKING:  # each module that is used from outside
-    from asyncloader.kernels import compiler as compiler
+    from asyncloader.kernels import alpha as alpha
     from asyncloader.kernels import convolve as convolve
+    from asyncloader.kernels import floats as floats
     from asyncloader.kernels import levels as levels
     from asyncloader.kernels import mix as mix
+    from asyncloader.kernels import nearest as nearest
+    from asyncloader.kernels import resize as resize
     from asyncloader.kernels import warp as warp
 
 _LONGEST_EXIT = 30.0

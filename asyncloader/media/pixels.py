@@ -66,6 +66,11 @@ def copy_pixels(source: Pixels, out: Pixels) -> None:
             out[..., channel] = source[..., channel]
 
 
+def as_frames(pixels: Pixels) -> Pixels:
+    """With exactly one axis before the last three."""
+    return pixels[None] if pixels.ndim == 3 else pixels.reshape(-1, *pixels.shape[-3:])
+
+
 def copied(pixels: Pixels) -> Pixels:
     out = np.empty(pixels.shape, pixels.dtype)
     copy_pixels(pixels, out)

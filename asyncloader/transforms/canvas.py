@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from asyncloader.media.pixels import Pixels, copied, copy_pixels, owned
 from asyncloader.runtime.deferred import Deferred
 from asyncloader.runtime.memory import allocate
 from asyncloader.transforms.normalization import Normalization, channels_first, channels_last
-from asyncloader.transforms.resample import Box, InterpolationMode, resampling
+from asyncloader.transforms.resample import Box, InterpolationMode, Resampling, resampling
 
 Fill = float | Sequence[float]
 Padding = Sequence[int]
@@ -22,7 +22,6 @@ PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
 
 _MIRRORED = {True: np.s_[..., ::-1, :], False: np.s_[..., ::-1, :, :]}
 _FLOAT32 = np.dtype(np.float32)
-_FITS_IN_CACHE = 2560 << 10
 _WORTH_FREEING = 1 << 20
 _MOST_HELD = 4  # times the result's bytes
 
@@ -36,7 +35,6 @@ class Canvas(Deferred):
 
     __slots__ = (
         "_covers",
-        "_cuts",
         "_pixels",
         "_resampling",
         "_shared",
@@ -49,8 +47,7 @@ class Canvas(Deferred):
     def __init__(self, pixels: Pixels, channels: int, planar: bool = False) -> None:
         """`pixels` is `(..., H, W, C)`; uint8 RGB may have a fourth, unused channel."""
         self._pixels = pixels
-        self._resampling: Callable[[], Pixels] | None = None
-        self._cuts: tuple[Any, ...] = ()  # views to take once resampled
+        self._resampling: Resampling | None = None
         self._covers: tuple[tuple[Any, NDArray[Any]], ...] = ()  # to write once normalised
         self._shared = False  # with another canvas, whose result must not be the same memory
         self.channels = channels
@@ -72,36 +69,37 @@ class Canvas(Deferred):
 
     def copy(self) -> Self:
         """Another canvas on the same pixels."""
-        if self._resampling:  # once, for both
-            self._keep(owned(self._resampled()))
+        self._resample_now(self._padded_depth())  # once, for both
         other = copy.copy(self)
         other._shared = True
         return other
 
     def flip(self, horizontally: bool) -> None:
-        self._view(_MIRRORED[horizontally])
-
-    def _view(self, index: Any) -> None:
         self.settle_covers()
         if self._resampling:
-            self._cuts += (index,)
+            self._resampling.flip(horizontally)
         else:
-            self._pixels = self._pixels[index]
+            self._pixels = self._pixels[_MIRRORED[horizontally]]
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
-        before = self._pixels.nbytes
-        self._view(np.s_[..., top : top + height, left : left + width, :])
+        self.settle_covers()
         self.size = (height, width)
-        if before > self._pixels.nbytes + _WORTH_FREEING:
-            self._pixels = copied(self._pixels)  # or each waiting sample would hold a whole photo
+        if self._resampling:
+            self._resampling.crop(top, left, height, width)
+            return
+        part = self._pixels[..., top : top + height, left : left + width, :]
+        # Without the copy, each waiting sample would hold a whole photo.
+        self._pixels = copied(part) if self._pixels.nbytes > part.nbytes + _WORTH_FREEING else part
 
     def resample(self, box: Box, size: tuple[int, int], interpolation: InterpolationMode) -> None:
         pixels = self.settle()
         if self.size != pixels.shape[-3:-1]:
             factor = next(f for f in REDUCTIONS if -(-self.size[0] // f) == len(pixels))
             box = (box[0] / factor, box[1] / factor, box[2] / factor, box[3] / factor)
-        self._resampling = resampling(pixels, self.channels, box, size, interpolation)
-        self.size = size
+        if box[2:] == size and box[0] % 1 == box[1] % 1 == 0:
+            self.crop(int(box[0]), int(box[1]), *size)
+        else:
+            self._resampling, self.size = resampling(box, size, interpolation), size
 
     def pad(self, padding: Padding, fill: Fill, mode: PaddingMode) -> None:
         left, top, right, bottom = padding
@@ -140,10 +138,10 @@ class Canvas(Deferred):
     def settle(self) -> Pixels:
         """Do all that is noted, for a step that needs the values themselves."""
         if self.normalization:
-            self._keep(channels_last(self.result()))
+            self._pixels, self._resampling = channels_last(self.result()), None
             self.normalization, self._covers = None, ()
         elif self._resampling:
-            self._keep(owned(self._resampled()))
+            self._resample_now(self._padded_depth())
         return self._pixels
 
     def as_array(self) -> Pixels:
@@ -152,16 +150,18 @@ class Canvas(Deferred):
 
     def deferred(self, *, may_hold_source: bool) -> Self:
         """Make ready to wait for a batch. A small source can wait with its resize not yet done."""
-        self.shape = self._result_shape()
-        if self._resampling:
-            most = _MOST_HELD * math.prod(self.shape) * self.dtype.itemsize
-            if not may_hold_source or self._pixels.nbytes > most:
-                self._keep(owned(self._resampled()))
+        self.shape = shape = self._result_shape()
+        if self._resampling and not (
+            may_hold_source
+            and self._pixels.nbytes <= _MOST_HELD * math.prod(shape) * self.dtype.itemsize
+        ):
+            self._resample_now(self.channels)
         return self
 
     def result(self) -> NDArray[Any]:
         if not self.planar:
-            pixels = self._resampled()[..., : self.channels]
+            self._resample_now(self.channels)
+            pixels = self._pixels[..., : self.channels]
             return copied(pixels) if self._shared else owned(pixels)
         out = allocate(self._result_shape(), self.dtype)
         self._write(out)
@@ -169,44 +169,34 @@ class Canvas(Deferred):
 
     @classmethod
     def write_all(cls, items: Sequence[Self], out: NDArray[Any]) -> None:
-        # Each call into numpy hands the GIL over, so as many images as fit in cache share one.
-        normalization = items[0].normalization
-        if normalization and all(item.normalization is normalization for item in items):
-            step = max(_FITS_IN_CACHE // out[0].nbytes, 1)
-            for start in range(0, len(items), step):
-                group = slice(start, start + step)
-                normalization.write(map(cls._resampled, items[group]), out[group])
-            for item, slot in zip(items, out, strict=True):
-                item._write_covers(slot)
-        else:
-            for item, slot in zip(items, out, strict=True):
-                item._write(slot)
+        for item, slot in zip(items, out, strict=True):
+            item._write(slot)
 
     def _write(self, out: NDArray[Any]) -> None:
-        pixels = self._resampled()
+        pixels, channels, resampling = self._pixels, self.channels, self._resampling
         if self.normalization:
-            self.normalization.write([pixels], out[None])
-            self._write_covers(out)
-        elif self.planar:
-            out[...] = channels_first(pixels[..., : self.channels])
+            if resampling:
+                resampling.write_floats(pixels, channels, self.normalization, out)
+            else:
+                self.normalization.write(pixels, out)
+            for part, planes in self._covers:
+                out[part] = planes
+            return
+        if resampling:
+            pixels = resampling.apply(pixels, channels, channels)
+        if self.planar:
+            out[...] = channels_first(pixels[..., :channels])
         else:
-            copy_pixels(pixels[..., : self.channels], out)
+            copy_pixels(pixels[..., :channels], out)
 
-    def _write_covers(self, out: NDArray[Any]) -> None:
-        for part, planes in self._covers:
-            out[part] = planes
+    def _resample_now(self, depth: int) -> None:
+        if self._resampling:
+            self._pixels = self._resampling.apply(self._pixels, self.channels, depth)
+            self._resampling = None
 
-    def _resampled(self) -> Pixels:
-        """The pixels before `normalization`, to be used at once: they may be in scratch memory."""
-        if not self._resampling:
-            return self._pixels
-        pixels = self._resampling()
-        for index in self._cuts:
-            pixels = pixels[index]
-        return pixels
-
-    def _keep(self, pixels: Pixels) -> None:
-        self._pixels, self._resampling, self._cuts = pixels, None, ()
+    def _padded_depth(self) -> int:
+        """Later steps are quickest on RGB with a fourth byte."""
+        return 4 if self.channels == 3 else self.channels
 
     def _result_shape(self) -> tuple[int, ...]:
         frames, (height, width), channels = self._pixels.shape[:-3], self.size, self.channels

@@ -1,12 +1,13 @@
 """Pixels whose values are indices, and must not be blended."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asyncloader.transforms.canvas import Canvas, Fill, Padding, PaddingMode
-from asyncloader.transforms.resample import Box, InterpolationMode
+from asyncloader.transforms.resample import Box, InterpolationMode, Picking
 
 
 class PaletteCanvas(Canvas):
@@ -31,9 +32,9 @@ class MaskCanvas(Canvas):
     def resample(self, box: Box, size: tuple[int, int], interpolation: InterpolationMode) -> None:
         top, left, height, width = map(int, box)
         centred = interpolation is InterpolationMode.NEAREST_EXACT
-        part = self.settle()[..., left : left + width, :]
-        rows = part[..., top + _nearest(height, size[0], centred), :, :]
-        self.replace(rows.take(_nearest(width, size[1], centred), axis=-2))
+        rows, columns = _nearest(height, size[0], centred), _nearest(width, size[1], centred)
+        self.settle()
+        self._resampling, self.size = Picking(rows + top, columns + left), size
 
     def pad(self, padding: Padding, fill: Fill, mode: PaddingMode) -> None:
         if mode == "constant" and isinstance(fill, tuple) and len(fill) not in (1, self.channels):
@@ -47,11 +48,12 @@ class MaskCanvas(Canvas):
         return pixels if self.channels_last else pixels[..., 0]
 
 
-def _nearest(before: int, after: int, centred: bool) -> NDArray[np.intp]:
+@functools.lru_cache(maxsize=1024)
+def _nearest(before: int, after: int, centred: bool) -> NDArray[np.int32]:
     """The source of each new row or column, rounded in float32 as torch does."""
     places = np.arange(after, dtype=np.float32)
     if centred:
         places += 0.5
     places *= np.float32(before / after)
-    sources: NDArray[np.intp] = np.minimum(places.astype(np.intp), before - 1)
+    sources: NDArray[np.int32] = np.minimum(places.astype(np.int32), before - 1)
     return sources

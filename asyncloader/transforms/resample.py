@@ -1,18 +1,18 @@
-"""Antialiased resampling of pixels, with Pillow's filters."""
+"""Resizing that is noted now and done later, from only the pixels that it needs."""
 
 import functools
 import math
-import threading
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from enum import Enum, StrEnum
 from typing import Any
 
 import numpy as np
-from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions
-from cykooz_resizer.rust_lib import PilImageWrapper, RustResizer
+from numpy.typing import NDArray
 from PIL import Image
 
-from asyncloader.media.pixels import Pixels, copy_pixels
+from asyncloader import kernels
+from asyncloader.media.pixels import Pixels, as_frames, copied
+from asyncloader.transforms.normalization import UNCHANGED, Normalization
 
 Box = tuple[float, float, float, float]
 """Top, left, height and width."""
@@ -40,118 +40,175 @@ class InterpolationMode(StrEnum):
         return f"InterpolationMode.{self.name}"
 
 
-_SIMD_FILTERS = {
-    InterpolationMode.BILINEAR: FilterType.bilinear,
-    InterpolationMode.BICUBIC: FilterType.catmull_rom,
-    InterpolationMode.LANCZOS: FilterType.lanczos3,
+# Each filter's number in `kernels.filters`, and its reach in pixels of the coarser image.
+_FILTERS = {
+    InterpolationMode.BOX: (0, 0.5),
+    InterpolationMode.BILINEAR: (1, 1.0),
+    InterpolationMode.HAMMING: (2, 1.0),
+    InterpolationMode.BICUBIC: (3, 2.0),
+    InterpolationMode.LANCZOS: (4, 3.0),
 }
-# CMYK is Pillow's name for four channels of which none is alpha.
-_MODES = {1: "L", 3: "CMYK", 4: "RGBA"}
-_SCRATCH_BYTES = 8 << 20
+_NO_PLANES = np.empty((0, 0, 0, 0), np.float32)
 
 
-class _ThreadScratch(threading.local):
-    """One thread's resizer, and memory that stays in its CPU's cache from image to image."""
+class Resampling(ABC):
+    """A resize, with the crops and flips that follow it.
 
-    def __init__(self) -> None:
-        self.resizer = RustResizer()
-        self.memory = np.empty(_SCRATCH_BYTES, np.uint8)
-        self.target = functools.lru_cache(maxsize=1)(_new_target)
-
-
-def resampling(
-    pixels: Pixels, channels: int, box: Box, size: tuple[int, int], interpolation: InterpolationMode
-) -> Callable[[], Pixels]:
-    """A call that cuts out `box` and brings it to `size`, on any thread.
-
-    uint8 RGB may come back with an unused channel. A read-only result lasts only until that
-    thread's next such call.
+    Its methods take the whole image, or any part of it that covers `region()` if `corner` says
+    where that part is. The results are the same to the bit.
     """
+
+    __slots__ = ("columns", "corner", "rows")
+
+    def __init__(self, rows: Any, columns: Any) -> None:
+        self.rows, self.columns = rows, columns  # an entry for each one of the result
+        self.corner = (0, 0)
+        """The top and left, in the whole image, of the pixels that will be given."""
+
+    def crop(self, top: int, left: int, height: int, width: int) -> None:
+        self.rows, self.columns = self.rows[top : top + height], self.columns[left : left + width]
+
+    def flip(self, horizontally: bool) -> None:
+        if horizontally:
+            self.columns = self.columns[::-1]
+        else:
+            self.rows = self.rows[::-1]
+
+    @abstractmethod
+    def region(self) -> tuple[range, range]:
+        """The rows and columns of the whole image that the result depends on."""
+
+    @abstractmethod
+    def apply(self, pixels: Pixels, channels: int, depth: int) -> Pixels:
+        """New pixels. A `depth` of 4 allows uint8 RGB an unused fourth channel."""
+
+    def write_floats(
+        self, pixels: Pixels, channels: int, normalization: Normalization, out: NDArray[Any]
+    ) -> None:
+        normalization.write(self.apply(pixels, channels, channels), out)
+
+    def _needed(self, pixels: Pixels) -> tuple[Pixels, tuple[int, int]]:
+        """The region's pixels, and their corner."""
+        (rows, columns), (top, left) = self.region(), self.corner
+        part = pixels[..., rows.start - top : rows.stop - top, :, :]
+        return part[..., columns.start - left : columns.stop - left, :], (rows[0], columns[0])
+
+
+def resampling(box: Box, size: tuple[int, int], interpolation: InterpolationMode) -> Resampling:
+    """Cut out `box` and bring it to `size`, as Pillow does."""
+    if interpolation in _FILTERS:
+        return Blending(box, size, interpolation)
     top, left, height, width = box
-    row, column = int(top), int(left)
-    part = pixels[..., row : math.ceil(top + height), column : math.ceil(left + width), :]
-    box = top, left, height, width = top - row, left - column, height, width
-    whole = part.shape[-3:-1] == (height, width)
-    if whole and size == (height, width):
-        return part.view
-    if part.dtype != np.uint8 or channels not in _MODES or interpolation not in _SIMD_FILTERS:
-        return functools.partial(_with_pillow, part[..., :channels], box, size, interpolation)
-    mode = _MODES[channels]
-    options = _options(interpolation, mode)
-    if not whole:
-        options = options.copy().set_crop_box(left, top, width, height)
-    # Read-only pixels come from a cache, and the resizer reads cold memory slower than a copy does.
-    if pixels.shape[2:] == (len(mode),) and pixels.flags.carray:
-        stride = pixels.shape[1] * len(mode)
-        rest = pixels.reshape(-1)[row * stride + column * len(mode) :]
-        if len(rest) >= len(part) * stride:  # Pillow wants the last row at full length too
-            source = _lend(rest, mode, part.shape, stride)
-            return functools.partial(_resize, source, mode, size, options)
-    return functools.partial(_stage_and_resize, part, mode, size, options)
+    return Picking(_centres(top, height, size[0]), _centres(left, width, size[1]))
 
 
-def _stage_and_resize(pixels: Pixels, mode: str, size: tuple[int, int], options: Any) -> Pixels:
-    *frames, rows, columns, _ = pixels.shape
-    scratch = _scratch.memory if rows * columns * len(mode) <= _SCRATCH_BYTES else None
-    staged: Pixels = np.ndarray((rows, columns, len(mode)), np.uint8, scratch)
-    source = _lend(staged, mode, staged.shape)
-    if not frames:
-        copy_pixels(pixels, staged)
-        return _resize(source, mode, size, options)
-    out = np.empty((*frames, *size, len(mode)), np.uint8)
-    for frame in np.ndindex(*frames):
-        copy_pixels(pixels[frame], staged)
-        _scratch.resizer.resize_pil(source, _lend(out[frame], mode, size), options)
-    return out
+class Blending(Resampling):
+    """Each new pixel is a weighted mean. `rows` and `columns` are ranges of the resized box."""
+
+    __slots__ = ("_box", "_filter", "_size")
+
+    def __init__(self, box: Box, size: tuple[int, int], interpolation: InterpolationMode) -> None:
+        super().__init__(range(size[0]), range(size[1]))
+        self._box, self._size, self._filter = box, size, _FILTERS[interpolation]
+
+    def region(self) -> tuple[range, range]:
+        (top, left, height, width), (_, reach) = self._box, self._filter
+        return (
+            _reached(top, height, self._size[0], self.rows, reach),
+            _reached(left, width, self._size[1], self.columns, reach),
+        )
+
+    def apply(self, pixels: Pixels, channels: int, depth: int) -> Pixels:
+        if pixels.dtype != np.uint8:
+            return self._through_floats(pixels)
+        out = np.empty((*pixels.shape[:-3], len(self.rows), len(self.columns), depth), np.uint8)
+        has_alpha, corner = channels == 4, self.corner
+        if has_alpha or not pixels.flags.c_contiguous:
+            part, corner = self._needed(pixels)
+            pixels = copied(part)
+        if has_alpha:  # so that transparent pixels lend no colour
+            kernels.alpha.premultiply(pixels.reshape(-1))
+        kernels.resize.resize_bytes(
+            as_frames(pixels), self._plan(corner), as_frames(out), UNCHANGED.terms, _NO_PLANES
+        )
+        if has_alpha:
+            kernels.alpha.unpremultiply(out.reshape(-1))
+        return out
+
+    def write_floats(
+        self, pixels: Pixels, channels: int, normalization: Normalization, out: NDArray[Any]
+    ) -> None:
+        if pixels.dtype != np.uint8 or channels == 4 or not pixels.flags.c_contiguous:
+            super().write_floats(pixels, channels, normalization, out)
+            return
+        frame = np.empty((1, len(self.rows), len(self.columns), channels), np.uint8)
+        kernels.resize.resize_bytes(
+            as_frames(pixels), self._plan(self.corner), frame, normalization.terms, as_frames(out)
+        )
+
+    def _through_floats(self, pixels: Pixels) -> Pixels:
+        part, corner = self._needed(pixels)
+        shape = (*part.shape[:-3], len(self.rows), len(self.columns), part.shape[-1])
+        source, out = np.require(part, np.float32, ["C", "A"]), np.empty(shape, np.float32)
+        kernels.resize.resize_floats(as_frames(source), self._plan(corner), as_frames(out))
+        if pixels.dtype.kind in "iu":
+            limits = np.iinfo(pixels.dtype)
+            out = out.round().astype(float).clip(limits.min, np.nextafter(limits.max + 1.0, 0))
+        return out.astype(pixels.dtype, copy=False)
+
+    def _plan(self, corner: tuple[int, int]) -> "kernels.resize.Plan":
+        (top, left, height, width), (kind, reach) = self._box, self._filter
+        rows, columns, size = self.rows, self.columns, self._size
+        return (
+            (float(top), float(height), size[0], rows.start, rows.step, corner[0], kind, reach),
+            (
+                float(left),
+                float(width),
+                size[1],
+                columns.start,
+                columns.step,
+                corner[1],
+                kind,
+                reach,
+            ),
+        )
 
 
-def _resize(source: PilImageWrapper, mode: str, size: tuple[int, int], options: Any) -> Pixels:
-    worth_keeping = size[0] * size[1] * len(mode) <= _SCRATCH_BYTES
-    out, target = (_scratch.target if worth_keeping else _new_target)(size, mode)
-    _scratch.resizer.resize_pil(source, target, options)
-    return out
+def _reached(start: float, length: float, size: int, wanted: range, reach: float) -> range:
+    scale = length / size
+    margin = reach * max(scale, 1) + 1  # with a pixel to spare for rounding
+    low, high = sorted(start + (pixel + 0.5) * scale for pixel in (wanted[0], wanted[-1]))
+    return range(int(max(low - margin, start)), math.ceil(min(high + margin, start + length)))
 
 
-@functools.cache
-def _options(interpolation: InterpolationMode, mode: str) -> Any:
-    algorithm = ResizeAlg.convolution(_SIMD_FILTERS[interpolation])
-    return ResizeOptions(algorithm, use_alpha=mode == "RGBA").rust_options
+class Picking(Resampling):
+    """Each new pixel is an old one. `rows` and `columns` are int32 arrays that say which."""
+
+    __slots__ = ()
+
+    def region(self) -> tuple[range, range]:
+        rows, columns = (sorted(picks[[0, -1]].tolist()) for picks in (self.rows, self.columns))
+        return range(rows[0], rows[1] + 1), range(columns[0], columns[1] + 1)
+
+    def apply(self, pixels: Pixels, channels: int, depth: int) -> Pixels:
+        corner = self.corner
+        if not pixels.flags.c_contiguous:
+            part, corner = self._needed(pixels)
+            pixels = copied(part)
+        *frames, _, _, depth = pixels.shape
+        out = np.empty((*frames, len(self.rows), len(self.columns), depth), pixels.dtype)
+        source, new = as_frames(pixels).view(np.uint8), as_frames(out).view(np.uint8)
+        kernels.nearest.pick(source, self.rows, self.columns, *corner, new)
+        return out
 
 
-def _new_target(size: tuple[int, int], mode: str) -> tuple[Pixels, PilImageWrapper]:
-    pixels = np.empty((*size, len(mode)), np.uint8)
-    pixels.flags.writeable = False
-    return pixels, _lend(pixels, mode, size)
+def _centres(start: float, length: float, size: int) -> NDArray[np.int32]:
+    return _centres_from(start % 1, length, size) + int(start)
 
 
-def _lend(memory: Any, mode: str, shape: tuple[int, ...], stride: int = 0) -> PilImageWrapper:
-    """The one way to give the resizer memory without its copying that under the GIL."""
-    image = Image.frombuffer(mode, (shape[1], shape[0]), memory, "raw", mode, stride, 1)
-    return PilImageWrapper(image)
-
-
-_scratch = _ThreadScratch()
-
-
-def _with_pillow(
-    pixels: Pixels, box: Box, size: tuple[int, int], interpolation: InterpolationMode
-) -> Pixels:
-    top, left, height, width = box
-    method = Image.Resampling[interpolation.name.removesuffix("_EXACT")]
-
-    def resized(plane: Pixels) -> Pixels:
-        image = Image.fromarray(plane)
-        return np.asarray(image.resize(size[::-1], method, (left, top, left + width, top + height)))
-
-    *frames, rows, columns, channels = pixels.shape
-    if method == Image.Resampling.NEAREST:  # picking keeps values of any type exact
-        picks = resized(np.arange(rows * columns, dtype=np.int32).reshape(rows, columns))
-        return pixels.reshape(*frames, rows * columns, channels).take(picks, axis=-2)
-    out = np.empty((*frames, *size, channels), pixels.dtype)
-    for *frame, channel in np.ndindex(*frames, channels):
-        plane = (*frame, ..., channel)
-        values = resized(pixels[plane].astype(np.float32))
-        if out.dtype.kind in "iu":
-            values = values.round().clip(np.iinfo(out.dtype).min, np.iinfo(out.dtype).max)
-        out[plane] = values
-    return out
+@functools.lru_cache(maxsize=1024)
+def _centres_from(offset: float, length: float, size: int) -> NDArray[np.int32]:
+    """Pillow adds up its steps, and so rounds some centres that lie on an edge downwards."""
+    steps = np.full(size, length / size)
+    steps[0] = offset + steps[0] / 2
+    return steps.cumsum().astype(np.int32)

@@ -241,7 +241,7 @@ def test_threads_resize_tiny_images_and_edges_as_pillow_does():
         height, width = int(rng.integers(rows)) + 1, int(rng.integers(columns)) + 1
         top, left = (rows - height) * (seed & 1), (columns - width) * (seed >> 1 & 1)
         box = (top, left, height, width)
-        resized = resampling(pixels, channels, box, tuple(size), T.InterpolationMode.BILINEAR)()
+        resized = resampling(box, size, T.InterpolationMode.BILINEAR).apply(pixels, channels, room)
         part = to_pillow(pixels[top : top + height, left : left + width, :channels])
         return mean_error(resized[..., :channels], part.resize(size[::-1], Image.BILINEAR))
 
