@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # each module that is used from outside
     from asyncloader.kernels import alpha as alpha
     from asyncloader.kernels import convolve as convolve
     from asyncloader.kernels import floats as floats
+    from asyncloader.kernels import jpeg_cut as jpeg_cut
     from asyncloader.kernels import levels as levels
     from asyncloader.kernels import mix as mix
     from asyncloader.kernels import nearest as nearest

@@ -64,6 +64,15 @@ def subroutine(function: Function) -> Function:
         return typing.cast(Function, _numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
 
 
+def borrowing(function: Function) -> Function:
+    """For a subroutine that makes no array and returns none.
+
+    numba then counts no references to those it is given, which can cost more than a short call.
+    """
+    options = {"no_cpython_wrapper": True, "_nrt": False, **_OPTIONS}
+    return typing.cast(Function, _numba.extending.register_jitable(**options)(function))
+
+
 def _load_or_compile(function: Callable[..., Any]) -> Any:
     signature = tuple(
         _numba_type(parameter.annotation)

@@ -1,6 +1,6 @@
 """Image files to pixels."""
 
-from asyncloader.media.images.jpeg import JPEG_START, MostReduction, decode_jpeg
+from asyncloader.media.images.jpeg import JPEG_START, Jpeg, MostReduction
 from asyncloader.media.images.pillow import converted, decode_with_pillow
 from asyncloader.media.images.png import decode_png
 from asyncloader.media.images.png_chunks import PNG_START
@@ -46,7 +46,7 @@ def decode(
     if type(data) is not bytes:
         data = as_bytes(data)
     if data.startswith(JPEG_START):
-        return decode_jpeg(data, mode, apply_exif, max_pixels, most_reduction)
+        return Jpeg(data, mode, apply_exif, max_pixels, most_reduction).decode()
     if data.startswith(PNG_START):
         pixels, orientation = decode_png(data, mode, max_pixels)
     elif data.startswith(TIFF_STARTS):

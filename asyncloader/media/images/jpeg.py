@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from simplejpeg import decode_jpeg as _libjpeg
 
@@ -56,31 +57,46 @@ def decode_plain_jpeg(data: bytes, mode: str, max_pixels: int | None) -> Pixels 
     return None
 
 
-def decode_jpeg(
-    data: bytes,
-    mode: str,
-    apply_exif: bool,
-    max_pixels: int | None,
-    most_reduction: MostReduction | None,
-) -> Decoded:
-    height, width, components, orientation = read_header(data)
-    check_size(height, width, max_pixels)
-    if not apply_exif:
-        orientation = UPRIGHT
-    factor = _reduction(height, width, orientation, most_reduction) if most_reduction else 1
-    colorspace = "CMYK" if components == 4 else _COLORSPACES[mode]
-    options = (colorspace, False, False, -(-height // factor), -(-width // factor))
-    pixels = _decode_or_complain(data, options)
-    if isinstance(pixels, str):
-        tidy = with_tidy_header(with_end_marker(data) or data)
-        odd = _decode_odd(tidy, options)
-        if odd is None:
-            return Decoded.from_stored(_decode_rare(tidy, mode), (height, width), orientation)
-        pixels = odd
-    if components == 4:  # simplejpeg's own conversion is a grey level too bright
-        inks = Image.frombuffer("CMYK", pixels.shape[1::-1], pixels, "raw", "CMYK;I", 0, 1)
-        pixels = to_pixels(inks, mode)
-    return Decoded.from_stored(pixels, (height, width), orientation)
+class Jpeg:
+    """A file whose header is read, and how it is to be decoded."""
+
+    __slots__ = ("components", "data", "mode", "orientation", "reduction", "stored_size")
+
+    def __init__(
+        self,
+        data: bytes,
+        mode: str,
+        apply_exif: bool,
+        max_pixels: int | None,
+        most_reduction: MostReduction | None,
+    ) -> None:
+        height, width, self.components, orientation = read_header(data)
+        check_size(height, width, max_pixels)
+        self.data, self.mode, self.stored_size = data, mode, (height, width)
+        self.orientation = orientation if apply_exif else UPRIGHT
+        self.reduction = (
+            _reduction(height, width, self.orientation, most_reduction) if most_reduction else 1
+        )
+
+    def decode(self) -> Decoded:
+        data, options = self.data, self.options(*self.stored_size)
+        pixels = decode_or_complain(data, options)
+        if isinstance(pixels, str):
+            tidy = with_tidy_header(with_end_marker(data) or data)
+            odd = _decode_odd(tidy, options)
+            if odd is None:
+                rare = _decode_rare(tidy, self.mode)
+                return Decoded.from_stored(rare, self.stored_size, self.orientation)
+            pixels = odd
+        if self.components == 4:  # simplejpeg's own conversion is a grey level too bright
+            inks = Image.frombuffer("CMYK", pixels.shape[1::-1], pixels, "raw", "CMYK;I", 0, 1)
+            pixels = to_pixels(inks, self.mode)
+        return Decoded.from_stored(pixels, self.stored_size, self.orientation)
+
+    def options(self, height: int, width: int) -> tuple[object, ...]:
+        """simplejpeg's arguments for this file, or for a part of it with this size."""
+        colorspace = "CMYK" if self.components == 4 else _COLORSPACES[self.mode]
+        return colorspace, False, False, -(-height // self.reduction), -(-width // self.reduction)
 
 
 def _reduction(
@@ -98,8 +114,8 @@ def _reduction(
     )
 
 
-def _decode_or_complain(
-    data: bytes, options: tuple[object, ...], strict: bool = True
+def decode_or_complain(
+    data: bytes | NDArray[np.uint8], options: tuple[object, ...], strict: bool = True
 ) -> Pixels | str:
     """The pixels, or libjpeg's message, which may quote the file and so is never shown whole."""
     try:
@@ -115,9 +131,9 @@ def _decode_odd(data: bytes, options: tuple[object, ...]) -> Pixels | None:
     None leaves it to `_decode_rare`: simplejpeg does not know its layout, or a harmless warning
     would hide one of a truncation.
     """
-    outcome = _decode_or_complain(data, options)
+    outcome = decode_or_complain(data, options)
     if isinstance(outcome, str) and _PADDED_END in outcome and b"\xff\xd9" in data:
-        outcome = _decode_or_complain(data, options, strict=False)
+        outcome = decode_or_complain(data, options, strict=False)
     if not isinstance(outcome, str):
         return outcome
     if any(complaint in outcome for complaint in _HARMLESS_COMPLAINTS):

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from asyncloader.media.images.jpeg import decode_jpeg
+from asyncloader.media.images.jpeg import Jpeg
 from asyncloader.media.images.metadata import read_orientation
 from asyncloader.media.images.pillow import converted, no_fixed_range, to_pixels
 from asyncloader.media.images.tiff_samples import FAX_CODECS, Compression, read_samples
@@ -143,7 +143,7 @@ def _embedded_jpeg(data: bytes, tags: Tags, mode: str) -> Pixels:
     """The first way of putting a JPEG into a TIFF, which scanners used, points to a whole one."""
     jpeg = data[tags.number(Tag.OLD_JPEG_OFFSET, len(data)) :]
     if jpeg.startswith(b"\xff\xd8"):
-        pixels = decode_jpeg(jpeg, mode, False, tags.height * tags.width, None).pixels
+        pixels = Jpeg(jpeg, mode, False, tags.height * tags.width, None).decode().pixels
         if pixels.shape[:2] == (tags.height, tags.width):
             return pixels
     raise unsupported("the obsolete JPEG compression, without a whole JPEG file inside")
