@@ -26,6 +26,7 @@ _MODULE_OF = {
     "CsvImageDataset": "datasets.tables.csv_images",
     "CsvVideoDataset": "datasets.tables.csv_videos",
     "ImageFolder": "datasets.tables.image_folder",
+    "TableDataset": "datasets.tables.dataset",
     "TarDataset": "datasets.tar",
     "TensorDataset": "datasets.tensors",
     "DataLoader": "loader.data_loader",
@@ -46,7 +47,7 @@ _MODULE_OF = {
     "RayActors": "workers.choice",
     "get_worker_info": "workers.info",
 }
-_SUBPACKAGES = ["transforms"]
+_SUBPACKAGES = ["fields", "transforms"]
 
 __all__ = [*_MODULE_OF, *_SUBPACKAGES]
 

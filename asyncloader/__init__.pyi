@@ -1,3 +1,4 @@
+from . import fields as fields
 from . import transforms as transforms
 from .collate import concat_collate as concat_collate
 from .collate import default_collate as default_collate
@@ -19,6 +20,7 @@ from .datasets.streams.chain import ChainDataset as ChainDataset
 from .datasets.streams.iterable import IterableDataset as IterableDataset
 from .datasets.tables.csv_images import CsvImageDataset as CsvImageDataset
 from .datasets.tables.csv_videos import CsvVideoDataset as CsvVideoDataset
+from .datasets.tables.dataset import TableDataset as TableDataset
 from .datasets.tables.image_folder import ImageFolder as ImageFolder
 from .datasets.tar import TarDataset as TarDataset
 from .datasets.tensors import TensorDataset as TensorDataset

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from asyncloader.cli.text import counted
-from asyncloader.datasets.tables.files import Transform
+from asyncloader.datasets.tables.decoding import Transform
 from asyncloader.datasets.tables.folder_listing import FolderListing, has_image_extension
 from asyncloader.datasets.tables.image_folder import ImageFolder
-from asyncloader.datasets.tables.images import ImageDataset, take_decoding
+from asyncloader.datasets.tables.pairs import PairDataset
+from asyncloader.fields import Image
 from asyncloader.index import Index
 from asyncloader.index.index import listed_names
 from asyncloader.index.source import absolute
+from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.media.images.formats import IMAGE_EXTENSIONS
 from asyncloader.storage import is_remote, open_reader, redact
 from asyncloader.storage.uris import is_bucket
@@ -28,7 +30,7 @@ def is_folder(location: str) -> bool:
     return os.path.isdir(os.path.expanduser(location))
 
 
-def open_folder(root: str, labelled: bool, **settings: Any) -> ImageDataset:
+def open_folder(root: str, labelled: bool, **settings: Any) -> PairDataset:
     flat, has_subfolders = _open_flat(root, **settings)
     if labelled and has_subfolders:
         dataset = ImageFolder(root, allow_empty=True, **settings)
@@ -47,13 +49,15 @@ def open_folder(root: str, labelled: bool, **settings: Any) -> ImageDataset:
 
 
 def _open_flat(
-    root: str, transform: Transform | None = None, **options: Any
-) -> tuple[ImageDataset, bool]:
+    root: str,
+    transform: Transform | None = None,
+    max_pixels: int | None = MAX_PIXELS,
+    **options: Any,
+) -> tuple[PairDataset, bool]:
     """The images directly in `root`, and whether it has subfolders."""
-    decoding = take_decoding(options)
     reader, base = open_reader(root, **options), absolute(root)
     listing = FolderListing(root if is_remote(root) else base, reader)
     names = list(filter(has_image_extension, listing.files))
     index = Index(listed_names(names), base, local=not is_remote(root))
-    dataset = ImageDataset(index, transform, None, reader=reader, decoding=decoding)
+    dataset = PairDataset(index, Image(0, max_pixels=max_pixels), reader, transform)
     return dataset, bool(listing.classes)

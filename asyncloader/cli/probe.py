@@ -9,8 +9,9 @@ from typing import Any
 from asyncloader.cli.findings import Finding, Verdict
 from asyncloader.cli.text import explain
 from asyncloader.datasets.base import ReadyDataset
-from asyncloader.datasets.recipe import Recipe, Steps
-from asyncloader.datasets.tables.files import FileDataset, FileRecipe
+from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.tables.pairs import PairDataset
+from asyncloader.datasets.tables.recipe import Part, TableRecipe
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import redact
 
@@ -20,31 +21,22 @@ _LONGEST_REASON = 200
 class Probe(ReadyDataset[Any]):
     """Each sample is what `examine` makes of a file's bytes, or a `Finding` that names a fault."""
 
-    def __init__(self, dataset: FileDataset, examine: Callable[[bytes], Any]) -> None:
+    def __init__(self, dataset: PairDataset, examine: Callable[[bytes], Any]) -> None:
         self._dataset = dataset
-        self._examine = examine
+        self._files = dataset._contents.files[0]
+        self._from_bytes = examine
 
     def __len__(self) -> int:
         return len(self._dataset)
 
     def _recipe(self, fused: bool) -> Recipe:
-        return _ProbeRecipe(self._dataset, self._examine)
-
-
-class _ProbeRecipe(FileRecipe):
-    def __init__(self, dataset: FileDataset, examine: Callable[[bytes], Any]) -> None:
-        super().__init__(dataset, (Step(self._examine, Where.CPU),), with_labels=False)
-        self._from_bytes = examine
-
-    def local_steps(self) -> Steps:
-        return ()
-
-    def overlapped_steps(self) -> Steps:
-        return (Step(self._read, Where.IO_LOOP),)
+        files, steps = self._files, (Step(self._examine, Where.CPU),)
+        part = Part(files.locate, steps, read=self._read, must_overlap=files.must_overlap)
+        return TableRecipe(self._dataset._contents, self._dataset.reader, [part])
 
     async def _read(self, uri: str) -> bytes | Finding:
         try:
-            return await self.reader.read(uri)
+            return await self._files.read(uri)
         except (OSError, ValueError) as error:
             return _not_read(uri, error)
 
@@ -52,7 +44,7 @@ class _ProbeRecipe(FileRecipe):
         if isinstance(content, Finding):
             return content
         try:
-            data = self.reader.read_local(content) if isinstance(content, str) else content
+            data = self._files.read_local(content) if isinstance(content, str) else content
         except (OSError, ValueError) as error:
             return _not_read(content, error)
         try:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from asyncloader.cli.arguments import INDEX_OPTIONS, READ_OPTIONS
 from asyncloader.cli.folders import is_folder, open_folder
 from asyncloader.datasets.tables.csv_images import CsvImageDataset
-from asyncloader.datasets.tables.files import FileDataset
+from asyncloader.datasets.tables.pairs import PairDataset
 from asyncloader.index import Cells, Rows
 from asyncloader.index.arrays import to_numpy
 from asyncloader.storage import is_remote, redact
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    dataset: FileDataset
+    dataset: PairDataset
     name: str
     """As the user gave it, without secrets."""
     layout: dict[str, Any]

@@ -1,15 +1,21 @@
 """The map-style dataset protocol."""
 
+import copy
 import inspect
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from collections.abc import AsyncIterator, Callable, Sized
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
-    from asyncloader.datasets.combinators import ConcatDataset
+    from asyncloader.datasets.combinators import ConcatDataset, Subset
 
+P = ParamSpec("P")
+T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 # Constructors wait for calls on the blocking pool, so many at once there would wait for ever.
@@ -39,14 +45,60 @@ class Dataset(Generic[T_co]):
 
         return ConcatDataset([self, other])
 
+    def where(self, mask: ArrayLike) -> "Subset[T_co]":
+        """The samples for which `mask`, with one boolean for each, is true."""
+        from asyncloader.datasets.combinators import subset_at
+
+        booleans, size = np.asarray(mask), len(cast(Sized, self))
+        if booleans.dtype != bool:
+            raise TypeError(
+                f"where takes booleans, not {booleans.dtype}; for indices, use Subset(dataset, ...)"
+            )
+        if booleans.shape != (size,):
+            raise ValueError(
+                f"where takes one boolean for each of the {size:,} samples, "
+                f"not the shape {booleans.shape}"
+            )
+        return subset_at(self, np.flatnonzero(booleans))
+
+    def map(self, function: Callable[[Any], Any]) -> "Dataset[Any]":
+        """A dataset whose samples have gone through a function, which may be async."""
+        from asyncloader.datasets.combinators import MappedDataset
+
+        return MappedDataset(self, function)
+
 
 class ReadyDataset(Dataset[T_co]):
     """A dataset of this package, which gives the loader a recipe instead of being called."""
 
     @classmethod
-    async def open(cls, *args: Any, **options: Any) -> Self:
+    async def open(cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Build the dataset without blocking the loop. Takes the constructor's arguments."""
-        return await _opening_pool.run(lambda: cls(*args, **options))
+        return await _opening_pool.run(lambda: cls(*args, **kwargs))
+
+    def with_transform(self, transform: Callable[[Any], Any] | None) -> Self:
+        """A copy with another transform. It shares the index, and costs next to nothing."""
+        return self._with("transform", transform)
+
+    def map(self, function: Callable[[Any], Any]) -> "ReadyDataset[Any]":
+        return cast(ReadyDataset[Any], super().map(function))
+
+    def __repr__(self) -> str:
+        details = {name: value for name, value in self._details().items() if value is not None}
+        shown = "".join(f", {name}={value!r}" for name, value in details.items())
+        return f"<{type(self).__name__} of {len(self):,} samples{shown}>"
+
+    def _details(self) -> dict[str, Any]:
+        """What `repr` shows, unless it is None."""
+        return {name: vars(self).get(name) for name in ("transform", "target_transform")}
+
+    def _with(self, name: str, transform: Any) -> Self:
+        """A copy that has `transform` under one of the names that datasets have for them."""
+        if not hasattr(self, name):
+            raise TypeError(f"{type(self).__name__} has no {name}; use dataset.map(function)")
+        other = copy.copy(self)
+        setattr(other, name, transform)
+        return other
 
     def _recipe(self, fused: bool) -> Recipe:
         """Make a recipe from the dataset's present attributes; called for every iteration.

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from asyncloader.datasets.combinators import Subset
+from asyncloader.datasets.combinators import Subset, subset_at
+from asyncloader.datasets.strata import assign_parts
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.seeds import derive_seed, fresh_seed, given_seed
 from asyncloader.runtime.torch import imported_torch
@@ -17,20 +18,32 @@ from asyncloader.samplers.orders import permutation
 
 
 def random_split(
-    dataset: Any, lengths: Sequence[float], generator: Any = None, *, seed: int | None = None
+    dataset: Any,
+    lengths: Sequence[float],
+    generator: Any = None,
+    *,
+    seed: int | None = None,
+    stratify: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> list[Subset[Any]]:
     """Split a dataset at random into parts of the given sizes, or fractions that sum to 1.
 
     With a torch generator, or with no seed in a program that uses torch, the split is torch's.
+
+    Args:
+        stratify: A value for each sample. Each value has about the same share in every part.
+        groups: A value for each sample. Samples that share one stay in one part, so the parts'
+            sizes are only near those that were asked for.
     """
     size = len(dataset)
     counts = _counts(lengths, size)
     shuffle = _shuffle(size, generator, seed)
-    bounds = itertools.pairwise([0, *itertools.accumulate(counts)])
-    parts: list[Subset[Any]] = [Subset(dataset, shuffle(np.arange(*part))) for part in bounds]
-    for part in parts:
-        part._listed_on_demand = True
-    return parts
+    if (stratify is None and groups is None) or not size:
+        bounds = itertools.pairwise([0, *itertools.accumulate(counts)])
+        return [subset_at(dataset, shuffle(np.arange(*part))) for part in bounds]
+    order = shuffle(np.arange(size))
+    parts = assign_parts(order, counts, stratify, groups)
+    return [subset_at(dataset, order[parts == part]) for part in range(len(counts))]
 
 
 def _shuffle(size: int, generator: Any, seed: int | None) -> Callable[[NDArray[Any]], Any]:

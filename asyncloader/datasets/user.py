@@ -13,7 +13,7 @@ from asyncloader.runtime.torch import imported_torch
 
 
 def recipe_for(dataset: Any, fused: bool) -> Recipe:
-    if isinstance(dataset, ReadyDataset) and not _overrides_loading(type(dataset)):
+    if isinstance(dataset, ReadyDataset) and not overrides_loading(type(dataset)):
         recipe = dataset._recipe(fused)
     elif type(dataset) in (list, tuple, range):
         recipe = _InMemory(dataset)
@@ -26,7 +26,7 @@ def recipe_for(dataset: Any, fused: bool) -> Recipe:
     return recipe
 
 
-def _overrides_loading(kind: type) -> bool:
+def overrides_loading(kind: type) -> bool:
     """Whether a subclass changed how samples load, after the class that wrote the recipe."""
     names = next(
         names

@@ -19,12 +19,13 @@ from asyncloader.datasets.recipe import Group, Recipe, Steps
 from asyncloader.engine.async_stage import AsyncStage
 from asyncloader.engine.batch import MISSING, PendingBatch
 from asyncloader.engine.consumer import Consumer
-from asyncloader.engine.errors import Namer, add_note, hint_at_missing_await, lighten
+from asyncloader.engine.errors import Namer, hint_at_missing_await, lighten
 from asyncloader.engine.messages import BatchRequest, BatchResult, Emit, Failure, LoadSpec
 from asyncloader.engine.placement import LoopFor, Stages
 from asyncloader.engine.route import Callbacks, run_here
 from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.loop import running_loop
+from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.sample import WHOLE_BATCH
 from asyncloader.runtime.steps import MOST_INLINE_BYTES, Step, Where
 from asyncloader.runtime.threads import cpu_pool, raisable

@@ -11,6 +11,7 @@ from asyncloader.collate.nesting import size_of
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.engine.batch import PendingBatch
 from asyncloader.engine.messages import LoadSpec
+from asyncloader.runtime.notes import add_note
 
 _MOST_NAMED = 8
 _MOST_KEPT_BYTES = 4096
@@ -48,13 +49,6 @@ def _short(value: Any) -> str:
     if isinstance(value, str):
         return repr(_SECRETS_IN_URL.sub("", value)[:200])
     return reprlib.repr(value)
-
-
-def add_note(error: BaseException, note: str) -> BaseException:
-    with contextlib.suppress(Exception):  # a note must never take the error's place
-        # `error.add_note` fails on a frozen dataclass.
-        vars(error).setdefault("__notes__", []).append(note)
-    return error
 
 
 def hint_at_missing_await(error: BaseException) -> None:

@@ -27,8 +27,14 @@ class Places:
 
     files: Sequence[Origin]
     lines: Sequence[Lines]
+    rows: Rows | None = None
+    """The table's rows that are meant, if they are not all of them."""
+
+    def of_rows(self, rows: Rows) -> Self:
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def find(self, row: int) -> tuple[Origin, int]:
+        row = row if self.rows is None else int(self.rows[row])
         for file, lines in zip(self.files, self.lines, strict=True):
             if row < len(lines):
                 return file, int(lines[row])
@@ -80,9 +86,23 @@ class Cells:
         within = rows - self._starts[owners]
         if len(rows) and owners.min() == owners.max():
             taken = self.chunks[owners[0]].take(from_numpy(within))
-            return list((taken.dictionary_decode() if _is_coded(taken) else taken).to_pylist())
+            return list(decoded(taken).to_pylist())
         pairs = zip(owners.tolist(), within.tolist(), strict=True)
         return [self.chunks[owner][row].as_py() for owner, row in pairs]
+
+    def at(self, row: int) -> pa.Scalar:
+        owner = int(self._starts.searchsorted(row, "right")) - 1
+        return self.chunks[owner][row - int(self._starts[owner])]
+
+    def select(self, rows: Rows) -> Self:
+        """Some of the cells, which keep their places. `rows` ascend."""
+        pieces = np.split(rows, rows.searchsorted(self._starts[1:-1]))
+        chunks = [
+            decoded(chunk.take(from_numpy(piece - start)))
+            for chunk, piece, start in zip(self.chunks, pieces, self._starts, strict=False)
+        ]
+        chunks = list(filter(len, chunks)) or chunks[:1]
+        return replace(self, chunks=chunks, places=self.places.of_rows(rows))
 
     def joined(self) -> Self:
         """For `take`, which is three times as fast on one chunk, if a copy costs little memory."""
@@ -144,11 +164,24 @@ class Cells:
         return self.find(lambda text: ~matching(text, pattern)) is None
 
     def refuse(self, is_faulty: Test, problem: str) -> None:
-        """Raise for the first faulty cell, which takes the place of `{cell}` in `problem`."""
+        """Raise for the first faulty cell."""
         if (row := self.find(is_faulty)) is not None:
-            (value,) = self.take(np.array([row]))
-            shown = "" if value in (None, "") or value != value else f" {redact(str(value))[:80]!r}"
-            raise self.places.error(row, problem.replace("{cell}", f"the {self.role}{shown}", 1))
+            raise self.error(row, problem)
+
+    def refuse_rows(self, faulty: NDArray[np.bool_] | np.bool_, problem: str) -> None:
+        if faulty.any():
+            raise self.error(int(faulty.argmax()), problem)
+
+    def error(self, row: int, problem: str) -> IndexFileError:
+        """The row's cell takes the place of `{cell}` in `problem`."""
+        (value,) = self.take(np.array([row]))
+        is_hidden = value in (None, "") or value != value or isinstance(value, bytes | dict)
+        shown = "" if is_hidden else f" {redact(str(value))[:80]!r}"
+        return self.places.error(row, problem.replace("{cell}", f"the {self.role}{shown}", 1))
+
+
+def decoded(chunk: pa.Array) -> pa.Array:
+    return chunk.dictionary_decode() if _is_coded(chunk) else chunk
 
 
 def values_of(chunk: pa.Array) -> pa.Array:

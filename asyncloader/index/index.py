@@ -31,6 +31,29 @@ def listed_names(names: Sequence[str]) -> Names:
     return Cells([from_file_names(names)], Places([], []))
 
 
+def checked_rows(indices: Sequence[Any], size: int) -> Rows:
+    """Check indices, and count negative ones from the end."""
+    rows = np.asarray(indices)
+    if rows.ndim != 1 or (rows.dtype.kind not in "iu" and len(rows)):
+        raise TypeError(f"an index must be an integer, not {indices[0]!r}")
+    if len(rows) and not 0 <= rows.min() <= rows.max() < size:
+        outside = rows[(rows < -size) | (rows >= size)]
+        if len(outside):
+            raise IndexError(f"index {outside[0]} is out of range for {size} samples")
+        rows = rows.astype(np.intp) % size
+    return rows.astype(np.intp, copy=False)
+
+
+def spaced_rows(size: int) -> Rows:
+    """Those that a fingerprint is made of."""
+    return np.linspace(0, size - 1, min(size, _FINGERPRINT_ROWS), dtype=np.intp)
+
+
+def last_parts(names: Sequence[str]) -> list[str]:
+    """Without folders and URL queries, which change when data is moved."""
+    return [name.partition("?")[0].rpartition("/")[2] for name in names]
+
+
 @dataclass(eq=False)
 class Index:
     """Rows of a path or URL and its label, held in arrays."""
@@ -62,16 +85,7 @@ class Index:
         return len(self.paths)
 
     def rows(self, indices: Sequence[Any]) -> Rows:
-        """Check indices, and count negative ones from the end."""
-        rows = np.asarray(indices)
-        if rows.ndim != 1 or (rows.dtype.kind not in "iu" and len(rows)):
-            raise TypeError(f"an index must be an integer, not {indices[0]!r}")
-        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
-            outside = rows[(rows < -len(self)) | (rows >= len(self))]
-            if len(outside):
-                raise IndexError(f"index {outside[0]} is out of range for {len(self)} samples")
-            rows = rows.astype(np.intp) % len(self)
-        return rows.astype(np.intp, copy=False)
+        return checked_rows(indices, len(self))
 
     def uris(self, rows: Rows) -> list[str]:
         """Joining costs microseconds a row, so a batch of names of one kind skips it."""
@@ -107,9 +121,8 @@ class Index:
         return f"{self.places.describe(rows[0])}: {uri}" if self.places else uri
 
     def fingerprint(self) -> str:
-        """A digest of evenly spaced rows. Folders and URL queries change when data is moved."""
-        rows = np.linspace(0, len(self) - 1, min(len(self), _FINGERPRINT_ROWS), dtype=np.intp)
-        names = [name.partition("?")[0].rpartition("/")[2] for name in self.names(rows)]
+        rows = spaced_rows(len(self))
+        names = last_parts(self.names(rows))
         labels = np.asarray(self.targets(rows)).tolist()
         return f"{zlib.crc32(ascii((names, labels)).encode()):08x}"
 

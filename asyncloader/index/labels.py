@@ -38,18 +38,24 @@ def to_labels(cells: Cells, classes: Sequence[Any] | None = None, if_empty: str 
     lacking = f", so the row has no {cells.name!r}" if cells.name else ""
     cells.refuse(is_missing, f"{{cell}} is empty{lacking}{if_empty}")
     if classes is not None:
-        return Labels(_narrow(_number_classes(cells, cells.distinct(), classes)), list(classes))
+        return to_classes(cells, classes)
     if numbers := parse_numbers(cells, _NAMES_HINT):
         return Labels(_narrow(numbers), None)
-    names = cells.distinct()
-    _refuse_spoilt_numbers(cells, names)
-    # A name keeps its spelling, and so its place in the order, unless it has several.
-    spellings: dict[str, str] = {}
-    for name in names.to_pylist():
-        composed = _composed(name)
-        spellings[composed] = composed if composed in spellings else name
-    classes = sorted(spellings.values())
-    return Labels(_narrow(_number_classes(cells, names, classes)), classes)
+    _refuse_spoilt_numbers(cells, cells.distinct())
+    return to_classes(cells)
+
+
+def to_classes(text: Cells, classes: Sequence[Any] | None = None) -> Labels:
+    """Each cell's position in `classes`, which are by default the sorted names."""
+    names = text.distinct()
+    if classes is None:
+        # A name keeps its spelling, and so its place in the order, unless it has several.
+        spellings: dict[str, str] = {}
+        for name in names.to_pylist():
+            composed = _composed(name)
+            spellings[composed] = composed if composed in spellings else name
+        classes = sorted(spellings.values())
+    return Labels(_narrow(_number_classes(text, names, classes)), list(classes))
 
 
 def _refuse_spoilt_numbers(text: Cells, names: pa.Array) -> None:
@@ -75,12 +81,12 @@ def _number_classes(text: Cells, names: pa.Array, classes: Sequence[Any]) -> Cel
     numbers = {_composed(str(name)): number for number, name in enumerate(classes)}
     if len(numbers) != len(classes):
         raise ValueError("classes holds a name more than once")
-    found = np.array([numbers.get(_composed(name), -1) for name in names.to_pylist()])
+    found = np.array([numbers.get(_composed(name), -1) for name in names.to_pylist()], np.int64)
 
     def number(cells: pa.Array) -> NDArray[Any]:
         return found.take(to_numpy(pc.index_in(cells, names)))
 
-    if found.min() < 0:
+    if found.min(initial=0) < 0:
         shown = ", ".join(map(repr, list(numbers)[:5])) + ", ..." * (len(numbers) > 5)
         text.refuse(lambda cells: number(cells) < 0, f"{{cell}} is not in classes=[{shown}]")
     return text.convert(lambda cells: from_numpy(number(cells)))

@@ -68,11 +68,11 @@ def refuse_other_mark(text: Cells, hint: str = "") -> None:
     text.refuse(lambda cells: ~matching(cells, _or_empty(NUMBER[mark])), problem)
 
 
-def to_numbers(cells: Cells, fill: float | None = None) -> NDArray[Any]:
+def to_numbers(cells: Cells, fill: float | None = None, if_empty: str = "") -> NDArray[Any]:
     """int64 or float64. An empty cell takes `fill`, and raises without it."""
     cells = numbers_or_text(cells)
     if fill is None:
-        cells.refuse(is_missing, "{cell} is empty")
+        cells.refuse(is_missing, f"{{cell}} is empty{if_empty}")
     numbers = parse_numbers(cells)
     if numbers is None:
         cells.refuse(lambda text: ~matching(text, _or_empty(ANY_NUMBER)), "{cell} is not a number")
@@ -100,7 +100,7 @@ def refuse_past_float(integers: Cells, where: str) -> None:
 
 def as_it_is(cells: Cells) -> Cells:
     """Typed cells unchanged. A CSV column is numbers only if no cell loses a digit by that."""
-    if cells.is_csv:
+    if cells.is_csv and not is_numeric(cells.type):
         with contextlib.suppress(IndexFileError):
             numbers = parse_numbers(cells)
             if numbers and (numbers.type == pa.int64() or not cells.any_match(_TOO_MANY_DIGITS)):

@@ -35,7 +35,7 @@ def index_of(table: Table, template: Template, cells: Mapping[int, Cells]) -> In
     if not table.has_one_base and not _is_anchored(template, first):
         raise table.error(
             "the table's files lie in several folders; pass the one that its paths start from, "
-            "as with img_dir="
+            "as root=, img_dir= or video_dir="
         )
     index.table = table
     return index

@@ -90,6 +90,11 @@ class Table:
     def places(self) -> Places:
         return self._places or self.read(self.columns[:1])[self.columns[0]].places
 
+    @property
+    def name(self) -> str | None:
+        """That of its first file, without secrets."""
+        return self._origin.place() if self.files else None
+
     def error(self, problem: str) -> IndexFileError:
         return self._origin.error(None, problem)
 

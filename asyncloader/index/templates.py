@@ -28,7 +28,9 @@ class Field(NamedTuple):
 
 def names_in(source: Column | None) -> list[str]:
     """The names that `source` may mention, whether it is a name or a template."""
-    return [source, *re.findall(r"\{([^{}:]+)", source)] if isinstance(source, str) else []
+    if not isinstance(source, str):
+        return []
+    return [source, *(name for name in re.findall(r"\{([^{}:]+)", source) if not name.isdecimal())]
 
 
 class Template:

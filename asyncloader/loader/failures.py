@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from asyncloader.engine.errors import add_note
 from asyncloader.engine.messages import (
     FAILURES_IN_A_ROW,
     BatchRequest,
@@ -13,6 +12,7 @@ from asyncloader.engine.messages import (
     OnError,
 )
 from asyncloader.loader.position import Position
+from asyncloader.runtime.notes import add_note
 
 logger = logging.getLogger("asyncloader")
 

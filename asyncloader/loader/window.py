@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from asyncloader.collate.nesting import size_of
-from asyncloader.engine.errors import add_note
 from asyncloader.engine.messages import BatchRequest, BatchResult, Emit
 from asyncloader.engine.runner import Run
 from asyncloader.loader.position import Mark
 from asyncloader.loader.window_size import WindowSize
+from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.sample import ReadCounters
 from asyncloader.runtime.threads import blocking_pool
 

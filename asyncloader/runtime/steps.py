@@ -1,16 +1,19 @@
 """The steps in which a sample is loaded, each with the place where it runs."""
 
 import enum
+from asyncio import Semaphore
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import CoroutineType
-from typing import Any
+from typing import Any, TypeVar
 
 from asyncloader.runtime.awaitables import Unawaited, is_async, needs_callers_loop
 from asyncloader.runtime.own_thread import own_thread
 from asyncloader.runtime.sample import current_sample
 from asyncloader.runtime.threads import Executor, blocking_pool, cpu_pool
+
+T = TypeVar("T")
 
 MOST_INLINE_BYTES = 2 << 20
 """So much is copied in about the time that a trip to a thread and back takes."""
@@ -142,22 +145,32 @@ def executor_for(step: Step) -> Executor:
     return blocking_pool if step.where is Where.BLOCKING else cpu_pool
 
 
+def within_concurrency(read: Callable[[Any], Awaitable[T]], source: Any) -> Awaitable[T]:
+    """One read of one file, which waits while as many are under way as the loader allows."""
+    slots = current_sample.get().read_slots
+    return read(source) if slots is None else _read_in_slot(slots, read, source)
+
+
+async def _read_in_slot(slots: Semaphore, read: Callable[[Any], Awaitable[T]], source: Any) -> T:
+    async with slots:
+        return await read(source)
+
+
 async def read_together(read: Callable[[Any], Awaitable[Any]], sources: Sequence[Any]) -> list[Any]:
-    """A sample's several reads, overlapped. The first error stops the others, and is raised."""
+    """A sample's several reads, overlapped. The first error stops the others, and is raised.
+
+    `read` may itself read several files together, so it is what goes through `within_concurrency`.
+    """
     import anyio  # it is slow to import, and most programs never get here
 
     results: list[Any] = [None] * len(sources)
     errors: list[Exception] = []
-    waiting, slots = enumerate(sources), current_sample.get().read_slots
+    waiting = enumerate(sources)
 
     async def work() -> None:
         try:
             for number, source in waiting:
-                if slots:
-                    async with slots:
-                        results[number] = await read(source)
-                else:
-                    results[number] = await read(source)
+                results[number] = await read(source)
         except Exception as error:
             errors.append(error)
             readers.cancel_scope.cancel()

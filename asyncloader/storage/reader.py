@@ -80,6 +80,12 @@ class Reader:
     def __setstate__(self, state: Any) -> None:
         self._set_up(state)
 
+    def uncached(self) -> "Reader":
+        """For a table, which may well grow: `immutable` speaks only of the files that it names."""
+        plain = Reader.__new__(Reader)
+        plain._set_up(self.options)
+        return plain
+
     def must_await(self, uris: Iterable[Location]) -> bool:
         """Whether overlapping these reads pays: one is remote, or the disk has been slow."""
         return self._files.slow or any(map(is_remote, uris))

@@ -183,14 +183,16 @@ class SamplePipeline(Pipeline):
         masks = {(key,): Mask(values[key]) for key in self._masks}
         boxes = {(key,): Boxes(values[key]) for key in self._boxes}
         may_hold_source = all(_is_cached(values[key]) for key in self.decoders)
-        if self.later:  # its steps can tell the kinds only by their marks
-            data = {
-                (key,): values[key].view(Data) for key in self._others if _has_axes(values[key])
-            }
-            values = replaced(values, {**masks, **data})
+        if self.later:
+            values = replaced(self.marked(values), masks)
         sample = Sample(values, images)
         sample.add(masks, boxes)
         return self._from_sample(sample, may_hold_source)
+
+    def marked(self, values: Any) -> Any:
+        """For the later steps, which would take other arrays that have axes for images."""
+        others = [key for key in self._others if _has_axes(values[key])]
+        return replaced(values, {(key,): values[key].view(Data) for key in others})
 
 
 def _is_cached(decoded: Decoded) -> bool:

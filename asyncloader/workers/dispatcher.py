@@ -12,9 +12,10 @@ import anyio
 
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.engine.batch import PendingBatch
-from asyncloader.engine.errors import Namer, add_note
+from asyncloader.engine.errors import Namer
 from asyncloader.engine.messages import BatchRequest, BatchResult, Emit
 from asyncloader.runtime.loop import background_loop, call_soon, on_loop, start_task
+from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.seeds import derive_seed
 from asyncloader.runtime.steps import Where
 from asyncloader.runtime.threads import blocking_pool

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.engine.consumer import Consumer
 from asyncloader.engine.engine import Engine
-from asyncloader.engine.errors import add_note
 from asyncloader.engine.messages import BatchRequest, BatchResult, Failure, LoadSpec
 from asyncloader.runtime import global_generators
 from asyncloader.runtime.cpus import usable_cpus
 from asyncloader.runtime.imports import when_imported
 from asyncloader.runtime.loop import background_loop, call_soon
+from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.own_thread import OwnThread, own_thread
 from asyncloader.runtime.steps import Where
 from asyncloader.runtime.threads import cpu_pool, raisable

@@ -3,26 +3,33 @@
 import functools
 import importlib
 import json
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from asyncloader.datasets.recipe import Extended, Recipe, Steps
 from asyncloader.datasets.standard.coco_annotations import CocoAnnotations
-from asyncloader.datasets.tables.files import Location, Transform
-from asyncloader.datasets.tables.images import ImageDataset, take_decoding
+from asyncloader.datasets.standard.coco_fields import annotation_field
+from asyncloader.datasets.tables.contents import Contents
+from asyncloader.datasets.tables.dataset import TableDataset
+from asyncloader.datasets.tables.decoding import Transform
+from asyncloader.datasets.tables.pairs import PairDataset
+from asyncloader.fields import Image
 from asyncloader.index import Cells, Index, IndexFile
 from asyncloader.index.cells import Places
 from asyncloader.index.paths import index_of_column
 from asyncloader.index.source import absolute
+from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import open_reader
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.uris import Location
 from asyncloader.transforms.compose import Chain, as_steps
 from asyncloader.transforms.image_types import ImageType
 
 
-class CocoDetection(ImageDataset):
+class CocoDetection(PairDataset):
     """`(image, annotations)` for each image, in the order of `ids`.
 
     Args:
@@ -31,10 +38,11 @@ class CocoDetection(ImageDataset):
         transform: Applied to the image.
         target_transform: Applied to the list of annotations.
         transforms: Instead of those two, a function from both to both.
-        image_type: What `transform` or `transforms` gets its images as: "numpy", "pil" or "tensor".
-        **options: Those of `CsvImageDataset` for images, the cache and reading.
+        target_keys: Names such as "boxes", "labels" and "masks". A sample is then a dict of "image"
+            and these, and `transform` is applied to all of it, as in a `TableDataset`.
 
-    `classes` maps each `category_id` to its name.
+    The remaining arguments are those of `decode_image` and `TableDataset`. `classes` maps each
+    `category_id` to its name.
     """
 
     def __init__(
@@ -45,29 +53,71 @@ class CocoDetection(ImageDataset):
         target_transform: Transform | None = None,
         transforms: Callable[[Any, Any], Any] | None = None,
         *,
+        target_keys: Sequence[str] | None = None,
         image_type: ImageType | None = None,
-        **options: Any,
+        mode: str = "RGB",
+        apply_exif: bool = False,  # COCO's coordinates are those of the stored pixels
+        max_pixels: int | None = MAX_PIXELS,
+        cache: Location | None = None,
+        cache_size: int | None = None,
+        immutable: bool = False,
+        origin: Location | None = None,
+        headers: Mapping[str, str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+        max_bytes: int = MAX_BYTES,
     ) -> None:
-        if transforms is not None and (transform is not None or target_transform is not None):
-            raise ValueError("pass transforms, or transform and target_transform, but not both")
-        # COCO's coordinates are those of the stored pixels, so turning them would misplace boxes.
-        decoding = {"apply_exif": False} | take_decoding(options)
+        if isinstance(target_keys, str | set | frozenset):
+            raise TypeError(f"target_keys must be a list of names, not {target_keys!r}")
+        image = Image("file_name", mode, apply_exif=apply_exif, max_pixels=max_pixels)
         self.root = absolute(root)
         self.transforms = transforms
-        reader = open_reader(root, annFile, **options)
+        reader = open_reader(
+            root,
+            annFile,
+            cache=cache,
+            cache_size=cache_size,
+            immutable=immutable,
+            origin=origin,
+            headers=headers,
+            storage_options=storage_options,
+            timeout=timeout,
+            retries=retries,
+            max_bytes=max_bytes,
+        )
         self._file = IndexFile(absolute(annFile), reader, unit="image")
         with self._file.open() as file:
             self._annotations = CocoAnnotations(file.read(), self._file.place())
         self.ids = self._annotations.ids
-        index = self._index()
-        super().__init__(
-            index,
-            transform,
-            target_transform,
-            reader=reader,
-            decoding=decoding,
-            image_type=image_type,
-        )
+        super().__init__(self._index(), image, reader, transform, target_transform, image_type)
+        if target_keys is not None:
+            self._declare(image, target_keys)
+        self._check_transforms()
+
+    def _declare(self, image: Image, target_keys: Sequence[str]) -> None:
+        targets = {key: annotation_field(key, self._annotations) for key in target_keys}
+        self._form = {"image": image} | {key: field for key, (field, _) in targets.items()}
+        data = {"image": self._contents.data[0]} | {key: v for key, (_, v) in targets.items()}
+        self._contents = Contents(len(self.ids), self._form, data)
+
+    def _check_transforms(self) -> None:
+        if self._form and (self.transforms is not None or self.target_transform is not None):
+            raise ValueError("with target_keys, transform gets the whole sample; pass only that")
+        separate = self.transform is not None or self.target_transform is not None
+        if self.transforms is not None and separate:
+            raise ValueError("pass transforms, or transform and target_transform, but not both")
+
+    @functools.cached_property
+    def targets(self) -> list[Any]:
+        raise AttributeError("a COCO image has no single label; its annotations are in .coco")
+
+    def with_transform(self, transform: Callable[..., Any] | None) -> Self:
+        """A copy with another transform, in the place of `transforms` if that was given."""
+        return self._with("transform" if self.transforms is None else "transforms", transform)
+
+    def _details(self) -> dict[str, Any]:
+        return {"annFile": self._file.place(), **super()._details(), "transforms": self.transforms}
 
     def _index(self) -> Index:
         """A row's label is its own number, under which its annotations are found."""
@@ -93,6 +143,9 @@ class CocoDetection(ImageDataset):
         return Step(self._target, Where.CPU), *super()._target_steps()
 
     def _recipe(self, fused: bool) -> Recipe:
+        self._check_transforms()
+        if self._form:
+            return TableDataset._recipe(self, fused)
         if self.transforms is None:
             return super()._recipe(fused)
         joint = Chain([self.transforms], self.image_type, unpack=True)

@@ -23,6 +23,7 @@ class CocoAnnotations:
         try:
             document, annotations, contents = _parse(data)
             names = {image["id"]: image["file_name"] for image in document["images"]}
+            sizes = {i["id"]: _size_of(i) for i in document["images"]}
             categories = {c["id"]: c["name"] for c in document.get("categories") or []}
             self.ids: list[Any] = sorted(names)
         except KeyError as error:
@@ -32,6 +33,8 @@ class CocoAnnotations:
         if len(names) < len(document["images"]):
             raise ValueError(f"{source} gives several images the same id")
         self.file_names = from_strings([str(names[image_id]) for image_id in self.ids])
+        self.sizes = np.array([sizes[image_id] for image_id in self.ids], np.int64)
+        """Each image's height and width, or zeros where the file does not say."""
         self.categories: dict[int, str] = dict(sorted(categories.items()))
 
         by_image = defaultdict(list)
@@ -52,6 +55,13 @@ class CocoAnnotations:
         starts = self._starts[self._firsts[row] : self._firsts[row + 1]].tolist()
         contents = self._contents.data
         return [pickle.loads(contents[start:]) for start in starts]
+
+
+def _size_of(image: dict[str, Any]) -> tuple[int, int]:
+    try:
+        return int(image["height"]), int(image["width"])
+    except (KeyError, TypeError, ValueError):
+        return 0, 0
 
 
 def _parse(data: bytes) -> tuple[dict[str, Any], list[_Packed], bytearray]:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from asyncloader.datasets.base import Dataset, T_co
 from asyncloader.datasets.streams.plan import StreamPlan, plan_for
@@ -34,6 +34,9 @@ class IterableDataset(Dataset[T_co]):
         from asyncloader.datasets.streams.chain import ChainDataset
 
         return ChainDataset([self, other])
+
+    def where(self, mask: Any) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} is a stream: use filter(predicate)")
 
     @staticmethod
     def from_iterable(source: AsyncIterable[Any] | Iterable[Any]) -> "IterableDataset[Any]":

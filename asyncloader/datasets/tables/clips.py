@@ -1,20 +1,23 @@
 """From a row that names a video, or a folder of frames, to a clip."""
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asyncloader.datasets.recipe import Steps
-from asyncloader.datasets.tables.files import FileDataset, FileRecipe
+from asyncloader.datasets.tables.contents import FieldFiles
+from asyncloader.datasets.tables.files import NamedFiles
 from asyncloader.datasets.tables.frame_folders import (
-    Numbering,
     file_or_frames,
     local_frames,
     read_frames,
 )
+from asyncloader.datasets.tables.recipe import Part
+from asyncloader.fields import Video
+from asyncloader.index import Rows
 from asyncloader.media.orientation import Size
 from asyncloader.media.video.clip import allocate_clip, slots_of
 from asyncloader.media.video.decode import Choose, decode_clip
@@ -52,67 +55,72 @@ class _Frames(NamedTuple):
 
 
 class _Source(NamedTuple):
-    uri: str
+    item: Any
+    """What the field's `Files` read."""
     names: Sequence[str]
     """The names of the folder's frames, if they are known without a look."""
+    start: float | None = None
+    end: float | None = None
+    content: bytes | _Frames | None = None
 
 
-class ClipRecipe(FileRecipe):
-    def __init__(
-        self,
-        dataset: FileDataset,
-        fused: bool,
-        sampling: FrameSampling,
-        numbering: Numbering | None,
-        max_clip_bytes: int,
-    ) -> None:
-        self._pipeline = ImagePipeline(
-            dataset.transform, fused=fused, image_type=dataset.image_type
-        )
-        super().__init__(dataset, self._pipeline.steps(self._decode))
-        self._sampling = sampling
-        self._numbering = numbering
-        self._max_clip_bytes = max_clip_bytes
-        self._resize = _leading_resize(self._pipeline)
-        self._decode_frame = ImagePipeline(self._resize, fused=False).from_bytes
+class ClipLoader:
+    """`resize` is done while decoding, so that no frame is kept at its full size."""
 
-    def local_steps(self) -> Steps:
-        return ()
+    def __init__(self, field: Video, data: FieldFiles, resize: Resize | None) -> None:
+        self._files, self._spans, self._numbering = data
+        # Only a name can stand for a folder of frames.
+        self._reader = data.files.reader if isinstance(data.files, NamedFiles) else None
+        self._sampling = FrameSampling(field.num_frames, field.stride)
+        self._max_clip_bytes = field.max_clip_bytes
+        self._resize = resize
+        self._decode_frame = ImagePipeline(resize, fused=False).from_bytes
 
-    def overlapped_steps(self) -> Steps:
-        return (Step(self._read, Where.IO_LOOP),)
+    def part(self) -> Part:
+        steps = (Step(self._decode, Where.CPU),)
+        return Part(self._locate, steps, read=self._read, must_overlap=self._must_overlap)
 
-    def sources(self, rows: Any, uris: list[str]) -> Sequence[Any]:
-        numbering = self._numbering
-        pairs = zip(uris, rows, strict=True)
-        return [_Source(uri, numbering.names(row) if numbering else ()) for uri, row in pairs]
+    def _locate(self, rows: Rows) -> Sequence[_Source]:
+        sources = []
+        for row, item in zip(rows, self._files.locate(rows), strict=True):
+            names = self._numbering.names(row) if self._numbering else ()
+            span = () if self._spans is None else self._spans[row].tolist()
+            start, end = [None if math.isnan(second) else second for second in span] or (None, None)
+            sources.append(_Source(item, names, start, end))
+        return sources
 
-    async def _read(self, source: _Source) -> bytes | _Frames:
-        found = source.names or await file_or_frames(source.uri, self.reader.read, self.reader)
+    def _must_overlap(self, sources: Sequence[_Source]) -> bool:
+        return self._files.must_overlap([source.item for source in sources])
+
+    async def _read(self, source: _Source) -> _Source:
+        item, read = source.item, self._files.read
+        if self._reader is None:
+            return source._replace(content=await read(item))
+        found = source.names or await file_or_frames(item, read, self._reader)
         if isinstance(found, bytes):
-            return found
-        frames = self._pick(source.uri, found)
-        contents = await read_frames(frames.uris, self.reader.read, self._max_clip_bytes)
-        return frames._replace(contents=contents)
+            return source._replace(content=found)
+        frames = self._pick(source, found)
+        contents = await read_frames(frames.uris, read, self._max_clip_bytes)
+        return source._replace(content=frames._replace(contents=contents))
 
-    def _decode(self, found: _Source | _Frames | bytes) -> Any:
-        if isinstance(found, _Source):
-            found = self._read_local(found)
-        clip = self._join(found) if isinstance(found, _Frames) else self._decode_video(found)
-        return self._pipeline.from_array(clip)
+    def _decode(self, source: _Source) -> NDArray[np.uint8]:
+        content = self._read_local(source) if source.content is None else source.content
+        if isinstance(content, _Frames):
+            return self._join(content)
+        choose, limit = self._sampling.draw(), self._max_clip_bytes
+        return decode_clip(content, choose, self._scale, limit, start=source.start, end=source.end)
 
     def _read_local(self, source: _Source) -> bytes | _Frames:
-        if names := source.names or local_frames(source.uri):
-            frames = self._pick(source.uri, names)
-            return frames._replace(contents=map(self.reader.read_local, frames.uris))
-        return self.reader.read_local(source.uri)
+        if self._reader and (names := source.names or local_frames(source.item)):
+            frames = self._pick(source, names)
+            return frames._replace(contents=map(self._files.read_local, frames.uris))
+        return self._files.read_local(source.item)
 
-    def _pick(self, folder: str, names: Sequence[str]) -> _Frames:
+    def _pick(self, source: _Source, names: Sequence[str]) -> _Frames:
+        if source.start is not None or source.end is not None:
+            raise ValueError("a folder of frames has no times, so start and end cannot apply to it")
         slots = slots_of(self._sampling.draw()(len(names)))
-        return _Frames([join(folder, names[number]) for number in slots], list(slots.values()))
-
-    def _decode_video(self, data: bytes) -> NDArray[np.uint8]:
-        return decode_clip(data, self._sampling.draw(), self._scale, self._max_clip_bytes)
+        return _Frames([join(source.item, names[number]) for number in slots], list(slots.values()))
 
     def _scale(self, size: Size) -> Size:
         return self._resize._output_size(*size) if self._resize else size
@@ -138,7 +146,7 @@ class ClipRecipe(FileRecipe):
         return clip
 
 
-def _leading_resize(pipeline: ImagePipeline) -> Resize | None:
+def leading_resize(pipeline: ImagePipeline) -> Resize | None:
     """The transform's first step, if the decoders can do it and leave it nothing to change."""
     first = next(iter(pipeline.leading.steps), None)
     if type(first) is Resize and first.interpolation is InterpolationMode.BILINEAR:

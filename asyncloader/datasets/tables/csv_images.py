@@ -1,17 +1,23 @@
 """Images listed in an index file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from asyncloader.datasets.tables.files import Location, Transform, open_index
-from asyncloader.datasets.tables.images import ImageDataset, take_decoding
-from asyncloader.index import TableSource
+from asyncloader.datasets.tables.decoding import Transform
+from asyncloader.datasets.tables.pairs import PairDataset
+from asyncloader.fields import Image
+from asyncloader.index import TableSource, read_index
 from asyncloader.index.columns import Column
 from asyncloader.index.reading import Classes
+from asyncloader.index.table import locations_of
+from asyncloader.media.images.decode import MAX_PIXELS
+from asyncloader.storage import open_reader
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.uris import Location
 from asyncloader.transforms.image_types import ImageType
 
 
-class CsvImageDataset(ImageDataset):
+class CsvImageDataset(PairDataset):
     """`(image, label)` for each row of a table: CSV, Parquet, JSON or a data frame.
 
     Args:
@@ -22,12 +28,8 @@ class CsvImageDataset(ImageDataset):
         path_column: A name, in any letter case, a position, or a template: "{id}.jpg".
         label_column: A name or a position; a list for several labels, or `[]` for none.
         classes: The names of text labels, in order. Pass `train.classes` to other splits.
-        image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
-        cache: A folder for remote bytes and decoded pixels.
-        **options: For the index, `header`, `skip_rows`, `delimiter`, `decimal` and `encoding`.
-            For the images, `mode`, `apply_exif` and `max_pixels`. For the cache, `cache_size`
-            and `immutable`. For reading, `headers`, `origin`, `storage_options`, `timeout`,
-            `retries` and `max_bytes`.
+
+    The remaining arguments are those of `decode_image` and `TableDataset`.
     """
 
     def __init__(
@@ -41,24 +43,49 @@ class CsvImageDataset(ImageDataset):
         label_column: Column | Sequence[Column] | None = None,
         classes: Classes | None = None,
         image_type: ImageType | None = None,
+        mode: str = "RGB",
+        apply_exif: bool = True,
+        max_pixels: int | None = MAX_PIXELS,
+        header: bool | None = None,
+        skip_rows: int = 0,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str = "utf-8",
         cache: Location | None = None,
-        **options: Any,
+        cache_size: int | None = None,
+        immutable: bool = False,
+        origin: Location | None = None,
+        headers: Mapping[str, str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+        max_bytes: int = MAX_BYTES,
     ) -> None:
-        decoding = take_decoding(options)
-        index, reader = open_index(
+        image = Image(0, mode, apply_exif=apply_exif, max_pixels=max_pixels)
+        reader = open_reader(
+            img_dir,
+            *locations_of(annotations_file),
+            cache=cache,
+            cache_size=cache_size,
+            immutable=immutable,
+            origin=origin,
+            headers=headers,
+            storage_options=storage_options,
+            timeout=timeout,
+            retries=retries,
+            max_bytes=max_bytes,
+        )
+        index = read_index(
             annotations_file,
             img_dir,
+            reader=reader.uncached(),
             path_column=path_column,
             label_column=label_column,
             classes=classes,
-            cache=cache,
-            **options,
+            header=header,
+            skip_rows=skip_rows,
+            delimiter=delimiter,
+            decimal=decimal,
+            encoding=encoding,
         )
-        super().__init__(
-            index,
-            transform,
-            target_transform,
-            reader=reader,
-            decoding=decoding,
-            image_type=image_type,
-        )
+        super().__init__(index, image, reader, transform, target_transform, image_type)

@@ -1,21 +1,25 @@
 """Videos listed in an index file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from asyncloader.datasets.recipe import Recipe
-from asyncloader.datasets.tables.clips import ClipRecipe, FrameSampling
-from asyncloader.datasets.tables.files import FileDataset, Location, Transform, open_index
+from asyncloader.datasets.tables.contents import Contents, IndexContents
+from asyncloader.datasets.tables.decoding import Transform
 from asyncloader.datasets.tables.frame_folders import Numbering
-from asyncloader.index import TableSource
+from asyncloader.datasets.tables.pairs import PairDataset
+from asyncloader.fields import Video
+from asyncloader.index import TableSource, read_index
 from asyncloader.index.columns import Column
 from asyncloader.index.reading import Classes
+from asyncloader.index.table import locations_of
 from asyncloader.media.video.clip import MAX_CLIP_BYTES
-from asyncloader.runtime.indices import whole_number
+from asyncloader.storage import open_reader
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.uris import Location
 from asyncloader.transforms.image_types import ImageType
 
 
-class CsvVideoDataset(FileDataset):
+class CsvVideoDataset(PairDataset):
     """`(clip, label)` for each row of an index, which names a video or a folder of frames.
 
     Args:
@@ -50,27 +54,57 @@ class CsvVideoDataset(FileDataset):
         label_column: Column | Sequence[Column] | None = None,
         classes: Classes | None = None,
         image_type: ImageType | None = None,
+        header: bool | None = None,
+        skip_rows: int = 0,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str = "utf-8",
         cache: Location | None = None,
-        **options: Any,
+        cache_size: int | None = None,
+        immutable: bool = False,
+        origin: Location | None = None,
+        headers: Mapping[str, str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+        max_bytes: int = MAX_BYTES,
     ) -> None:
-        self.num_frames = None if num_frames is None else whole_number("num_frames", num_frames)
-        self.stride = None if stride is None else whole_number("stride", stride)
-        self.max_clip_bytes = max_clip_bytes
+        self.num_frames, self.stride, self.max_clip_bytes = num_frames, stride, max_clip_bytes
+        video = self._video()
         if (frame_name is None) != (frame_count_column is None):
             raise ValueError("frame_name and frame_count_column must be passed together")
-        index, reader = open_index(
+        reader = open_reader(
+            video_dir,
+            *locations_of(annotations_file),
+            cache=cache,
+            cache_size=cache_size,
+            immutable=immutable,
+            origin=origin,
+            headers=headers,
+            storage_options=storage_options,
+            timeout=timeout,
+            retries=retries,
+            max_bytes=max_bytes,
+        )
+        index = read_index(
             annotations_file,
             video_dir,
+            reader=reader.uncached(),
             path_column=path_column,
             label_column=label_column,
             frame_count_column=frame_count_column,
             classes=classes,
-            cache=cache,
-            **options,
+            header=header,
+            skip_rows=skip_rows,
+            delimiter=delimiter,
+            decimal=decimal,
+            encoding=encoding,
         )
         self.numbering = None if frame_name is None else Numbering(frame_name, first_frame, index)
-        super().__init__(index, transform, target_transform, reader=reader, image_type=image_type)
+        super().__init__(index, video, reader, transform, target_transform, image_type)
 
-    def _recipe(self, fused: bool) -> Recipe:
-        sampling = FrameSampling(self.num_frames, self.stride)
-        return ClipRecipe(self, fused, sampling, self.numbering, self.max_clip_bytes)
+    def _video(self) -> Video:
+        return Video(0, self.num_frames, self.stride, max_clip_bytes=self.max_clip_bytes)
+
+    def _present_contents(self) -> Contents:
+        return IndexContents(self.index, self._video(), self.reader, self.numbering)

@@ -1,109 +1,173 @@
-"""Datasets that are a table of URIs and labels."""
+"""Where the files of one field are, and how to read them."""
 
 import os
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from asyncloader.datasets.base import ReadyDataset
-from asyncloader.datasets.recipe import Group, Recipe, Steps, labelled_steps
-from asyncloader.index import Index, TableSource, read_index
-from asyncloader.index.table import locations_of
-from asyncloader.runtime.steps import Step, Where, steps_of
-from asyncloader.storage import Reader, open_reader
-from asyncloader.storage.cache import CachedReader
-from asyncloader.transforms.image_types import ImageType, check_image_type
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-Transform = Callable[[Any], Any]
-Location = str | os.PathLike[str]
-
-_INDEX_OPTIONS = read_index.__kwdefaults__ or {}
+from asyncloader.index import Cells, Index, Rows, Table
+from asyncloader.index.arrays import to_numpy
+from asyncloader.index.index import last_parts
+from asyncloader.index.paths import index_of
+from asyncloader.index.templates import Template
+from asyncloader.runtime.steps import within_concurrency
+from asyncloader.storage import Reader, redact
 
 
-class FileDataset(ReadyDataset[Any]):
-    """Each row of `index` names a file and gives its label. Subclasses supply `_recipe`."""
+class Files(ABC):
+    """A file for each sample. `locate` gives items, and the methods for reading take one."""
 
-    def __init__(
-        self,
-        index: Index,
-        transform: Transform | None,
-        target_transform: Transform | None,
-        *,
-        reader: Reader,
-        image_type: ImageType | None = None,
-    ) -> None:
-        check_image_type(image_type)
+    @abstractmethod
+    def locate(self, rows: Rows) -> Sequence[Any]:
+        """What to read for a batch's rows, cheaply and without I/O."""
+
+    @abstractmethod
+    def must_overlap(self, items: Sequence[Any]) -> bool:
+        """Whether a batch is to go through `read` rather than `read_local`."""
+
+    @abstractmethod
+    def read_local(self, item: Any) -> bytes:
+        """On the thread that goes on to decode the file."""
+
+    @abstractmethod
+    def read(self, item: Any) -> Awaitable[bytes]:
+        """On the background loop. It is also used if only another field must overlap."""
+
+    @abstractmethod
+    def describe(self, row: int) -> str:
+        """The file's name for errors, without secrets. May be empty."""
+
+    @abstractmethod
+    def identities(self, rows: Rows) -> list[Any]:
+        """For the fingerprint: what tells these files from others, but not from moved copies."""
+
+
+class NamedFiles(Files):
+    """Cells that are paths or URIs. An item is a URI."""
+
+    def __init__(self, index: Index, reader: Reader) -> None:
         self.index = index
-        self.transform = transform
-        self.target_transform = target_transform
-        self.image_type = image_type
         self.reader = reader
-        self.classes = index.classes
 
-    def __len__(self) -> int:
-        return len(self.index)
+    def locate(self, rows: Rows) -> list[str]:
+        return self.index.uris(rows)
 
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self):,} samples>"
+    def must_overlap(self, items: Sequence[str]) -> bool:
+        return self.reader.must_await(() if self.index.local else items)
 
-    def _target_steps(self) -> Steps:
-        return steps_of(self.target_transform)
+    def read_local(self, item: str) -> bytes:
+        return self.reader.read_local(item)
 
+    def read(self, item: str) -> Awaitable[bytes]:
+        return within_concurrency(self.reader.read, item)
 
-class FileRecipe(Recipe):
-    """Reads a row's file, takes its bytes through `later`, and pairs the result with its label."""
+    def describe(self, row: int) -> str:
+        return redact(self.index.uris(np.array([row]))[0])
 
-    def __init__(self, dataset: FileDataset, later: Steps, with_labels: bool = True) -> None:
-        self.index = dataset.index
-        self.reader = dataset.reader
-        self._has_labels = with_labels and dataset.index.labels is not None
-        target = dataset._target_steps()
-        local, overlapped = (*self.local_steps(), *later), (*self.overlapped_steps(), *later)
-        self.steps = labelled_steps(local, target) if self._has_labels else local
-        self._overlapped = labelled_steps(overlapped, target) if self._has_labels else overlapped
-        if isinstance(self.reader, CachedReader):
-            self.reader.store.start_epoch()
-
-    def local_steps(self) -> Steps:
-        return (Step(self.reader.read_local, Where.CPU),)
-
-    def overlapped_steps(self) -> Steps:
-        """For a batch that has a remote file, or from a disk that has been slow."""
-        return (Step(self.reader.read, Where.IO_LOOP),)
-
-    def sources(self, rows: Any, uris: list[str]) -> Sequence[Any]:
-        """What the first step is given."""
-        return uris
-
-    def must_overlap(self, uris: Sequence[str]) -> bool:
-        return self.reader.must_await(() if self.index.local else uris)
-
-    def plan(self, indices: Sequence[Any]) -> Sequence[Group]:
-        rows = self.index.rows(indices)
-        uris = self.index.uris(rows)
-        items = self.sources(rows, uris)
-        if self._has_labels:
-            items = list(map(list, zip(items, self.index.targets(rows), strict=True)))
-        steps = self._overlapped if self.must_overlap(uris) else self.steps
-        return [Group(range(len(items)), items, steps)]
-
-    def concurrency(self) -> int:
-        return self.reader.concurrency()
-
-    def describe(self, index: Any) -> str:
-        try:
-            return self.index.describe(index)
-        except (IndexError, TypeError):
-            return ""
-
-    def fingerprint(self) -> str:
-        return self.index.fingerprint()
+    def identities(self, rows: Rows) -> list[Any]:
+        return last_parts(self.index.names(rows))
 
 
-def open_index(table: TableSource, base: Location | None, **options: Any) -> tuple[Index, Reader]:
-    """Read an index. `options` are those of `read_index` and of the reader, mixed."""
-    layout = {name: options.pop(name) for name in _INDEX_OPTIONS if name in options}
-    reader = open_reader(base, *locations_of(table), **options)
-    # `immutable` speaks of the files: their index may well grow.
-    options.update(cache=None, cache_size=None)
-    uncached = open_reader(base, *locations_of(table), **options)
-    return read_index(table, base, reader=uncached, **layout), reader
+class HeldFiles(Files):
+    """Cells that are files' bytes. An item is a row, or a URI if the row has only a path.
+
+    `others` names the files of the rows `lacking`, in their order.
+    """
+
+    def __init__(self, contents: Cells, lacking: Rows, others: NamedFiles | None) -> None:
+        self._contents = contents
+        self._lacking = lacking
+        self._others = others
+
+    def locate(self, rows: Rows) -> list[Any]:
+        items: list[Any] = rows.tolist()
+        if self._others:
+            places = self._lacking.searchsorted(rows).clip(max=len(self._lacking) - 1)
+            slots = np.flatnonzero(self._lacking[places] == rows)
+            for slot, uri in zip(slots, self._others.locate(places[slots]), strict=True):
+                items[slot] = uri
+        return items
+
+    def must_overlap(self, items: Sequence[Any]) -> bool:
+        uris = [item for item in items if type(item) is str]
+        return bool(self._others and uris and self._others.must_overlap(uris))
+
+    def read_local(self, item: Any) -> bytes:
+        if self._others and type(item) is str:
+            return self._others.read_local(item)
+        content: bytes | None = self._contents.at(item).as_py()
+        if content is None:
+            raise self._contents.error(item, "{cell} is empty")
+        return content
+
+    async def read(self, item: Any) -> bytes:
+        if self._others and type(item) is str:
+            return await self._others.read(item)
+        return self.read_local(item)
+
+    def describe(self, row: int) -> str:
+        (item,) = self.locate(np.array([row]))
+        return redact(item) if type(item) is str else ""
+
+    def identities(self, rows: Rows) -> list[Any]:
+        return [
+            last_parts([item]) if type(item) is str else _size_of(self._contents.at(item))
+            for item in self.locate(rows)
+        ]
+
+
+def files_in(table: Table, template: Template, cells: Mapping[int, Cells], reader: Reader) -> Files:
+    """The files that a column or a template names, or that a column holds."""
+
+    def named(paths: Mapping[int, Cells]) -> NamedFiles:
+        index = index_of(table, template, paths)
+        _refuse_leading_slash(index, template)
+        return NamedFiles(index, reader)
+
+    column = cells[template.columns[0]]
+    if template.is_one_column and _is_binary(column.type):
+        return HeldFiles(column, np.empty(0, np.intp), None)
+    if not (template.is_one_column and _is_from_the_hub(column.type)):
+        return named(cells)
+    contents, paths = _member(column, "bytes"), _member(column, "path")
+    lacking = np.flatnonzero(np.concatenate([to_numpy(c.is_null()) for c in contents.chunks]))
+    if len(lacking) == len(column):
+        return named({column.column: paths})
+    others = named({column.column: paths.select(lacking)}) if len(lacking) else None
+    return HeldFiles(contents, lacking, others)
+
+
+def _refuse_leading_slash(index: Index, template: Template) -> None:
+    """Some lists, such as that of Places365, put a slash before paths that are relative."""
+    (name,) = index.names(np.zeros(1, np.intp))
+    is_suspect = index.local and template.is_one_column and name.startswith("/")
+    if is_suspect and not os.path.exists(name) and os.path.exists(index.base + name):
+        assert index.places
+        assert index.table
+        column = index.table.columns.index(template.columns[0])
+        raise index.places.error(
+            0,
+            f"there is no {name}, but there is one under {index.base}; to read it from there, "
+            f'give the field the template "./{{{column}}}"',
+        )
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return "binary" in str(kind) and not kind.num_fields
+
+
+def _is_from_the_hub(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and {"bytes", "path"} <= {member.name for member in kind}
+
+
+def _member(cells: Cells, name: str) -> Cells:
+    return replace(cells, chunks=[pc.struct_field(chunk, name) for chunk in cells.chunks])
+
+
+def _size_of(content: pa.Scalar) -> int:
+    return len(content.as_buffer()) if content.is_valid else 0

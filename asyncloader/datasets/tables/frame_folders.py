@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from asyncloader.datasets.tables.folder_listing import has_image_extension, is_hidden
 from asyncloader.index import Index
-from asyncloader.runtime.steps import read_together
+from asyncloader.runtime.steps import read_together, within_concurrency
 from asyncloader.runtime.threads import blocking_pool, cpu_pool
 from asyncloader.storage import Reader, is_remote
 from asyncloader.storage.uris import is_bucket
@@ -70,7 +70,7 @@ async def file_or_frames(uri: str, read: Read, reader: Reader) -> bytes | list[s
         with contextlib.suppress(FileNotFoundError):
             if not uri.endswith("/") and (content := await read(uri)):
                 return content
-        names = await reader.list(uri)
+        names = await within_concurrency(reader.list, uri)
         return await cpu_pool.run(_in_order, names) if names else await read(uri)
     content = await read(uri)
     return await cpu_pool.run(_linked_frames, content) if _HTML_START.match(content) else content

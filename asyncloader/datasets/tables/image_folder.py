@@ -2,31 +2,36 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from asyncloader.datasets.recipe import Recipe, Steps
-from asyncloader.datasets.tables.files import FileRecipe, Location, Transform
+from asyncloader.datasets.tables.contents import Contents, FieldFiles, IndexContents
+from asyncloader.datasets.tables.decoding import Transform
 from asyncloader.datasets.tables.folder_listing import (
     FolderListing,
     checked_classes,
     has_image_extension,
     unlisted_classes,
 )
-from asyncloader.datasets.tables.images import ImageDataset, take_decoding
+from asyncloader.datasets.tables.pairs import PairDataset
+from asyncloader.datasets.tables.recipe import Part
+from asyncloader.fields import Field, Image
 from asyncloader.index import Index
 from asyncloader.index.index import listed_names
 from asyncloader.index.source import absolute
+from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.media.images.formats import IMAGE_EXTENSIONS
 from asyncloader.runtime.steps import steps_of
 from asyncloader.storage import is_remote, join, open_reader, redact
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.uris import Location
 from asyncloader.transforms.compose import steps_for_any_value
 from asyncloader.transforms.image_types import ImageType
 
 
-class ImageFolder(ImageDataset):
+class ImageFolder(PairDataset):
     """`(image, class number)` for each image under `root/<class>/`, in torchvision's order.
 
     Hidden files and folders are passed over.
@@ -39,9 +44,8 @@ class ImageFolder(ImageDataset):
         is_valid_file: Chooses the files by path, in the place of their extensions.
         allow_empty: Accept a class that has no images.
         classes: The classes' names in order, so that all splits number them alike.
-        image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
-        cache: A folder for remote bytes and decoded pixels.
-        **options: As for `CsvImageDataset`, without those of the index.
+
+    The remaining arguments are those of `decode_image` and `TableDataset`.
     """
 
     def __init__(
@@ -55,16 +59,37 @@ class ImageFolder(ImageDataset):
         *,
         classes: Iterable[str] | None = None,
         image_type: ImageType | None = None,
+        mode: str = "RGB",
+        apply_exif: bool = True,
+        max_pixels: int | None = MAX_PIXELS,
         cache: Location | None = None,
-        **options: Any,
+        cache_size: int | None = None,
+        immutable: bool = False,
+        origin: Location | None = None,
+        headers: Mapping[str, str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+        max_bytes: int = MAX_BYTES,
     ) -> None:
         if loader is not None and cache is not None:
             raise ValueError("cache has no effect on what a loader reads; pass one or the other")
-        decoding = take_decoding(options)
+        image = Image(0, mode, apply_exif=apply_exif, max_pixels=max_pixels)
         self.root = os.path.expanduser(root) if isinstance(root, str) else root
         self.loader = loader
         self.extensions = None if is_valid_file else IMAGE_EXTENSIONS
-        reader = open_reader(root, cache=cache, **options)
+        reader = open_reader(
+            root,
+            cache=cache,
+            cache_size=cache_size,
+            immutable=immutable,
+            origin=origin,
+            headers=headers,
+            storage_options=storage_options,
+            timeout=timeout,
+            retries=retries,
+            max_bytes=max_bytes,
+        )
         self._given_classes = None if classes is None else checked_classes(classes)
         self._listing: FolderListing | None = FolderListing(self.root, reader)
         self.reader = reader
@@ -74,14 +99,7 @@ class ImageFolder(ImageDataset):
         index = self._build_index(self._listing, is_valid_file, allow_empty)
         index.classes = names
         self._listing = None  # it may hold every name in a bucket
-        super().__init__(
-            index,
-            transform,
-            target_transform,
-            reader=reader,
-            decoding=decoding,
-            image_type=image_type,
-        )
+        super().__init__(index, image, reader, transform, target_transform, image_type)
 
     def find_classes(self, directory: Location) -> tuple[list[str], dict[str, int]]:
         """The class names and their numbers. Override it to choose or renumber classes."""
@@ -114,19 +132,23 @@ class ImageFolder(ImageDataset):
     def imgs(self, samples: list[tuple[str, int]]) -> None:
         self.samples = samples
 
-    @functools.cached_property
-    def targets(self) -> list[int]:
-        return self.index.targets(np.arange(len(self.index)))
-
     def __len__(self) -> int:
         return len(vars(self).get("samples", self.index))
 
-    def _recipe(self, fused: bool) -> Recipe:
-        recipe = super()._recipe(fused) if self.loader is None else _LoaderRecipe(self, self.loader)
-        if "samples" in vars(self):
-            assert isinstance(recipe, FileRecipe)
-            recipe.index = _ListedIndex(self.samples, self.index)
-        return recipe
+    def _details(self) -> dict[str, Any]:
+        return {"root": redact(self.root)} | super()._details()
+
+    def _present_contents(self) -> Contents:
+        if "samples" not in vars(self):
+            return self._contents
+        listed = _ListedIndex(self.samples, self.index)
+        return IndexContents(listed, self._contents.fields[0], self.reader)
+
+    def _file_part(self, field: Field, data: FieldFiles, fused: bool) -> Part:
+        if self.loader is None:
+            return super()._file_part(field, data, fused)
+        transform = steps_for_any_value(self.transform, self.image_type)
+        return Part(data.files.locate, (*steps_of(self.loader), *transform))
 
     def _build_index(
         self, listing: FolderListing, is_valid_file: Callable[[str], bool] | None, allow_empty: bool
@@ -158,7 +180,7 @@ class _ListedIndex(Index):
     """The `samples` list, which programs written for torchvision filter and relabel."""
 
     def __init__(self, samples: list[tuple[str, int]], original: Index) -> None:
-        super().__init__(original.paths, os.getcwd(), local=original.local)
+        super().__init__(original.paths, os.getcwd(), original.labels, local=original.local)
         self._samples = samples
 
     def __len__(self) -> int:
@@ -169,15 +191,3 @@ class _ListedIndex(Index):
 
     def targets(self, rows: Any) -> list[Any]:
         return [self._samples[row][1] for row in rows.tolist()]
-
-
-class _LoaderRecipe(FileRecipe):
-    def __init__(self, dataset: ImageFolder, loader: Callable[[str], Any]) -> None:
-        transform = steps_for_any_value(dataset.transform, dataset.image_type)
-        super().__init__(dataset, (*steps_of(loader), *transform))
-
-    def local_steps(self) -> Steps:
-        return ()
-
-    def must_overlap(self, uris: Sequence[str]) -> bool:
-        return False

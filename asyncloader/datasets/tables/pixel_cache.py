@@ -1,26 +1,35 @@
-"""The recipe for images when there is a cache: decoded pixels, else kept bytes, else the source."""
+"""Images by way of the cache: decoded pixels, else kept bytes, else the source."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE, Steps
-from asyncloader.datasets.tables.files import FileDataset, FileRecipe
+from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
 from asyncloader.datasets.tables.old_pixels import old_orientation
+from asyncloader.datasets.tables.recipe import Part
+from asyncloader.index import Index, Rows
 from asyncloader.media.orientation import Orientation
+from asyncloader.media.pixels import Decoded
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.sample import current_counters
-from asyncloader.runtime.steps import Step, Where
+from asyncloader.runtime.steps import Step, Where, within_concurrency
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage import is_remote
 from asyncloader.storage.cache import Blob, CachedReader, Entry, version_of_bytes
-from asyncloader.transforms.pipeline import Decoded, ImagePipeline
 
 _LARGEST_HELD_BACK = 128 << 10  # larger pixels are written at once, while the CPU's cache has them
 _MOST_HELD_BACK = 64
+
+
+class Decoder(Protocol):
+    @property
+    def decode_key(self) -> str: ...
+
+    def decode(self, data: bytes) -> Decoded: ...
 
 
 class _Encoded(NamedTuple):
@@ -46,44 +55,49 @@ class _Batch:
                 yield self.held_back.pop()
 
 
-class CachedImageRecipe(FileRecipe):
+class PixelCache:
     """An item is a URI, or what was read from it, and its `_Batch`."""
 
-    reader: CachedReader
-
-    def __init__(self, dataset: FileDataset, pipeline: ImagePipeline) -> None:
-        super().__init__(dataset, pipeline.steps(self._decode))
-        self._pipeline = pipeline
-        self._store = self.reader.store
-        self._prefix = f"pixels {pipeline.decode_key} "
+    def __init__(
+        self, index: Index, reader: CachedReader, decoder: Decoder, apply_exif: bool
+    ) -> None:
+        self._index = index
+        self._reader = reader
+        self._store = reader.store
+        self._decoder = decoder
+        self._apply_exif = apply_exif
+        self._prefix = f"pixels {decoder.decode_key} "
         self._remote_count = self._remote_bytes = 0
         self._last_was_small = False
 
-    def local_steps(self) -> Steps:
-        return ()
+    def part(self) -> Part:
+        """It gives `Decoded` pixels, or the bytes of an image whose pixels are not to be kept."""
+        steps = (Step(self._pixels, Where.CPU),)
+        return Part(self._locate, steps, read=self._read, must_overlap=self._must_overlap)
 
-    def overlapped_steps(self) -> Steps:
-        return (Step(self._read, Where.IO_LOOP),)
-
-    def sources(self, rows: Any, uris: list[str]) -> Sequence[Any]:
+    def _locate(self, rows: Rows) -> Sequence[tuple[str, _Batch]]:
+        uris = self._index.uris(rows)
         return list(zip(uris, itertools.repeat(_Batch(uris))))
 
-    def must_overlap(self, uris: Sequence[str]) -> bool:
-        return super().must_overlap(uris) and not all(map(self._is_at_hand, uris))
+    def _must_overlap(self, items: Sequence[tuple[str, _Batch]]) -> bool:
+        uris = items[0][1].uris if items else []
+        is_slow = self._reader.must_await(() if self._index.local else uris)
+        return is_slow and not all(map(self._is_at_hand, uris))
 
     async def _read(self, item: tuple[str, _Batch]) -> tuple[Any, _Batch]:
         uri, batch = item
         try:
             if not is_remote(uri):
-                return await blocking_pool.run(self._load, uri, batch), batch
-            data = await self.reader.fetch(uri)
+                load = functools.partial(blocking_pool.run, self._load, uri)
+                return await within_concurrency(load, batch), batch
+            data = await within_concurrency(self._reader.fetch, uri)
         except Exception:
             if not next(batch.unfinished):
                 await blocking_pool.run(self._store.put, batch.take_held_back())
             raise
         return item if data is None else (self._sorted_by_size(uri, data), batch)
 
-    def _decode(self, item: tuple[Any, _Batch]) -> Any:
+    def _pixels(self, item: tuple[Any, _Batch]) -> Any:
         image, batch = item
         try:
             if type(image) is str:
@@ -93,44 +107,42 @@ class CachedImageRecipe(FileRecipe):
         finally:
             if not next(batch.unfinished) or len(batch.held_back) >= _MOST_HELD_BACK:
                 self._store.put(batch.take_held_back())
-        if type(image) is bytes:
-            return self._pipeline.from_bytes(image)
-        return self._pipeline.from_decoded(image)
+        return image
 
     def _name(self, uri: str) -> str:
-        return self._prefix + (uri if self.index.local else self.reader.name_of(uri))
+        return self._prefix + (uri if self._index.local else self._reader.name_of(uri))
 
     def _is_at_hand(self, uri: str) -> bool:
         if is_remote(uri):
-            return self.reader.holds(uri)
+            return self._reader.holds(uri)
         return self._store.remembered(self._name(uri)) is not None
 
     def _load(self, uri: str, batch: _Batch) -> Decoded | _Encoded | bytes:
-        if not self.index.local and is_remote(uri):
+        if not self._index.local and is_remote(uri):
             return self._load_remote(uri, batch)
         # Among small files, even looking for pixels is a loss.
         if (
             self._last_was_small
-            and len(data := self.reader.read_local(uri)) < SMALLEST_CACHED_IMAGE
+            and len(data := self._reader.read_local(uri)) < SMALLEST_CACHED_IMAGE
         ):
             current_counters().cache_misses += 1
             return data
         self._last_was_small = False
-        version = self.reader.version(uri)  # before reading, so that a later change is noticed
+        version = self._reader.version(uri)  # before reading, so that a later change is noticed
         if decoded := self._find_pixels(uri, version, batch):
             current_counters().cache_hits += 1
             return decoded
         current_counters().cache_misses += 1
-        return self._sorted_by_size(uri, self.reader.read_local(uri), version)
+        return self._sorted_by_size(uri, self._reader.read_local(uri), version)
 
     def _load_remote(self, uri: str, batch: _Batch) -> Decoded | _Encoded | bytes:
-        version = None if self._last_was_small else self.reader.version(uri)
+        version = None if self._last_was_small else self._reader.version(uri)
         if decoded := self._find_pixels(uri, version, batch):
             current_counters().cache_hits += 1
             return decoded
-        data = self.reader.read_kept(uri)
+        data = self._reader.read_kept(uri)
         if data is None:  # damaged or evicted just now
-            data = run_blocking(self.reader.read(uri))
+            data = run_blocking(self._reader.read(uri))
         return self._sorted_by_size(uri, data)
 
     def _sorted_by_size(self, uri: str, data: bytes, version: Any = None) -> _Encoded | bytes:
@@ -154,8 +166,7 @@ class CachedImageRecipe(FileRecipe):
         elif noted:
             orientation = Orientation(noted[0])
         else:
-            apply_exif = self._pipeline.apply_exif
-            orientation = old_orientation(self.reader, uri, name, version, apply_exif)
+            orientation = old_orientation(self._reader, uri, name, version, self._apply_exif)
         if orientation is None:
             self._store.discard(name, entry)
             return None
@@ -169,7 +180,7 @@ class CachedImageRecipe(FileRecipe):
                 return decoded
         if self._store.full or version is None:
             return data
-        pixels, full_size, orientation = decoded = self._pipeline.decode(data)
+        pixels, full_size, orientation = decoded = self._decoder.decode(data)
         if not remote or self._leaves_room_for_bytes(len(data) + pixels.nbytes):
             name = self._name(uri)
             note = [version, list(pixels.shape), list(map(int, full_size)), int(orientation)]
@@ -183,4 +194,4 @@ class CachedImageRecipe(FileRecipe):
         """Pixels take ten times the room of a JPEG. They must not crowd out remote bytes."""
         self._remote_count += 1
         self._remote_bytes += size
-        return self._remote_bytes / self._remote_count * len(self.index) <= self._store.limit * 0.9
+        return self._remote_bytes / self._remote_count * len(self._index) <= self._store.limit * 0.9

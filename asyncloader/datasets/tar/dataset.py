@@ -1,9 +1,10 @@
 """A stream of samples from WebDataset shards."""
 
+import copy
 import hashlib
 import posixpath
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import open_reader, redact
 from asyncloader.storage.cache import CachedReader
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
 from asyncloader.storage.uris import Location
 from asyncloader.transforms.image_types import ImageType, check_image_type
 
@@ -40,8 +42,9 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         shuffle_buffer: How many samples, still encoded, that buffer holds.
         open_shards: How many shards are read at once.
         max_sample_bytes: The limit on a sample's files together, after decompression.
-        read_options: `cache`, `cache_size`, `immutable`, and the options of `read_bytes`.
-            `headers` go only to the first remote shard's origin.
+        origin: The only origin that is sent `headers`; by default, the first remote shard's.
+
+    The remaining arguments are those of `TableDataset`.
     """
 
     def __init__(
@@ -58,7 +61,15 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         shuffle_buffer: int = 1000,
         open_shards: int = 8,
         max_sample_bytes: int = 256 << 20,
-        **read_options: Any,
+        cache: Location | None = None,
+        cache_size: int | None = None,
+        immutable: bool = False,
+        origin: Location | None = None,
+        headers: Mapping[str, str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+        max_bytes: int = MAX_BYTES,
     ) -> None:
         check_image_type(image_type)
         self.shards = expand(shards)
@@ -74,7 +85,18 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         self._shuffle_buffer = whole_number("shuffle_buffer", shuffle_buffer, least=0) * bool(
             shuffle
         )
-        self._reader = open_reader(*self.shards, **read_options)
+        self._reader = open_reader(
+            *self.shards,
+            cache=cache,
+            cache_size=cache_size,
+            immutable=immutable,
+            origin=origin,
+            headers=headers,
+            storage_options=storage_options,
+            timeout=timeout,
+            retries=retries,
+            max_bytes=max_bytes,
+        )
         if not isinstance(fields, Sequence):  # a set would swap them from run to run
             raise TypeError(f"fields must be a string, a list or a tuple, not {fields!r}")
         if len(self._field_names()) < (1 if target_transform is None else 2):
@@ -84,6 +106,12 @@ class TarDataset(StreamSource, IterableDataset[Any]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self.shards):,} shards>"
+
+    def with_transform(self, transform: Callable[[Any], Any] | None) -> Self:
+        """A copy with another transform."""
+        other = copy.copy(self)
+        other.transform = transform
+        return other
 
     def _field_names(self) -> Sequence[str]:
         return [self.fields] if isinstance(self.fields, str) else self.fields

@@ -13,13 +13,13 @@ from typing import Any
 
 from asyncloader.datasets.streams.liveness import ITEMS_COMPARED, RestartCheck
 from asyncloader.engine.demand_stage import Draw
-from asyncloader.engine.errors import add_note
 from asyncloader.engine.route import is_ctrl_c
 from asyncloader.loader.feeds.base import EpochStart
 from asyncloader.loader.feeds.batching import StreamBatcher
 from asyncloader.loader.window import Producer, Window
 from asyncloader.runtime import global_generators
 from asyncloader.runtime.loop import background_loop, call_soon, on_loop, unstoppable_future
+from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.own_thread import OwnThread, own_thread
 from asyncloader.runtime.sample import BatchContext, SampleContext, current_sample
 from asyncloader.runtime.seeds import derive_seed

@@ -1,0 +1,106 @@
+"""From a field's files to its value: on its own, or as part of a sample that is transformed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from asyncloader.datasets.recipe import Steps
+from asyncloader.datasets.tables.clips import ClipLoader, leading_resize
+from asyncloader.datasets.tables.contents import FieldFiles
+from asyncloader.datasets.tables.files import Files, NamedFiles
+from asyncloader.datasets.tables.pixel_cache import Decoder, PixelCache
+from asyncloader.datasets.tables.recipe import Part
+from asyncloader.fields import Field, Image, Mask, Video
+from asyncloader.media.pixels import Decoded
+from asyncloader.runtime.steps import Step, Where, steps_of
+from asyncloader.storage.cache import CachedReader
+from asyncloader.transforms.decoder import ImageDecoder
+from asyncloader.transforms.image_types import ImageType, to_array
+from asyncloader.transforms.pipeline import Decoding, ImagePipeline
+
+Transform = Callable[[Any], Any]
+
+
+def decoding_of(field: Field) -> Decoding | None:
+    """How to decode it, if it is an image and that is left to us."""
+    if isinstance(field, Image) and type(field).decode is Image.decode:
+        return Decoding(field.mode, field.apply_exif, field.max_pixels)
+    return None
+
+
+def transformed_alone(
+    field: Field,
+    data: FieldFiles,
+    transform: Transform | None,
+    fused: bool,
+    image_type: ImageType | None = None,
+) -> Part:
+    """An image or a clip that shares its draws with no other field, and so is decoded for them."""
+    decoding = decoding_of(field)
+    mode, apply_exif, max_pixels = decoding or Decoding()
+    pipeline = ImagePipeline(
+        transform,
+        fused=fused,
+        image_type=image_type,
+        mode=mode,
+        apply_exif=apply_exif,
+        max_pixels=max_pixels,
+    )
+    if isinstance(field, Video):
+        part = ClipLoader(field, data, leading_resize(pipeline)).part()
+        return part.then(*pipeline.steps(pipeline.from_array))
+    if decoding is None:
+        return untransformed(field, data).then(*pipeline.steps(pipeline.from_array))
+    if cached := _through_cache(data.files, pipeline, apply_exif):
+        return cached.then(*pipeline.steps(_either(pipeline.from_bytes, pipeline.from_decoded)))
+    return Part.reading(data.files).then(*pipeline.steps(pipeline.from_bytes))
+
+
+def decoded_image(files: Files, decoder: ImageDecoder, decoding: Decoding) -> Part:
+    """An image as `Decoded`, at the scale that a sample's transform needs."""
+    if cached := _through_cache(files, decoder, decoding.apply_exif):
+        return cached.then(Step(_either(decoder.decode_to_use, lambda image: image), Where.CPU))
+    return Part.reading(files).then(Step(decoder.decode_to_use, Where.CPU))
+
+
+def untransformed(field: Field, data: FieldFiles) -> Part:
+    """Any field but an image that we decode. A user's own `decode` is a foreign step."""
+    if isinstance(field, Video):
+        return ClipLoader(field, data, None).part()
+    part, decode = Part.reading(data.files), getattr(field.decode, "__func__", None)
+    if decode is Mask.decode:
+        return part.then(Step(field.decode, Where.CPU))
+    if decode is not Field.decode:
+        part = part.then(*steps_of(field.decode))
+    return part.then(*_AS_KIND[field.kind])
+
+
+def _through_cache(files: Files, decoder: Decoder, apply_exif: bool) -> Part | None:
+    """A part that gives `Decoded` pixels, or the bytes of an image whose pixels are not kept."""
+    if isinstance(files, NamedFiles) and isinstance(files.reader, CachedReader):
+        return PixelCache(files.index, files.reader, decoder, apply_exif).part()
+    return None
+
+
+def _either(
+    from_bytes: Callable[[bytes], Any], from_decoded: Callable[[Decoded], Any]
+) -> Callable[[Any], Any]:
+    return lambda image: from_bytes(image) if type(image) is bytes else from_decoded(image)
+
+
+def _as_image(value: Any) -> Any:
+    image = to_array(value)
+    if image.ndim not in (2, 3, 4):
+        raise TypeError(
+            'with kind="image", decode must give an image (H, W, C) or a clip (T, H, W, C), '
+            f"not a {type(value).__name__} of shape {image.shape}"
+        )
+    return np.atleast_3d(image)
+
+
+_AS_KIND: dict[str | None, Steps] = {
+    None: (),
+    "image": (Step(_as_image, Where.CPU),),
+    "mask": (Step(np.asarray, Where.CPU),),
+}

@@ -1,0 +1,110 @@
+"""Fields for a label, for numbers, and for a cell as it is."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from asyncloader.fields.base import (
+    ArrayValues,
+    CellField,
+    PlainValues,
+    Values,
+    checked_classes,
+    checked_column,
+)
+from asyncloader.index import Cells, Rows
+from asyncloader.index.columns import Column as ColumnName
+from asyncloader.index.labels import to_labels
+from asyncloader.index.lists import holds_lists, to_matrix
+from asyncloader.index.numbers import as_it_is, is_numeric, to_array, to_numbers
+
+
+class Label(CellField):
+    """A class's number. Names are numbered in the order of `classes`, by default sorted."""
+
+    def __init__(self, column: ColumnName, classes: Iterable[Any] | None = None) -> None:
+        super().__init__(checked_column(column))
+        self.classes = checked_classes(classes)
+
+    def convert(self, cells: Sequence[Cells]) -> Values:
+        (column,) = cells
+        if holds_lists(column) and self.classes is None:
+            raise column.error(0, "{cell} is a list; for several labels in a cell, use Tags")
+        hint = "; for labels with gaps, use Numbers(..., fill=)"
+        numbers, classes = to_labels(column, self.classes, if_empty=hint)
+        if numbers.dtype.kind == "f":  # pandas writes 1.0 in a column that once had a gap
+            problem = "{cell} is not a class's number; use Numbers, or pass classes="
+            column.refuse_rows(~_fits(numbers, np.dtype(np.int64)), problem)
+        labels = PlainValues(
+            numbers.astype(np.int64) if numbers.dtype.kind == "f" else numbers, np.int64
+        )
+        labels.classes = classes
+        return labels
+
+
+class Numbers(CellField):
+    """An array with a number from each of `columns`. One name, not in a list, gives its cell.
+
+    An empty cell takes `fill`, and raises without it.
+    """
+
+    def __init__(
+        self,
+        columns: ColumnName | Iterable[ColumnName],
+        dtype: DTypeLike = "float32",
+        fill: float | None = None,
+    ) -> None:
+        super().__init__(columns)
+        self.dtype = np.dtype(dtype)
+        self.fill = fill
+        if self.dtype.kind not in "biuf":
+            raise ValueError(f"dtype must be one for numbers, not {self.dtype}")
+        if fill is not None and not _fits(np.array([fill]), self.dtype).all():
+            raise ValueError(f"fill={fill!r} does not fit dtype={self.dtype}")
+
+    def convert(self, cells: Sequence[Cells]) -> Values:
+        if not isinstance(self.source, list):
+            (column,) = cells
+            as_lists = holds_lists(column)
+            return ArrayValues(
+                to_matrix(column, self._numbers) if as_lists else self._numbers(column)
+            )
+        numbers = np.empty((len(cells[0]), len(cells)), self.dtype)
+        for position, column in enumerate(cells):
+            numbers[:, position] = self._numbers(column)
+        return ArrayValues(numbers)
+
+    def _numbers(self, cells: Cells) -> NDArray[Any]:
+        numbers = to_numbers(cells, self.fill, if_empty="; pass fill= for such cells")
+        cells.refuse_rows(~_fits(numbers, self.dtype), f"{{cell}} does not fit dtype={self.dtype}")
+        return numbers.astype(self.dtype, copy=False)
+
+
+class Column(CellField):
+    """The cell as it is. In a CSV, a column is numbers only if no cell loses a digit by that."""
+
+    def __init__(self, column: ColumnName) -> None:
+        super().__init__(checked_column(column))
+
+    def convert(self, cells: Sequence[Cells]) -> Values:
+        column = as_it_is(cells[0])
+        if is_numeric(column.type):
+            return PlainValues(to_array(column))
+        return _PythonValues(column.joined())
+
+
+class _PythonValues(Values):
+    def __init__(self, cells: Cells) -> None:
+        self._cells = cells
+
+    def take(self, rows: Rows) -> Sequence[Any]:
+        return self._cells.take(rows)
+
+
+def _fits(numbers: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.bool_]:
+    """Floats may round, but not overflow. Other types must hold a number exactly."""
+    with np.errstate(all="ignore"):
+        cast = numbers.astype(dtype)
+    return np.asarray(np.isinf(cast) == np.isinf(numbers) if dtype.kind == "f" else cast == numbers)

@@ -1,0 +1,77 @@
+"""The field for several labels in one cell."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asyncloader.fields.base import CellField, Values, checked_classes, checked_column
+from asyncloader.index import Cells, Rows
+from asyncloader.index.columns import Column
+from asyncloader.index.labels import to_classes
+from asyncloader.index.lists import holds_lists, split_cells
+from asyncloader.index.numbers import to_numbers
+from asyncloader.index.strings import matching
+
+_NUMBER = r"^(0|[1-9]\d*)(\.0)?$"
+_LARGEST_NUMBER = 100_000
+_SEPARATORS = ",;|"
+
+
+class Tags(CellField):
+    """float32, with 1 for each class that the cell names and 0 for the others.
+
+    Names take their places in `classes`, by default sorted. Whole numbers are their own places.
+    """
+
+    def __init__(
+        self, column: Column, separator: str = " ", classes: Iterable[Any] | None = None
+    ) -> None:
+        super().__init__(checked_column(column))
+        if not isinstance(separator, str) or not separator:
+            raise ValueError(f"separator must be the text between two tags, not {separator!r}")
+        self.separator = separator
+        self.classes = checked_classes(classes)
+
+    def convert(self, cells: Sequence[Cells]) -> Values:
+        tags, starts = split_cells(cells[0], self.separator)
+        tags = tags.text()
+        if self.classes is not None:
+            return _TagValues(*to_classes(tags, self.classes), starts)
+        if not len(tags):
+            raise cells[0].error(0, "no row has a tag; pass classes=")
+        if tags.all_match(_NUMBER):
+            numbers = to_numbers(tags)
+            problem = "{cell} is too large to be a place among the classes; pass classes="
+            tags.refuse_rows(numbers > _LARGEST_NUMBER, problem)
+            return _TagValues(numbers.astype(np.int32), list(range(int(numbers.max()) + 1)), starts)
+        if not (holds_lists(cells[0]) or self._splits_for_sure(starts)):
+            for mark in _SEPARATORS.replace(self.separator.strip(), ""):
+                fix = f"pass separator={mark!r}, or classes= if it is one tag"
+                holds_mark = functools.partial(matching, pattern=f"[{mark}]")
+                tags.refuse(holds_mark, f"{{cell}} holds {mark!r}; {fix}")
+        return _TagValues(*to_classes(tags), starts)
+
+    def _splits_for_sure(self, starts: NDArray[Any]) -> bool:
+        """Spaces also follow commas, and stand inside names."""
+        return self.separator != " " and bool(np.diff(starts).max() > 1)
+
+
+class _TagValues(Values):
+    def __init__(self, numbers: NDArray[Any], classes: Any, starts: NDArray[Any]) -> None:
+        self._numbers = numbers
+        self._starts = starts
+        self.classes = classes
+
+    def take(self, rows: Rows) -> Sequence[Any]:
+        return list(self.together(rows))
+
+    def together(self, rows: Rows) -> NDArray[np.float32]:
+        firsts = self._starts[rows]
+        counts = self._starts[rows + 1] - firsts
+        places = np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts)
+        marks = np.zeros((len(rows), len(self.classes)), np.float32)
+        marks[np.repeat(np.arange(len(rows)), counts), self._numbers[places]] = 1
+        return marks

@@ -1,0 +1,106 @@
+"""Cells that hold several items: typed lists, lists that were printed, and separated text."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from asyncloader.index.arrays import from_numpy, from_strings, to_numpy
+from asyncloader.index.blocks import map_ahead
+from asyncloader.index.cells import Cells, decoded
+from asyncloader.index.strings import is_empty, is_text, stripped
+
+# As pandas saves a list, a tuple or an array in a CSV, and as JSON writes a list.
+_PRINTED = r"(?s)^(\[.*\]|\((['\"].*|[-+\d., ]*)\))?$"
+_ITEM = re.compile(r"""(?:np\.\w+\()?(?:'([^']*)'|"([^"]*)"|([^\s,'"()]+))""")
+
+
+class Items(NamedTuple):
+    cells: Cells
+    """All the items end to end, each with its row's place."""
+
+    starts: NDArray[np.int64]
+    """Row `i` has the items from `starts[i]` up to `starts[i + 1]`."""
+
+
+def holds_lists(cells: Cells) -> bool:
+    if not is_text(cells.type):
+        return _is_list(cells.type)
+    first = next((cell for cell in cells.take(np.arange(min(len(cells), 64))) if cell), "[")
+    return (
+        first.lstrip()[:1] in "[("
+        and cells.any_match(r"^\s*[\[(]")
+        and cells.text().all_match(_PRINTED)
+    )
+
+
+def split_cells(cells: Cells, separator: str) -> Items:
+    """The items of lists, or else of text that `separator` divides, without the empty ones."""
+    split: Callable[[pa.Array], tuple[pa.Array, NDArray[Any]]]
+    if _is_list(cells.type):
+        split = _of_lists
+    elif holds_lists(cells):
+        cells, split = cells.text(), _of_printed
+    else:
+        cells, split = cells.text(), lambda text: _of_separated(text, separator)
+    items, counts = zip(*map_ahead(lambda chunk: split(decoded(chunk)), cells.chunks), strict=True)
+    starts = np.concatenate([[0], *counts]).cumsum()
+    places = cells.places.of_rows(np.repeat(np.arange(len(cells)), np.diff(starts)))
+    return Items(
+        replace(cells, chunks=list(items), places=places, role=f"{cells.role}'s item"), starts
+    )
+
+
+def to_matrix(
+    cells: Cells,
+    to_numbers: Callable[[Cells], NDArray[Any]],
+    width: int | None = None,
+    may_be_empty: bool = False,
+) -> NDArray[Any]:
+    """Lists of numbers of one length as `(rows, width)`. An empty list gives NaNs, if it may be."""
+    if holds_lists(cells):  # a printed list has Python's decimal mark, whatever its file's is
+        cells = replace(cells, decimal=".")
+    items, starts = split_cells(cells, " ")
+    counts = np.diff(starts)
+    width = width or max(int(counts[(counts > 0).argmax()]) if len(counts) else 0, 1)
+    fits = (counts == width) | ((counts == 0) & may_be_empty)
+    cells.refuse_rows(~fits, f"{{cell}} is not a list of {width} numbers")
+    numbers = to_numbers(items).reshape(-1, width)
+    if len(numbers) == len(cells):
+        return numbers
+    matrix = np.full((len(cells), width), np.nan)
+    matrix[counts > 0] = numbers
+    return matrix
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def _of_lists(lists: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
+    lengths = pc.list_value_length(lists).cast(pa.int64())
+    counts = to_numpy(pc.coalesce(lengths, from_numpy(np.zeros(1, np.int64))[0]))
+    return decoded(lists.flatten()), counts
+
+
+def _of_printed(text: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
+    lists = [list(map("".join, _ITEM.findall(cell[1:-1]))) for cell in text.to_pylist()]
+    counts = np.fromiter(map(len, lists), np.int64, len(lists))
+    return from_strings(item for items in lists for item in items), counts
+
+
+def _of_separated(text: pa.Array, separator: str) -> tuple[pa.Array, NDArray[Any]]:
+    if separator == " ":
+        lists = pc.utf8_split_whitespace(text)
+    else:
+        lists = pc.split_pattern(text, separator.strip() or separator)
+    items = stripped(lists.flatten())
+    filled = ~is_empty(items)
+    rows = to_numpy(pc.list_parent_indices(lists))[filled]
+    return items.filter(from_numpy(filled)), np.bincount(rows, minlength=len(text))
