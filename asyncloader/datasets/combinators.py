@@ -17,6 +17,7 @@ from asyncloader.datasets.streams.plan import is_stream
 from asyncloader.datasets.user import overrides_loading, recipe_for
 from asyncloader.runtime.indices import index_array
 from asyncloader.runtime.steps import foreign_step
+from asyncloader.samplers.blocks import Blocks, blocks_of, joined_blocks
 
 _TRANSFORMS = frozenset({"transform", "target_transform", "transforms"})
 
@@ -103,6 +104,10 @@ class Subset(_View[T_co]):
     def _recipe(self, fused: bool) -> Recipe:
         return Remapped(recipe_for(self.dataset, fused), self._indices)
 
+    def _blocks(self) -> Blocks | None:
+        whole = blocks_of(self.dataset)
+        return whole.select(self._indices) if whole else None
+
 
 def subset_at(dataset: Any, indices: NDArray[Any]) -> Subset[Any]:
     """A subset whose `indices` become a list if someone asks for them."""
@@ -182,6 +187,9 @@ class ConcatDataset(_View[T_co]):
     def _recipe(self, fused: bool) -> Recipe:
         members = [recipe_for(dataset, fused) for dataset in self.datasets]
         return _Concatenated(members, self.cumulative_sizes)
+
+    def _blocks(self) -> Blocks | None:
+        return joined_blocks(self.datasets)
 
 
 def _shared_classes(datasets: Sequence[Any]) -> Any:

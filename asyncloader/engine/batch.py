@@ -29,7 +29,7 @@ class PendingBatch(BatchContext):
 
     def __init__(self, request: BatchRequest) -> None:
         super().__init__(request.seed, request.positions)
-        self.request = request
+        self.request, self.cells = request, request.cells
         self.samples: Any = None
         """A list with a slot for each sample, unless the batch is loaded whole."""
         self.ended = False

@@ -61,6 +61,8 @@ class BatchRequest:
     seed: int
     spares: Sequence[Any] = ()
     """Indices that may replace failed ones."""
+    cells: dict[tuple[str, int], Any] | None = None
+    """Files that lie inside a table, by column and row. They are read once, for all workers."""
 
 
 class Failure(NamedTuple):

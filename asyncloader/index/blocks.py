@@ -52,8 +52,9 @@ class TableFormat(Protocol):
     names: list[str]
     """The columns' names, empty where the file gives none."""
 
-    head: list[list[str]]
-    """The first rows. A cell that is not text may be given as "?"."""
+    @property
+    def head(self) -> list[list[str]]:
+        """The first rows. A cell that is not text may be given as "?"."""
 
     @property
     def file(self) -> Origin: ...
@@ -61,11 +62,11 @@ class TableFormat(Protocol):
     def read(self, columns: Sequence[int]) -> Chunks: ...
 
 
-def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
     """As `map`, on a few threads. `Executor.map` would take in all the items at once."""
     items = iter(items)
     first = list(itertools.islice(items, 2))
-    items, threads = itertools.chain(first, items), min(usable_cpus(), _MOST_THREADS)
+    items, threads = itertools.chain(first, items), threads or min(usable_cpus(), _MOST_THREADS)
     # An executor takes no work once the main thread has ended, as in `atexit`.
     if len(first) < 2 or threads < 2 or not threading.main_thread().is_alive():
         yield from map(function, items)

@@ -70,6 +70,9 @@ class Cells:
     usual_decimal: str = "."
     """The one that goes with the file's delimiter."""
 
+    class_names: Sequence[str] | None = None
+    """What the numbers stand for, if the file says so."""
+
     def __post_init__(self) -> None:
         self._starts = np.cumsum([0, *map(len, self.chunks)])
 

@@ -7,7 +7,8 @@ from asyncloader.index.blocks import TableFormat
 from asyncloader.index.delimited import CsvFormat
 from asyncloader.index.layout import find_layout
 from asyncloader.index.memory import MemoryFormat
-from asyncloader.index.source import IndexFile, TextOptions, head_lines
+from asyncloader.index.parquet import ParquetFormat
+from asyncloader.index.source import PARQUET, IndexFile, TextOptions, head_lines
 
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -30,10 +31,8 @@ def find_format(
 ) -> TableFormat:
     """`known_names` help to tell a header, and the files in `base` to tell a delimiter."""
     with file.open() as data:
-        magic = data.read(32)
-    if magic.startswith(b"PAR1"):
-        from asyncloader.index.parquet import ParquetFormat
-
+        magic = PARQUET if file.ranged else data.read(32)
+    if magic.startswith(PARQUET):
         return ParquetFormat(replace(file, unit="row"))
     for other, kind in _OTHER_FORMATS.items():
         if magic.startswith(other):

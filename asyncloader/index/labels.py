@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,10 @@ class Labels(NamedTuple):
 
 def to_labels(cells: Cells, classes: Sequence[Any] | None = None, if_empty: str = "") -> Labels:
     """Numbers stay as they are, unless there are `classes`. Names become their classes' numbers."""
+    if cells.class_names and pa.types.is_integer(cells.type):
+        known = {_composed(name) for name in cells.class_names}
+        if classes is None or any(_composed(str(name)) in known for name in classes):
+            return _declared(cells, cells.class_names, classes, if_empty)
     cells = numbers_or_text(cells) if classes is None else cells.text()
     lacking = f", so the row has no {cells.name!r}" if cells.name else ""
     cells.refuse(is_missing, f"{{cell}} is empty{lacking}{if_empty}")
@@ -58,6 +63,23 @@ def to_classes(text: Cells, classes: Sequence[Any] | None = None) -> Labels:
     return Labels(_narrow(_number_classes(text, names, classes)), list(classes))
 
 
+def _declared(
+    cells: Cells, names: Sequence[str], classes: Sequence[Any] | None, if_empty: str
+) -> Labels:
+    """Numbers for which the file has names. On the Hugging Face Hub, -1 stands for no label."""
+    values = to_labels(replace(cells, class_names=None), if_empty=if_empty).values
+    problem = f"{{cell}} is not the number of one of the file's {len(names)} classes"
+    cells.refuse(lambda part: (to_numpy(part) < -1) | (to_numpy(part) >= len(names)), problem)
+    if classes is None or list(classes) == list(names):
+        return Labels(values, list(names))
+    numbers = _numbered(classes)
+    found = np.array([*(numbers.get(_composed(name), -2) for name in names), -1])
+    if (labels := found.astype(np.min_scalar_type(-len(classes)))[values]).min() == -2:
+        row = int(labels.argmin())
+        raise cells.places.error(row, f"the {cells.role} {names[values[row]]!r} is not in classes=")
+    return Labels(labels, list(classes))
+
+
 def _refuse_spoilt_numbers(text: Cells, names: pa.Array) -> None:
     """One stray cell must not turn a column of numbers into classes."""
     numeric = matching(names, ANY_NUMBER)
@@ -77,10 +99,15 @@ def _refuse_spoilt_numbers(text: Cells, names: pa.Array) -> None:
         text.refuse(lambda cells: matching(cells, "\n"), problem)
 
 
-def _number_classes(text: Cells, names: pa.Array, classes: Sequence[Any]) -> Cells:
+def _numbered(classes: Sequence[Any]) -> dict[str, int]:
     numbers = {_composed(str(name)): number for number, name in enumerate(classes)}
     if len(numbers) != len(classes):
         raise ValueError("classes holds a name more than once")
+    return numbers
+
+
+def _number_classes(text: Cells, names: pa.Array, classes: Sequence[Any]) -> Cells:
+    numbers = _numbered(classes)
     found = np.array([numbers.get(_composed(name), -1) for name in names.to_pylist()], np.int64)
 
     def number(cells: pa.Array) -> NDArray[Any]:

@@ -18,9 +18,10 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from asyncloader.index.ranged import RangedFile
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.storage import Reader, is_remote, redact
+from asyncloader.storage import FileVersion, Reader, is_remote, redact
 
 BLOCK_BYTES = 1 << 20
 HEAD_ROWS = 200
@@ -28,6 +29,7 @@ REMOTE_BYTES = 4 << 30
 """The largest remote index, packed or unpacked, unless the reader's `max_bytes` is larger."""
 
 BOM = "\ufeff"
+PARQUET = b"PAR1"
 _GZIP = b"\x1f\x8b"
 
 Lines = range | NDArray[np.integer[Any]]
@@ -78,17 +80,24 @@ class Origin:
 class IndexFile(Origin):
     reader: Reader
     encoding: str = "utf-8"
+    ranged: FileVersion | None = None
+    """Set for a remote Parquet file, which is read in parts where it lies."""
     _descriptor: int | None = None
     _digest: str = ""
 
     @contextlib.contextmanager
     def fetched(self) -> Iterator[Self]:
-        """The file, to be opened many times. A remote one is spooled to disk, to spare memory."""
-        if self._descriptor is not None or not is_remote(self.uri):
+        """The file, to be opened many times. Remote text is spooled to disk, to spare memory."""
+        if self.is_copy or self.ranged or not is_remote(self.uri):
             yield self
             return
+        if self.uri.partition("?")[0].endswith(".parquet") and (ranged := self._as_parquet()):
+            yield ranged
+            return
         with tempfile.TemporaryFile() as copy:
-            digest = run_blocking(self._download(copy))
+            if (digest := run_blocking(self._download(copy))) is None:
+                yield replace(self, ranged=run_blocking(self.reader.stat(self.uri)))
+                return
             copy.flush()
             file = replace(self, _descriptor=copy.fileno(), _digest=digest)
             with file.open() as data:
@@ -96,21 +105,32 @@ class IndexFile(Origin):
                     self._check_size(data.seek(self._most_bytes + 1))
             yield file
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether it is a download, which lasts only as long as the block that `fetched` it."""
+        return self._descriptor is not None
+
     def version(self) -> object:
         """Changes when the content of a fetched file does."""
+        if self.ranged:
+            return self.ranged
         return self._digest or ((found := os.stat(self.uri)).st_size, found.st_mtime_ns)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The file's bytes, unpacked and seekable. Errors in decoding them get the file's name."""
         with contextlib.ExitStack() as stack:
-            copy = stack.enter_context(self.fetched())._descriptor
-            data = stack.enter_context(open(copy or self.uri, "rb", closefd=copy is None))
+            file = stack.enter_context(self.fetched())
+            if file.ranged:
+                data = cast(IO[bytes], RangedFile(self.reader, self.uri, file.ranged))
+            else:
+                copy = file._descriptor
+                data = stack.enter_context(open(copy or self.uri, "rb", closefd=copy is None))
             if not data.seekable():
                 raise self.error(None, "an index cannot be a pipe; save it as a file")
             data.seek(0)
             try:
-                packed = starts_with(data, _GZIP)
+                packed = not file.ranged and starts_with(data, _GZIP)
                 yield cast(IO[bytes], stack.enter_context(gzip.open(data)) if packed else data)
             except (pa.ArrowException, gzip.BadGzipFile, zlib.error, EOFError) as error:
                 raise self.error(None, f"the file is damaged ({error})") from error
@@ -138,13 +158,21 @@ class IndexFile(Origin):
                 "raise max_bytes= past that, or save a local copy",
             )
 
-    async def _download(self, file: IO[bytes]) -> str:
-        size, digest = 0, xxhash.xxh3_64()
-        stream = self.reader.stream(self.uri, on_size=self._check_size)
+    def _as_parquet(self) -> Self | None:
+        version = run_blocking(self.reader.stat(self.uri))
+        is_parquet = RangedFile(self.reader, self.uri, version).read(len(PARQUET)) == PARQUET
+        return replace(self, ranged=version) if is_parquet else None
+
+    async def _download(self, file: IO[bytes]) -> str | None:
+        """The content's digest; None, at once, if it turns out to be Parquet."""
+        size, digest, stated = 0, xxhash.xxh3_64(), [0]
+        stream = self.reader.stream(self.uri, on_size=stated.append)
         async with contextlib.aclosing(stream) as chunks:
             async for chunk in chunks:
+                if not size and chunk.startswith(PARQUET):
+                    return None
                 size += len(chunk)
-                self._check_size(size)
+                self._check_size(max(size, *stated))
                 digest.update(chunk)
                 await blocking_pool.run(file.write, chunk)
         return digest.hexdigest()

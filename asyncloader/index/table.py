@@ -2,21 +2,27 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import pyarrow as pa
 
-from asyncloader.index.blocks import Chunks, TableFormat
+from asyncloader.index.blocks import Chunks, TableFormat, map_ahead
 from asyncloader.index.cells import Cells, Places, values_of
 from asyncloader.index.columns import Column
 from asyncloader.index.delimited import CsvFormat
 from asyncloader.index.formats import find_format
 from asyncloader.index.globs import expand_glob
 from asyncloader.index.memory import MemoryFormat
+from asyncloader.index.parquet import ParquetFormat
 from asyncloader.index.source import IndexFile, IndexFileError, Origin, TextOptions, absolute
-from asyncloader.storage import Reader, parent
+from asyncloader.index.stored import StoredColumn
+from asyncloader.storage import Reader, is_remote, parent
 from asyncloader.storage.uris import Location
+
+T = TypeVar("T")
+
+_REMOTE_FILES_AT_ONCE = 16
 
 TableSource: TypeAlias = Any
 """A path, URI or glob, a list of those, a data frame, a dict of columns or a list of dicts."""
@@ -82,13 +88,20 @@ class Table:
         self._known_names = known_names
         self._versions: dict[int, object] = {}
         self._places: Places | None = None
+        self._is_parquet = isinstance(first, ParquetFormat)
+        self._parquet: dict[int, ParquetFormat] = {}
+        """Kept for their footers."""
+        self._stored: dict[int, StoredColumn | None] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self.places.lines))
 
     @property
     def places(self) -> Places:
-        return self._places or self.read(self.columns[:1])[self.columns[0]].places
+        if self._places is None:
+            self.read([] if self._is_parquet else self.columns[:1])
+        assert self._places
+        return self._places
 
     @property
     def name(self) -> str | None:
@@ -120,9 +133,9 @@ class Table:
         """The cells of some columns, in one pass over the files. It blocks."""
         columns = list(dict.fromkeys(columns))
         origins, parts, delimiters = [], [], set()
-        for format in self._formats():
+        for format, part in self._in_each_file(lambda f: (f, self._read_part(f, columns))):
             origins.append(Origin(format.file.uri, unit=format.file.unit))
-            parts.append(self._read_part(format, columns))
+            parts.append(part)
             delimiters.add(format.delimiter if isinstance(format, CsvFormat) else None)
         if not any(len(part.lines) for part in parts):
             raise self.error("the table has no rows")
@@ -141,10 +154,35 @@ class Table:
                     is_csv=None not in delimiters,
                     decimal=self.options.decimal,
                     usual_decimal="," if delimiters == {";"} else ".",
+                    class_names=self._class_names(column),
                 )
             )
             for number, column in enumerate(columns)
         }
+
+    def holds_files(self, column: int) -> bool:
+        """Whether the column is one for `stored`, as far as the first file tells."""
+        first = self._parquet.get(0) or self._first
+        return isinstance(first, ParquetFormat) and first.file_leaf(column) is not None
+
+    def stored(self, column: int) -> StoredColumn | None:
+        """A Parquet column whose cells are whole files, and so are left where they lie."""
+
+        def find(format: TableFormat) -> tuple[ParquetFormat, int]:
+            (own,) = self._own_columns(format, [column])
+            if not isinstance(format, ParquetFormat) or format.file_leaf(own) is None:
+                problem = (
+                    f"its column {self.titles([column])} must hold files, as in the first file"
+                )
+                raise format.file.error(None, problem)
+            if format.file.is_copy:
+                raise format.file.error(None, "its rows cannot be read one by one; unpack it")
+            return format, own
+
+        if column not in self._stored and self.holds_files(column):
+            stored = StoredColumn(list(self._in_each_file(find)), self.places, self.base)
+            self._stored[column] = stored if stored.has_bytes else None
+        return self._stored.get(column)
 
     def format_of(self, file: IndexFile) -> TableFormat:
         return find_format(file, self.options, self._known_names, self.base)
@@ -152,28 +190,52 @@ class Table:
     def forget_head(self) -> None:
         self.head, self._first = [], None
 
-    def _formats(self) -> Iterator[TableFormat]:
-        if not self.files and self._first:
-            yield self._first
-        for number, unfetched in enumerate(self.files):
-            format = self._first if number == 0 else None
-            known = format.file if format and isinstance(format.file, IndexFile) else unfetched
-            with known.fetched() as file:
+    def _in_each_file(self, function: Callable[[TableFormat], T]) -> Iterator[T]:
+        def call(number: int) -> T:
+            format = self._parquet.get(number) or (self._first if number == 0 else None)
+            known = format.file if format else None
+            with (known if isinstance(known, IndexFile) else self.files[number]).fetched() as file:
                 if self._versions.setdefault(number, file.version()) != file.version():
                     raise file.error(None, "the file has changed since it was read; open it again")
-                yield format or self.format_of(file)
+                format = format or self.format_of(file)
+                if isinstance(format, ParquetFormat) and not file.is_copy:
+                    self._parquet[number] = format
+                return function(format)
+
+        if not self.files and self._first:
+            return iter([function(self._first)])
+        side_by_side = self._is_parquet and is_remote(self.files[0].uri)
+        return map_ahead(call, range(len(self.files)), _REMOTE_FILES_AT_ONCE if side_by_side else 1)
 
     def _read_part(self, format: TableFormat, columns: Sequence[int]) -> Chunks:
+        if not columns and not isinstance(format, ParquetFormat):
+            columns = self.columns[:1]  # its rows can only be counted by reading them
+        return format.read(self._own_columns(format, columns))
+
+    def _own_columns(self, format: TableFormat, columns: Sequence[int]) -> Sequence[int]:
         """Each file may have the columns in an order of its own."""
         names = [name.strip() for name in format.names]
         if names == self.names:
-            return format.read(columns)
+            return columns
         found = [_named(names, self.names[column]) for column in columns]
         for column, matches in zip(columns, found, strict=True):
             if len(matches) != 1:
                 problem = f"it must have one column {self.titles([column])}, as the first file does"
                 raise format.file.error(None, f"{problem}, but its columns are {names}")
-        return format.read([matches[0] for matches in found])
+        return [matches[0] for matches in found]
+
+    def _class_names(self, column: int) -> Sequence[str] | None:
+        """If the files' names differ, then so does what their numbers mean."""
+        first = None
+        for _, format in sorted(self._parquet.items()):
+            names = format.class_names(*self._own_columns(format, [column]))
+            if first and names and names != first:
+                problem = (
+                    f"column {self.titles([column])} has other class names than in earlier files"
+                )
+                raise format.file.error(None, problem)
+            first = first or names
+        return first
 
 
 def _named(names: Sequence[str], wanted: str) -> list[int]:

@@ -80,6 +80,7 @@ _SCHEMA: dict[str, Any] = {
             "rank?": _COUNT,
             "ranks?": _RANKS,
             "start?": _COUNT,
+            "lanes?": _RANKS,
         },
         "failures_in_a_row": _COUNT,
         "good_samples": _COUNT,

@@ -34,6 +34,10 @@ class Producer(ABC):
     def supply(self, window: "Window") -> None:
         """Add requests while the window has room, now or later, and `finish` it at the end."""
 
+    def around(self, run: Run) -> Run:
+        """The run that is given its requests, if they need something before `run` gets them."""
+        return run
+
     def is_live(self) -> bool:
         """Whether what it has taken belongs to the next iteration, if the consumer leaves now."""
         return False

@@ -3,9 +3,10 @@
 import asyncio
 import functools
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,15 @@ class ReadCounters:
 class BatchContext:
     """What the samples of one batch share. Slot `i` holds the sample at `positions[i]`."""
 
-    __slots__ = ("counters", "generators", "positions", "seed")
+    __slots__ = ("cells", "counters", "generators", "positions", "seed")
 
     def __init__(self, seed: int, positions: Sequence[int]) -> None:
         self.seed = seed
         self.positions = positions
         self.generators: dict[int, np.random.Generator] = {}
         self.counters = ReadCounters()
+        self.cells: Mapping[tuple[str, int], Any] | None = None
+        """What the loader has read for the batch already, by column and row."""
 
 
 class SampleContext:

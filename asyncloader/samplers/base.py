@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.sample import ambient_seed
 from asyncloader.runtime.seeds import derive_seed, given_seed
+from asyncloader.samplers.blocks import Blocks
 from asyncloader.samplers.orders import Batches, Order, OrderReader, batch_count
 
 T_co = TypeVar("T_co", covariant=True)
@@ -54,6 +55,10 @@ class SeededSampler(Sampler[T_co]):
     def _table_size(self) -> int:
         """How many values it goes through before an epoch's first index."""
         return 0
+
+    def _blocks_read(self) -> Blocks | None:
+        """The dataset's blocks, if it has some, and the order is a `BlockShuffle` or a sequence."""
+        return None
 
     def _fingerprint(self) -> str:
         """The settings, apart from the seed, that decide the order."""

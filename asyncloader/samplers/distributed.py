@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from asyncloader.runtime.ranks import find_rank
 from asyncloader.samplers.base import IndexSampler
+from asyncloader.samplers.block_orders import BlockShuffle
+from asyncloader.samplers.blocks import Blocks, blocks_of
 from asyncloader.samplers.orders import (
     Batches,
     Order,
@@ -108,7 +110,13 @@ class DistributedSampler(IndexSampler):
             stop = self._stop(start, ranks, pad=True)
         return Deal(start, stop, ranks, batch_size, steps)
 
-    def _order(self, key: int) -> Order:
+    def _blocks_read(self) -> Blocks | None:
+        return blocks_of(self.dataset)
+
+    def _order(self, key: int, lanes: int | None = None) -> Order:
+        """`lanes` is the number of ranks with which the epoch began."""
+        if self.shuffle and (blocks := self._blocks_read()):
+            return BlockShuffle(blocks, key, lanes or self.num_replicas)
         size = len(self.dataset)
         order = permutation(size, key) if self.shuffle else in_sequence
         return lambda positions: order(positions % size)
@@ -119,7 +127,9 @@ class DistributedSampler(IndexSampler):
     def _batch_count(self, size: int, drop_last: bool) -> int:
         return self._deal(size, drop_last, 0, self.num_replicas).steps_of(self.rank)
 
-    def _batches(self, key: int, size: int, drop_last: bool, start: int = 0) -> Batches:
+    def _batches(
+        self, key: int, size: int, drop_last: bool, start: int = 0, lanes: int | None = None
+    ) -> Batches:
         deal = self._deal(size, drop_last, start, self.num_replicas)
         if deal.steps_of(deal.ranks - 1) < deal.steps:
             warnings.warn(
@@ -128,11 +138,13 @@ class DistributedSampler(IndexSampler):
                 "step waits for the other ranks, pass pad=True to the DistributedSampler",
                 stacklevel=2,
             )
-        reader = OrderReader(self._order(key), deal.share(self.rank))
+        reader = OrderReader(self._order(key, lanes), deal.share(self.rank))
         return Batches(reader, size, deal.steps_of(self.rank))
 
     def _fingerprint(self) -> str:
+        blocks = self._blocks_read() if self.shuffle else None
+        mixing = f", mixing {blocks.fingerprint()}" if blocks else ""
         return (
             f"DistributedSampler({len(self.dataset)}, shuffle={self.shuffle}, "
-            f"drop_last={self.drop_last}, pad={self.pad})"
+            f"drop_last={self.drop_last}, pad={self.pad}{mixing})"
         )

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from asyncloader.runtime.indices import checksum, index_array, whole_number
 from asyncloader.runtime.seeds import derive_seed
 from asyncloader.samplers.base import IndexSampler
+from asyncloader.samplers.block_orders import BlockShuffle
+from asyncloader.samplers.blocks import Blocks, blocks_of
 from asyncloader.samplers.orders import (
     Indices,
     Order,
@@ -23,6 +25,7 @@ class RandomSampler(IndexSampler):
     """A shuffle of the dataset's indices, or independent draws with `replacement`.
 
     Without replacement, a `num_samples` above the length goes through one shuffle after another.
+    A dataset that is read in blocks, such as Parquet's row groups, is mixed a few at a time.
     """
 
     def __init__(
@@ -51,7 +54,13 @@ class RandomSampler(IndexSampler):
     def __len__(self) -> int:
         return self.num_samples
 
+    def _blocks_read(self) -> Blocks | None:
+        is_one_shuffle = not self.replacement and len(self) == len(self.data_source)
+        return blocks_of(self.data_source) if is_one_shuffle else None
+
     def _order(self, key: int) -> Order:
+        if blocks := self._blocks_read():
+            return BlockShuffle(blocks, key)
         size = len(self.data_source)
         if self.replacement:
             return functools.partial(random_below, size, seed=key)
@@ -69,6 +78,8 @@ class RandomSampler(IndexSampler):
 
     def _fingerprint(self) -> str:
         size = len(self.data_source)
+        if blocks := self._blocks_read():
+            return f"RandomSampler({size}, mixing {blocks.fingerprint()})"
         return f"RandomSampler({size}, replacement={self.replacement}, num_samples={len(self)})"
 
 

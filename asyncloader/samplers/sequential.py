@@ -5,6 +5,7 @@ from typing import Any
 
 from asyncloader.runtime.indices import checksum, index_array
 from asyncloader.samplers.base import IndexSampler
+from asyncloader.samplers.blocks import Blocks, blocks_of
 from asyncloader.samplers.orders import Order, in_sequence
 
 
@@ -17,6 +18,9 @@ class SequentialSampler(IndexSampler):
 
     def __len__(self) -> int:
         return len(self.data_source)
+
+    def _blocks_read(self) -> Blocks | None:
+        return blocks_of(self.data_source)
 
     def _order(self, key: int) -> Order:
         return in_sequence

@@ -49,9 +49,10 @@ class EpochStart:
     ) -> Window:
         spec, recipe, consumer = self.spec, self.recipe, self.consumer
         reads = spec.concurrency or (DEFAULT_CONCURRENCY if recipe.uses(Where.CALLER_LOOP) else 1)
+        start_run = functools.partial(self.runner.start, spec, recipe, consumer=consumer)
         return Window(
             producer,
-            functools.partial(self.runner.start, spec, recipe, consumer=consumer),
+            lambda emit: producer.around(start_run(emit)),
             None if on_demand else WindowSize(spec.prefetch_factor, reads, self.runner.engines),
             spec.in_order,
             on_ready or consumer.on_result,

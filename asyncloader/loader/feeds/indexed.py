@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from asyncloader.engine.messages import BatchRequest
+from asyncloader.engine.runner import Run
 from asyncloader.loader.feeds.base import SPARES, EpochStart, Feed
+from asyncloader.loader.feeds.blocks import BlockPlan, BlockReadingRun
 from asyncloader.loader.position import Position
 from asyncloader.loader.window import Producer, Window
 from asyncloader.runtime.seeds import derive_seed
 from asyncloader.runtime.threads import cpu_pool
 from asyncloader.samplers.base import IndexSampler, order_key
+from asyncloader.samplers.blocks import Blocks
 from asyncloader.samplers.bucket import BucketBatchSampler
 from asyncloader.samplers.distributed import DistributedSampler
 from asyncloader.samplers.orders import Batches, random_below
@@ -38,11 +41,13 @@ class IndexedFeed(Feed):
 
     def _producer(self, start: EpochStart) -> Producer:
         key = order_key(start.order_seed, start.position.epoch)
+        blocks = self.source._blocks_read()
         return _IndexedProducer(
             lambda: self._batches(key, start.position),
-            is_slow=self.source._table_size() > _QUICK_TABLE,
+            is_slow=max(self.source._table_size(), len(blocks or ())) > _QUICK_TABLE,
             start=start,
             with_spares=self.batching.spares,
+            blocks=blocks,
         )
 
     def _batches(self, key: int, position: Position) -> Batches:
@@ -59,6 +64,8 @@ class DistributedFeed(IndexedFeed):
 
     def layout(self) -> dict[str, Any]:
         place = {"rank": self.source.rank, "ranks": self.source.num_replicas, "start": 0}
+        if self.source.shuffle and self.source._blocks_read():
+            place["lanes"] = self.source.num_replicas
         return super().layout() | place
 
     def adopt(self, position: Position, in_order: bool) -> None:
@@ -66,6 +73,8 @@ class DistributedFeed(IndexedFeed):
         if saved.keys() != self.layout().keys() or not saved["batch_size"]:
             raise ValueError(f"the state is damaged: {saved} is not a deal over ranks")
         mine = self.layout() | {"start": saved["start"]}
+        if "lanes" in saved and (position.next or saved["start"]):
+            mine["lanes"] = saved["lanes"]  # the epoch's order was made for that many ranks
         if saved != mine and position.next:
             if not in_order:
                 raise ValueError(
@@ -81,7 +90,8 @@ class DistributedFeed(IndexedFeed):
 
     def _batches(self, key: int, position: Position) -> Batches:
         size, drop_last = self.batching.size or 1, self.batching.drop_last
-        return self.source._batches(key, size, drop_last, position.layout["start"])
+        start, lanes = position.layout["start"], position.layout.get("lanes")
+        return self.source._batches(key, size, drop_last, start, lanes)
 
 
 class _IndexedProducer(Producer):
@@ -93,7 +103,12 @@ class _IndexedProducer(Producer):
     _batches: Batches
 
     def __init__(
-        self, make: Callable[[], Batches], is_slow: bool, start: EpochStart, with_spares: bool
+        self,
+        make: Callable[[], Batches],
+        is_slow: bool,
+        start: EpochStart,
+        with_spares: bool,
+        blocks: Blocks | None,
     ) -> None:
         self._make: Callable[[], Batches] | None = make
         self._is_slow = is_slow
@@ -102,6 +117,10 @@ class _IndexedProducer(Producer):
         self._wake_consumer = start.consumer.news.set
         self._with_spares = with_spares
         self._numbers: Iterator[int] | None = None
+        self._plan = BlockPlan(blocks) if blocks else None
+
+    def around(self, run: Run) -> Run:
+        return BlockReadingRun(run, self._plan) if self._plan else run
 
     def supply(self, window: Window) -> None:
         if make := self._make:
@@ -121,6 +140,8 @@ class _IndexedProducer(Producer):
     def _prepare(self, make: Callable[[], Batches], window: Window) -> None:
         try:
             self._batches = make()
+            if self._plan:
+                self._plan.follow(self._batches.reader)
         except Exception as error:
             window.finish(error)
         else:
@@ -130,6 +151,9 @@ class _IndexedProducer(Producer):
     def _spares(self, near: range) -> list[Any]:
         reader = self._batches.reader
         own = reader.positions
+        if self._plan:  # samples from elsewhere in the epoch would each need a block of their own
+            at = own.index(near[0])
+            own = own[max(at - SPARES, 0) : at + len(near) + SPARES]
         places = np.arange(min(len(own), max(SPARES, len(near))))
         if len(places) < len(own):
             places = random_below(len(own), places, derive_seed("spares", self._seed, near[0]))
