@@ -142,6 +142,9 @@ class MappedDataset(_View[Any]):
     def _recipe(self, fused: bool) -> Recipe:
         return Extended(recipe_for(self.dataset, fused=False), (foreign_step(self.function),))
 
+    def _blocks(self) -> Blocks | None:
+        return blocks_of(self.dataset)
+
 
 class _Shown:
     """A dataset within another one's `repr`. That of a list would show all its samples."""

@@ -14,6 +14,7 @@ from asyncloader.datasets.strata import assign_parts
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.seeds import derive_seed, fresh_seed, given_seed
 from asyncloader.runtime.torch import imported_torch
+from asyncloader.samplers.blocks import blocks_of
 from asyncloader.samplers.orders import permutation
 
 
@@ -40,10 +41,14 @@ def random_split(
     shuffle = _shuffle(size, generator, seed)
     if (stratify is None and groups is None) or not size:
         bounds = itertools.pairwise([0, *itertools.accumulate(counts)])
-        return [subset_at(dataset, shuffle(np.arange(*part))) for part in bounds]
-    order = shuffle(np.arange(size))
-    parts = assign_parts(order, counts, stratify, groups)
-    return [subset_at(dataset, order[parts == part]) for part in range(len(counts))]
+        chosen = [shuffle(np.arange(*part)) for part in bounds]
+    else:
+        order = shuffle(np.arange(size))
+        parts = assign_parts(order, counts, stratify, groups)
+        chosen = [order[parts == part] for part in range(len(counts))]
+    if blocks_of(dataset):  # or a part that is not shuffled would need a row group for each sample
+        chosen = list(map(np.sort, chosen))
+    return [subset_at(dataset, indices) for indices in chosen]
 
 
 def _shuffle(size: int, generator: Any, seed: int | None) -> Callable[[NDArray[Any]], Any]:

@@ -20,6 +20,9 @@ def guess_path(table: Table, taken: Sequence[int]) -> int:
     free = [i for i in table.columns if i not in taken]
     named = [i for i in free if is_path_name(table.names[i])]
     files = [i for i in free if _holds_files(table, i)]
+    # The Hub's tables may also list the paths that their images once had.
+    held = [i for i in free if table.holds_files(i)]
+    files = [i for i in held if table.is_from_the_hub(i)] or files or ([] if named else held)
     others = [i for i in free if table.names[i] or not any(table.names)]
     first = [i for i in others if not is_label_name(table.names[i])][:1]
     return _only(table, [i for i in named if i in files] or files or named or first, "path")
@@ -32,6 +35,7 @@ def guess_label(table: Table, paths: Sequence[int], taken: Sequence[int]) -> lis
     # A template such as "{class}/{id}.jpg" may well use the label.
     if named := [i for i in others if is_label_name(names[i])]:
         return [_only(table, named, "label")]
+    others = [i for i in others if not table.holds_files(i)]
     others = [i for i in others if i not in paths and not is_never_label_name(names[i])]
     if any(names):
         # Data frames are often saved with their row numbers, in a first column with no name.

@@ -5,13 +5,14 @@ import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asyncloader.index.arrays import from_file_names
 from asyncloader.index.cells import Cells, Places, Rows
+from asyncloader.index.stored import StoredColumn
 from asyncloader.index.table import Table
 from asyncloader.storage import join, redact
 
@@ -24,6 +25,17 @@ class Names(Protocol):
     def __len__(self) -> int: ...
 
     def take(self, rows: Rows) -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class _NoNames:
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def take(self, rows: Rows) -> list[Any]:
+        return [""] * len(rows)
 
 
 def listed_names(names: Sequence[str]) -> Names:
@@ -81,6 +93,13 @@ class Index:
     frame_counts: NDArray[Any] | None = None
     """For rows that name folders of frames, if the index counts them."""
 
+    stored: StoredColumn | None = None
+    """The files themselves, if the table holds them. Their paths are then empty."""
+
+    @classmethod
+    def of_stored(cls, table: Table, stored: StoredColumn) -> Self:
+        return cls(_NoNames(len(stored)), "", places=table.places, table=table, stored=stored)
+
     def __len__(self) -> int:
         return len(self.paths)
 
@@ -117,12 +136,14 @@ class Index:
     def describe(self, row: int) -> str:
         """Where a row is written and what it names, without secrets."""
         rows = self.rows([row])
+        if self.stored:
+            return self.stored.places.describe(rows[0])
         uri = redact(self.uris(rows)[0])
         return f"{self.places.describe(rows[0])}: {uri}" if self.places else uri
 
     def fingerprint(self) -> str:
         rows = spaced_rows(len(self))
-        names = last_parts(self.names(rows))
+        names = [self.stored.fingerprint()] if self.stored else last_parts(self.names(rows))
         labels = np.asarray(self.targets(rows)).tolist()
         return f"{zlib.crc32(ascii((names, labels)).encode()):08x}"
 

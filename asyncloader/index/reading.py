@@ -59,9 +59,11 @@ def read_index(
             raise table.error(f"column {table.titles(only_paths)} cannot be both path and label")
         if label_column is None:
             labels = guess_label(table, template.columns, taken + only_paths)
-        cells = table.read([*template.columns, *labels, *taken])
+        stored = table.stored(only_paths[0]) if only_paths else None
+        stored = None if stored and stored.seems_to_be_text() else stored
+        cells = table.read([*([] if stored else template.columns), *labels, *taken])
 
-    index = index_of(table, template, cells)
+    index = Index.of_stored(table, stored) if stored else index_of(table, template, cells)
     _refuse_total(index)
     if taken:
         index.frame_counts = _frame_counts(cells[taken[0]])

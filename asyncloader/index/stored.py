@@ -17,10 +17,10 @@ from asyncloader.index.row_groups import RowGroup, recent_groups
 from asyncloader.runtime.indices import checksum
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.sample import current_counters, current_sample
-from asyncloader.samplers.blocks import Blocks
 
 _BUFFER_BYTES = 16 << 20
 _BYTES_IN_A_BATCH = 1 << 20
+_LONGEST_PATH = 4096
 
 
 class StoredColumn:
@@ -31,6 +31,7 @@ class StoredColumn:
     ) -> None:
         self.key = secrets.token_hex(8)
         self.places = places
+        self._is_plain_binary = files[0][0].path_leaf(files[0][1]) is None
         self.has_bytes = False
         """False if the footers say that each cell has only a path."""
         self._files, self._base = files, base
@@ -55,6 +56,13 @@ class StoredColumn:
 
     def fingerprint(self) -> str:
         return checksum(np.concatenate([self.starts, self.sizes]))
+
+    def seems_to_be_text(self) -> bool:
+        """Some programs write strings, such as paths, as plain binary."""
+        if not self._is_plain_binary or self.sizes[0] > _LONGEST_PATH * self.starts[1]:
+            return False
+        first = self._read_alone(0)
+        return type(first) is bytes and first.decode(errors="surrogateescape").isprintable()
 
     def read(self, row: int) -> bytes:
         """A row's file. This blocks, unless the loader has read it for the current batch."""
@@ -122,10 +130,3 @@ class StoredColumn:
         cells = Cells([pa.array([path])], Places([origin], [range(line, line + 1)]))
         (uri,) = index_of_column(cells, self._base).uris(np.zeros(1, np.intp))
         return run_blocking(self._files[0][0].file.reader.read(uri))
-
-
-def blocks_in(columns: Sequence[StoredColumn]) -> Blocks | None:
-    """For a dataset whose sample `i` has row `i` of these columns of one table."""
-    if not (distinct := list(dict.fromkeys(columns))):
-        return None
-    return Blocks(distinct[0].starts, np.sum([c.sizes for c in distinct], axis=0), [(0, distinct)])

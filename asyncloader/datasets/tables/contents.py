@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from asyncloader.datasets.tables.files import Files, NamedFiles
 from asyncloader.datasets.tables.frame_folders import Numbering
+from asyncloader.datasets.tables.stored_files import StoredFiles
 from asyncloader.fields import Field, Label
 from asyncloader.fields.base import Values
 from asyncloader.index import Index, Rows, Table
@@ -81,7 +82,8 @@ class IndexContents(Contents):
         self, index: Index, file: Field, reader: Reader, numbering: Numbering | None = None
     ) -> None:
         fields: dict[Any, Field] = {0: file}
-        data: dict[Any, Any] = {0: FieldFiles(NamedFiles(index, reader), numbering=numbering)}
+        files = StoredFiles(index.stored) if index.stored else NamedFiles(index, reader)
+        data: dict[Any, Any] = {0: FieldFiles(files, numbering=numbering)}
         if index.labels is not None:
             fields[1], data[1] = Label(1), _IndexLabels(index)
         super().__init__(len(index), fields, data, index.places, index.table)

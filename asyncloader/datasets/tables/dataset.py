@@ -14,11 +14,13 @@ from asyncloader.datasets.tables.decoding import Transform
 from asyncloader.datasets.tables.opening import read_contents
 from asyncloader.datasets.tables.recipe import TableRecipe
 from asyncloader.datasets.tables.samples import sample_steps
+from asyncloader.datasets.tables.stored_files import blocks_in
 from asyncloader.fields import Field, Label, Tags
 from asyncloader.fields.base import Values
 from asyncloader.index import TableSource, TextOptions
 from asyncloader.index.columns import Column
 from asyncloader.index.table import locations_of
+from asyncloader.samplers.blocks import Blocks
 from asyncloader.storage import Reader, open_reader
 from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
 from asyncloader.storage.uris import Location
@@ -135,6 +137,9 @@ class TableDataset(ReadyDataset[Any]):
     def _values_of(self, *kinds: type[Field]) -> dict[Any, Values]:
         fields, data = self._contents.fields, self._contents.data.items()
         return {k: v for k, v in data if isinstance(v, Values) and isinstance(fields[k], kinds)}
+
+    def _blocks(self) -> Blocks | None:
+        return blocks_in(self._contents.files.values())
 
     def _recipe(self, fused: bool) -> Recipe:
         steps = sample_steps(self._contents, self._form, self.transform, fused, self.image_type)

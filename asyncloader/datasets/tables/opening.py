@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from asyncloader.datasets.tables.contents import Contents, FieldFiles
 from asyncloader.datasets.tables.files import files_in
+from asyncloader.datasets.tables.stored_files import StoredFiles
 from asyncloader.fields import Boxes, Field, Video
 from asyncloader.fields.base import CellField, Values
 from asyncloader.fields.boxes import BoxValues
@@ -47,7 +48,7 @@ def read_contents(
         uses = {}
         for key, field in fields.items():
             with _naming(key):
-                uses[key] = _Use(table, field)
+                uses[key] = _Use(table, field, is_grouped=grouping is not None)
         wanted = [column for use in uses.values() for column in use.columns]
         cells = table.read(wanted if grouping is None else [*wanted, grouping])
 
@@ -60,7 +61,8 @@ def read_contents(
         if use.template:
             with _naming(key):
                 own = {c: groups.shared(cells[c]) if groups else cells[c] for c in use.columns}
-                data[key] = FieldFiles(files_in(table, use.template, own, reader), use.spans(own))
+                files = use.stored or files_in(table, use.template, own, reader)
+                data[key] = FieldFiles(files, use.spans(own))
     size = len(table) if groups is None else len(groups)
     places = table.places if groups is None else table.places.of_rows(groups.firsts)
     return Contents(size, fields, {key: data[key] for key in fields}, places, table, grouping)
@@ -69,9 +71,10 @@ def read_contents(
 class _Use:
     """The columns that one field uses, by their numbers in a table."""
 
-    def __init__(self, table: Table, field: Field) -> None:
+    def __init__(self, table: Table, field: Field, is_grouped: bool) -> None:
         self.field: Any = field
         self.template: Template | None = None
+        self.stored: StoredFiles | None = None
         self._times: dict[int, int] = {}
         if isinstance(field, CellField):
             self.columns = [table.find(column, "column") for column in field.columns]
@@ -80,7 +83,11 @@ class _Use:
         for side, name in enumerate(("start", "end") if isinstance(field, Video) else ()):
             if (column := getattr(field, name)) is not None:
                 self._times[side] = table.find(column, name)
-        self.columns = [*self.template.columns, *self._times.values()]
+        read = self.template.columns
+        # The rows of a group are compared, which takes their cells.
+        if self.template.is_one_column and not is_grouped and (stored := table.stored(read[0])):
+            self.stored, read = StoredFiles(stored), []
+        self.columns = [*read, *self._times.values()]
 
     def spans(self, cells: Mapping[int, Cells]) -> NDArray[np.float64] | None:
         if not self._times:
