@@ -162,7 +162,7 @@ class _Readers:
                 await self._parked[-1]
 
     async def _drain(self, reader: _Reader) -> None:
-        stage, turn_started, unchecked = self._stage, perf_counter(), 0
+        stage, turn_started, unchecked = self._stage, 0.0, 0
         coroutines, fresh, begun = stage._coroutines, stage._fresh, stage._begun
         backlog = stage._backlog
         while not self._stopped and self.active <= self._concurrency:
@@ -185,14 +185,18 @@ class _Readers:
             try:
                 if unchecked >= 0:
                     result = await node.call(value)
-                else:
-                    unchecked = _READS_PER_CHECK
-                    if not pending and perf_counter() - turn_started > _TURN:
-                        await self._let_other_tasks_run()
-                        turn_started = perf_counter()
-                    batch.costs.read_calls += bool(pending) and slot != WHOLE_BATCH
+                elif pending or slot == WHOLE_BATCH:
+                    batch.costs.read_calls += slot != WHOLE_BATCH
                     awaitable = pending.awaitable if pending else node.call(value)
                     result = await _timed(awaitable, batch, slot)
+                elif perf_counter() - turn_started < _TURN:
+                    unchecked = _READS_PER_CHECK
+                    result = await node.call(value)
+                else:  # each turn's first read is timed
+                    if turn_started:
+                        await self._let_other_tasks_run()
+                    turn_started, unchecked = perf_counter(), _READS_PER_CHECK
+                    result = await _timed(node.call(value), batch, slot)
                 if node.merge:
                     result = node.merge(value, result)
             except BaseException as error:

@@ -110,7 +110,8 @@ class Recorder:
                 self._decoding += sum(costs.decodes)
             self._collate.add(costs.collate)
             self._collating += costs.collate
-            self._threads = max(self._threads, costs.threads)
+            if costs.threads > self._threads:
+                self._threads = costs.threads
         if (counters := result.counters) and (
             counters.bytes_read or counters.cache_hits or counters.retries
         ):
