@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import inputs, report
+from benchmarks import inputs, report, without
 from benchmarks.harness import OURS
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -72,8 +72,13 @@ def main():
     parser.add_argument("--runs", type=int, default=1, help="the median counts")
     parser.add_argument("--only-ours", action="store_true", help="leave the peers out")
     parser.add_argument("--save", type=Path, help="append the results to this JSON Lines file")
+    parser.add_argument("--without", choices=without.PARTS, help="switch one part of ours off")
     parser.add_argument("--list", action="store_true", help="name the rows, and run none")
     options = parser.parse_args()
+    if options.without:
+        os.environ["BENCHMARK_WITHOUT"], options.only_ours = options.without, True
+        if options.patterns == ["*"]:
+            options.patterns = without.PARTS[options.without][:1]
 
     with tempfile.TemporaryDirectory() as scratch:
         data = (options.data or Path(scratch)).resolve()

@@ -4,11 +4,15 @@ import importlib
 import os
 import sys
 
+from benchmarks import without
+
 if __name__ == "__main__":
     module, name, *contender = sys.argv[1:]
     rows = importlib.import_module(f"benchmarks.rows.{module}").ROWS
     row = next(row for row in rows if row.name == name)
     if contender:
+        if part := os.environ.get("BENCHMARK_WITHOUT"):
+            without.switch_off(part)
         figure = row.contenders[contender[0]]()
     else:
         row.prepare()
