@@ -8,12 +8,13 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from asyncloader.media.images.jpeg import REDUCTIONS
+from asyncloader.media.images.jpeg import REDUCTIONS, Jpeg
+from asyncloader.media.images.jpeg_part import decode_part
 from asyncloader.media.pixels import Pixels, copied, copy_pixels, owned
 from asyncloader.runtime.deferred import Deferred
 from asyncloader.runtime.memory import allocate
 from asyncloader.transforms.normalization import Normalization, channels_first, channels_last
-from asyncloader.transforms.resample import Box, InterpolationMode, Resampling, resampling
+from asyncloader.transforms.resample import Blending, Box, InterpolationMode, Resampling, resampling
 
 Fill = float | Sequence[float]
 Padding = Sequence[int]
@@ -22,6 +23,7 @@ PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
 
 _MIRRORED = {True: np.s_[..., ::-1, :], False: np.s_[..., ::-1, :, :]}
 _FLOAT32 = np.dtype(np.float32)
+_NOT_DECODED = np.empty((0, 0, 0), np.uint8)
 _WORTH_FREEING = 1 << 20
 _MOST_HELD = 4  # times the result's bytes
 
@@ -31,10 +33,12 @@ class Canvas(Deferred):
 
     Crops and flips only change the view. A resize, `ToTensor` and `Normalize` are only noted, so
     the result is written once, where it is wanted. The given pixels are never written to.
+    A JPEG is decoded when its pixels are first needed, and only where they are.
     """
 
     __slots__ = (
         "_covers",
+        "_jpeg",
         "_pixels",
         "_resampling",
         "_shared",
@@ -47,6 +51,7 @@ class Canvas(Deferred):
     def __init__(self, pixels: Pixels, channels: int, planar: bool = False) -> None:
         """`pixels` is `(..., H, W, C)`; uint8 RGB may have a fourth, unused channel."""
         self._pixels = pixels
+        self._jpeg: Jpeg | None = None  # that `_pixels` is yet to be decoded from
         self._resampling: Resampling | None = None
         self._covers: tuple[tuple[Any, NDArray[Any]], ...] = ()  # to write once normalised
         self._shared = False  # with another canvas, whose result must not be the same memory
@@ -57,6 +62,12 @@ class Canvas(Deferred):
         """Whether the result has its channels first."""
         self.normalization: Normalization | None = None
         self.dtype = pixels.dtype
+
+    @classmethod
+    def of_jpeg(cls, jpeg: Jpeg, channels: int) -> Self:
+        canvas = cls(_NOT_DECODED, channels)
+        canvas._jpeg, canvas.size = jpeg, jpeg.full_size
+        return canvas
 
     def replace(self, pixels: Pixels) -> None:
         """Go on with pixels that were made from those of `settle()`."""
@@ -69,6 +80,7 @@ class Canvas(Deferred):
 
     def copy(self) -> Self:
         """Another canvas on the same pixels."""
+        self._decode()  # whole, since two crops cost as much
         self._resample_now(self._padded_depth())  # once, for both
         other = copy.copy(self)
         other._shared = True
@@ -79,6 +91,7 @@ class Canvas(Deferred):
         if self._resampling:
             self._resampling.flip(horizontally)
         else:
+            self._decode()
             self._pixels = self._pixels[_MIRRORED[horizontally]]
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:
@@ -87,16 +100,22 @@ class Canvas(Deferred):
         if self._resampling:
             self._resampling.crop(top, left, height, width)
             return
+        if self._jpeg:
+            row, column = self._decode((range(top, top + height), range(left, left + width)))
+            top, left = top - row, left - column
         part = self._pixels[..., top : top + height, left : left + width, :]
         # Without the copy, each waiting sample would hold a whole photo.
         self._pixels = copied(part) if self._pixels.nbytes > part.nbytes + _WORTH_FREEING else part
 
     def resample(self, box: Box, size: tuple[int, int], interpolation: InterpolationMode) -> None:
-        pixels = self.settle()
-        if self.size != pixels.shape[-3:-1]:
+        factor = 1
+        if self._jpeg and not (self._resampling or self.normalization):
+            factor = self._jpeg.reduction
+        elif self.size != (pixels := self.settle()).shape[-3:-1]:
             factor = next(f for f in REDUCTIONS if -(-self.size[0] // f) == len(pixels))
+        if factor > 1:
             box = (box[0] / factor, box[1] / factor, box[2] / factor, box[3] / factor)
-        if box[2:] == size and box[0] % 1 == box[1] % 1 == 0:
+        if factor == 1 and box[2:] == size and box[0] % 1 == box[1] % 1 == 0:
             self.crop(int(box[0]), int(box[1]), *size)
         else:
             self._resampling, self.size = resampling(box, size, interpolation), size
@@ -137,6 +156,7 @@ class Canvas(Deferred):
 
     def settle(self) -> Pixels:
         """Do all that is noted, for a step that needs the values themselves."""
+        self._decode()
         if self.normalization:
             self._pixels, self._resampling = channels_last(self.result()), None
             self.normalization, self._covers = None, ()
@@ -150,6 +170,7 @@ class Canvas(Deferred):
 
     def deferred(self, *, may_hold_source: bool) -> Self:
         """Make ready to wait for a batch. A small source can wait with its resize not yet done."""
+        self._decode()
         self.shape = shape = self._result_shape()
         if self._resampling and not (
             may_hold_source
@@ -159,6 +180,7 @@ class Canvas(Deferred):
         return self
 
     def result(self) -> NDArray[Any]:
+        self._decode()
         if not self.planar:
             self._resample_now(self.channels)
             pixels = self._pixels[..., : self.channels]
@@ -188,6 +210,22 @@ class Canvas(Deferred):
             out[...] = channels_first(pixels[..., :channels])
         else:
             copy_pixels(pixels[..., :channels], out)
+
+    def _decode(self, region: tuple[range, range] | None = None) -> tuple[int, int]:
+        """Decode what a noted resize needs, or else `region` or all. Returns the pixels' corner."""
+        jpeg, resampling, corner = self._jpeg, self._resampling, (0, 0)
+        if not jpeg:
+            return corner
+        self._jpeg, region = None, resampling.region() if resampling else region
+        if region and (part := decode_part(jpeg, *region)):
+            self._pixels, corner = part
+            if resampling:
+                resampling.corner = corner
+        else:
+            self._pixels = jpeg.decode().pixels
+            if isinstance(resampling, Blending) and self._pixels.shape[:2] == jpeg.full_size:
+                resampling.magnify(jpeg.reduction)  # in case it could not be decoded smaller
+        return corner
 
     def _resample_now(self, depth: int) -> None:
         if self._resampling:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from asyncloader.media.images.decode import MAX_PIXELS, check_mode, decode
-from asyncloader.media.images.jpeg import MostReduction
+from asyncloader.media.images.jpeg import JPEG_START, Jpeg, MostReduction
+from asyncloader.media.images.jpeg_part import LEAST_BYTES
 from asyncloader.media.pixels import Decoded, copied
 from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.resize import Rescaling
@@ -36,6 +37,12 @@ class ImageDecoder:
             several = len(rescalings) > 1
             self.most_reduction = self._least_allowed if several else rescalings[0]._most_reduction
 
+    def open(self, data: bytes) -> Decoded | Jpeg:
+        """The image for `canvas`. A JPEG is not decoded until its crop is known."""
+        if is_worth_cutting(data):
+            return Jpeg(data, self.mode, self._apply_exif, self.max_pixels, self.most_reduction)
+        return self.decode_to_use(data)
+
     def decode_to_use(self, data: bytes) -> Decoded:
         """The image, whose pixels may be a read-only or turned view."""
         return decode(data, self.mode, self._apply_exif, self.max_pixels, self.most_reduction)
@@ -55,10 +62,16 @@ class ImageDecoder:
         scale = ", ".join(sorted(scales)) or "full"
         return f"v{_DECODE_VERSION} {self.mode} {self._apply_exif} {self.max_pixels} {scale}"
 
-    def canvas(self, decoded: Decoded) -> Canvas:
-        canvas = Canvas(decoded.pixels, self._channels)
-        canvas.size = decoded.full_size
+    def canvas(self, image: Decoded | Jpeg) -> Canvas:
+        if isinstance(image, Jpeg):
+            return Canvas.of_jpeg(image, self._channels)
+        canvas = Canvas(image.pixels, self._channels)
+        canvas.size = image.full_size
         return canvas
 
     def _least_allowed(self, height: int, width: int) -> float:
         return min(step._most_reduction(height, width) for step in self._rescalings)
+
+
+def is_worth_cutting(data: bytes) -> bool:
+    return type(data) is bytes and len(data) >= LEAST_BYTES and data.startswith(JPEG_START)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from asyncloader.media.images.decode import MAX_PIXELS
-from asyncloader.media.images.jpeg import decode_plain_jpeg
+from asyncloader.media.images.jpeg import Jpeg, decode_plain_jpeg
 from asyncloader.media.pixels import Decoded, Pixels, owned
 from asyncloader.runtime import steps as loading
 from asyncloader.runtime.sample import get_rng
@@ -14,7 +14,7 @@ from asyncloader.transforms.base import FusedTransform, Run
 from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.compose import Chain, Stage, Step, as_steps, check_step
 from asyncloader.transforms.declared import DeclaredKinds
-from asyncloader.transforms.decoder import Decoding, ImageDecoder
+from asyncloader.transforms.decoder import Decoding, ImageDecoder, is_worth_cutting
 from asyncloader.transforms.image_types import ImageType, check_image_type
 from asyncloader.transforms.kinds import Kind
 from asyncloader.transforms.marks import Boxes, Data, Mask
@@ -105,8 +105,8 @@ class ImagePipeline(Pipeline):
 
     def from_bytes(self, data: bytes) -> Any:
         decoder = self._decoder
-        if self._rescalings:
-            return self._from_canvas(decoder.canvas(decoder.decode_to_use(data)), False)
+        if self._rescalings or (self.leading.steps and is_worth_cutting(data)):
+            return self._from_canvas(decoder.canvas(decoder.open(data)), False)
         pixels = decode_plain_jpeg(data, decoder.mode, decoder.max_pixels)
         if pixels is None:
             return self.from_array(decoder.decode_to_use(data).pixels)
@@ -152,7 +152,7 @@ class ImagePipeline(Pipeline):
 class SamplePipeline(Pipeline):
     """For a tuple or dict of several values, whose kinds are declared in the same form.
 
-    An image is declared by its `Decoding`, and comes as `Decoded` from its entry in `decoders`.
+    An image is declared by its `Decoding`, and is opened or decoded by its entry in `decoders`.
     `Kind.IMAGE` declares an array: a clip, or an image that is decoded already. Masks and boxes
     are arrays, marked or not, in the coordinates of the full-size image.
     """
@@ -195,9 +195,9 @@ class SamplePipeline(Pipeline):
         return replaced(values, {(key,): values[key].view(Data) for key in others})
 
 
-def _is_cached(decoded: Decoded) -> bool:
+def _is_cached(image: Decoded | Jpeg) -> bool:
     """New pixels are resized at once, while the CPU's cache has them, and then freed."""
-    return not decoded.pixels.flags.writeable
+    return isinstance(image, Decoded) and not image.pixels.flags.writeable
 
 
 def _has_axes(value: Any) -> bool:

@@ -111,6 +111,11 @@ class Blending(Resampling):
         super().__init__(range(size[0]), range(size[1]))
         self._box, self._size, self._filter = box, size, _FILTERS[interpolation]
 
+    def magnify(self, factor: int) -> None:
+        """Take the same box from an image that is `factor` times as large."""
+        top, left, height, width = self._box
+        self._box = top * factor, left * factor, height * factor, width * factor
+
     def region(self) -> tuple[range, range]:
         (top, left, height, width), (_, reach) = self._box, self._filter
         return (

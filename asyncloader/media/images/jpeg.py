@@ -16,7 +16,7 @@ from asyncloader.media.images.jpeg_header import (
     with_tidy_header,
 )
 from asyncloader.media.images.pillow import load_with_pillow, to_pixels
-from asyncloader.media.orientation import UPRIGHT, Orientation
+from asyncloader.media.orientation import UPRIGHT, Orientation, Size
 from asyncloader.media.pixels import Decoded, Pixels, check_size
 
 JPEG_START = b"\xff\xd8"
@@ -78,7 +78,13 @@ class Jpeg:
             _reduction(height, width, self.orientation, most_reduction) if most_reduction else 1
         )
 
+    @property
+    def full_size(self) -> Size:
+        """The upright height and width, without `reduction`."""
+        return self.orientation.turn_size(self.stored_size)
+
     def decode(self) -> Decoded:
+        """The whole image. A rare few are decoded at their full size, whatever `reduction` is."""
         data, options = self.data, self.options(*self.stored_size)
         pixels = decode_or_complain(data, options)
         if isinstance(pixels, str):

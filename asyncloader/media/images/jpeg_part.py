@@ -16,6 +16,8 @@ _Edges = tuple[int, int, int, int]  # top, left, bottom and right
 
 # What cutting costs, as the bytes that libjpeg decodes in that time: some, and a share of the file.
 _FIXED_COST, _SHARE_COST = 4000, 0.18
+LEAST_BYTES = 2 * _FIXED_COST
+"""A smaller file is seldom worth cutting."""
 # libjpeg upsamples the colours of a sliver in another way, and its size would not tell the scale.
 _LEAST_SIDE = 32
 _INVERSES = {
