@@ -6,6 +6,7 @@ from typing import Any
 
 from asyncloader.collate.nesting import PLAIN_LEAVES, SEQUENCES, map_leaves, parts_of, rebuild
 from asyncloader.collate.tensors import as_tensor, is_tensor
+from asyncloader.runtime.deferred import Deferred
 
 
 class CollateError(ValueError, TypeError):
@@ -55,7 +56,7 @@ class FieldWalk:
             return tuple([self._walk(column, f"{field}[{key}]") for key, column in columns])
         parts = parts_of(first)
         if parts is None or (isinstance(first, list) and not self._enters(values, field)):
-            self._saw_tensor = self._saw_tensor or is_tensor(first)
+            self._saw_tensor |= first.is_tensor if isinstance(first, Deferred) else is_tensor(first)
             return self._join(values, field)
         if len(set(map(type, values))) > 1:
             require_alike(field, "type", map(_kind_of, values))

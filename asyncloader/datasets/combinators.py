@@ -1,6 +1,5 @@
 """Datasets that are made of other datasets."""
 
-import bisect
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from asyncloader.collate.nesting import members_of
 from asyncloader.datasets.base import ReadyDataset, T_co
-from asyncloader.datasets.combined import OneOf, Remapped, Stacked
+from asyncloader.datasets.combined import Concatenated, Remapped, Stacked
 from asyncloader.datasets.recipe import Extended, Recipe, as_list
 from asyncloader.datasets.streams.plan import is_stream
 from asyncloader.datasets.user import overrides_loading, recipe_for
@@ -189,7 +188,7 @@ class ConcatDataset(_View[T_co]):
 
     def _recipe(self, fused: bool) -> Recipe:
         members = [recipe_for(dataset, fused) for dataset in self.datasets]
-        return _Concatenated(members, self.cumulative_sizes)
+        return Concatenated(members, self.cumulative_sizes)
 
     def _blocks(self) -> Blocks | None:
         return joined_blocks(self.datasets)
@@ -216,19 +215,6 @@ def _shared_classes(datasets: Sequence[Any]) -> Any:
 
 def _by_label(classes: Any) -> dict[Any, Any]:
     return dict(classes if isinstance(classes, Mapping) else enumerate(classes))
-
-
-class _Concatenated(OneOf):
-    def __init__(self, members: Sequence[Recipe], ends: list[int]) -> None:
-        super().__init__(members)
-        self._starts = [0, *ends]
-
-    def route(self, index: Any) -> tuple[int, Any]:
-        size = self._starts[-1]
-        if not -size <= index < size:
-            raise IndexError(f"index {index} is out of range for {size} samples")
-        number = bisect.bisect_right(self._starts, index % size) - 1
-        return number, index % size - self._starts[number]
 
 
 class StackDataset(_View[Any]):

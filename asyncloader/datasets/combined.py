@@ -1,5 +1,6 @@
 """Recipes that are made of other recipes. Each member's steps run where they would run alone."""
 
+import bisect
 import functools
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -74,6 +75,21 @@ class OneOf(Recipe, ABC):
     def describe(self, index: Any) -> str:
         number, inner = self.route(index)
         return _joined(", ", f"in member {number}", self.members[number].describe(inner))
+
+
+class Concatenated(OneOf):
+    """The members' samples in turn. `ends` are their cumulative lengths."""
+
+    def __init__(self, members: Sequence[Recipe], ends: list[int]) -> None:
+        super().__init__(members)
+        self._starts = [0, *ends]
+
+    def route(self, index: Any) -> tuple[int, Any]:
+        size = self._starts[-1]
+        if not -size <= index < size:
+            raise IndexError(f"index {index} is out of range for {size} samples")
+        number = bisect.bisect_right(self._starts, index % size) - 1
+        return number, index % size - self._starts[number]
 
 
 class Stacked(Recipe):

@@ -49,6 +49,9 @@ class Recipe:
     contexts: tuple[Any, ...] = ()
     """Async context managers to hold open while loading, besides those of the members."""
 
+    slow_steps: tuple[str, ...] = ()
+    """The names of the transforms that are not ours, and have no equal. The loader fills it in."""
+
     def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
         """Look up a batch's items, cheaply and without I/O. `indices` is a list or an array."""
         return as_list(indices)
@@ -80,6 +83,11 @@ class Recipe:
     def is_plain(self) -> bool:
         """Whether all of it is what torch would run on demand: plain datasets and lists."""
         return bool(self.members) and all(member.is_plain() for member in self.members)
+
+    def is_replaced(self) -> bool:
+        """Whether all of it is torchvision's datasets and transforms, run as their equals here."""
+        only_wraps = bool(self.members) and not self.steps
+        return only_wraps and all(member.is_replaced() for member in self.members)
 
     # For the loader.
 

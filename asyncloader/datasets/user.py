@@ -5,9 +5,10 @@ from typing import Any
 
 from asyncloader.collate.digest import digest
 from asyncloader.datasets.base import Dataset, ReadyDataset
-from asyncloader.datasets.combined import Remapped
+from asyncloader.datasets.combined import Concatenated, Remapped
 from asyncloader.datasets.recipe import Recipe, WholeBatch, as_list
 from asyncloader.runtime.awaitables import is_async
+from asyncloader.runtime.replacement import replaces_torchvision
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.runtime.torch import imported_torch
 
@@ -20,10 +21,30 @@ def recipe_for(dataset: Any, fused: bool) -> Recipe:
     elif type(dataset) is getattr(imported_torch(".utils.data"), "Subset", None):
         recipe = Remapped(recipe_for(dataset.dataset, fused), dataset.indices)
     else:
-        recipe = _UsersMethods(dataset)
+        recipe = _replacement(dataset, fused) or _UsersMethods(dataset)
     if hasattr(dataset, "__aenter__"):
         recipe.contexts = (*recipe.contexts, dataset)
     return recipe
+
+
+def _replacement(dataset: Any, fused: bool) -> Recipe | None:
+    """The recipe for one of torchvision's datasets, or for torch's `ConcatDataset` of such."""
+    if not replaces_torchvision():
+        return None
+    from asyncloader.datasets.torchvision_datasets import torchvision_recipe
+
+    if type(dataset) is not imported_torch(".utils.data").ConcatDataset:
+        return torchvision_recipe(dataset, fused)
+    members = [recipe_for(member, fused) for member in dataset.datasets]
+    # A batch is loaded member by member, so the code of two would not run in the batch's order.
+    is_ordered = sum(not member.is_replaced() for member in members) <= 1
+    gains = any(member.is_replaced() for member in members)
+    return _TorchsConcatenation(members, dataset.cumulative_sizes) if is_ordered and gains else None
+
+
+class _TorchsConcatenation(Concatenated):
+    def fingerprint(self) -> str:
+        return ""  # as when it is called like any other dataset
 
 
 def overrides_loading(kind: type) -> bool:

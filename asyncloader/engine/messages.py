@@ -8,6 +8,7 @@ from asyncloader.collate import default_collate
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.plan import StreamPlan
 from asyncloader.datasets.user import recipe_for
+from asyncloader.runtime.replacement import replacing_torchvision
 from asyncloader.runtime.sample import ReadCounters
 
 OnError = Literal["raise", "skip", "replace"]
@@ -35,6 +36,7 @@ class LoadSpec:
     """The dataset is plain code throughout, and so the `collate_fn` counts as such too."""
     live: bool = False
     """The items cannot be had again, so an error must cost no more than its own sample."""
+    replace_torchvision: bool = True
 
     @property
     def is_stream(self) -> bool:
@@ -46,9 +48,11 @@ class LoadSpec:
 
     def recipe(self) -> Recipe:
         fused = self.batched and self.collate_fn is default_collate
-        if isinstance(self.dataset, StreamPlan):
-            return self.dataset.recipe(fused)
-        return recipe_for(self.dataset, fused)
+        with replacing_torchvision(self.replace_torchvision) as slow_steps:
+            dataset = self.dataset
+            recipe: Recipe = dataset.recipe(fused) if self.is_stream else recipe_for(dataset, fused)
+        recipe.slow_steps = tuple(slow_steps)
+        return recipe
 
 
 @dataclass(slots=True)

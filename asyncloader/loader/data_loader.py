@@ -29,6 +29,8 @@ from asyncloader.workers.choice import choose_runner
 
 T_co = TypeVar("T_co", covariant=True)
 
+_MOST_SPARED_WORKERS = 8  # more of them may outrun one process, which has one GIL
+
 
 class _OwnSettings(NamedTuple):
     """Those that torch's loader lacks. A subclass may use their names for its attributes."""
@@ -40,6 +42,7 @@ class _OwnSettings(NamedTuple):
     output: str | None
     device: Any
     runner: Any
+    replace_torchvision: bool
 
 
 class DataLoader(Generic[T_co]):
@@ -61,6 +64,7 @@ class DataLoader(Generic[T_co]):
         device: A torch device that batches are copied to ahead of their use.
         runner: Where loading runs: "loop", "thread" or "ray". By default it follows the dataset.
         progress: Show a progress bar.
+        replace_torchvision: Run torchvision's datasets and transforms as their faster equals here.
     """
 
     def __init__(
@@ -92,6 +96,7 @@ class DataLoader(Generic[T_co]):
         device: Any = None,
         runner: Any = None,
         progress: bool = False,
+        replace_torchvision: bool = True,
     ) -> None:
         arguments.require(
             on_error in ("raise", "skip", "replace"),
@@ -122,7 +127,7 @@ class DataLoader(Generic[T_co]):
         self.multiprocessing_context, self.progress = multiprocessing_context, progress
         concurrency = arguments.optional_count("concurrency", concurrency)
         self._own = _OwnSettings(
-            concurrency, on_error, on_failure, max_wait, output, device, runner
+            concurrency, on_error, on_failure, max_wait, output, device, runner, replace_torchvision
         )
         self._build(given_seed(seed, generator))
 
@@ -142,6 +147,7 @@ class DataLoader(Generic[T_co]):
             in_order=self.in_order,
             prefetch_factor=self.prefetch_factor,
             asked_ahead=any([self.num_workers, own.concurrency, self.prefetch_factor, own.runner]),
+            replace_torchvision=own.replace_torchvision,
         )
         runner = choose_runner(
             own.runner,
@@ -151,9 +157,13 @@ class DataLoader(Generic[T_co]):
             self.persistent_workers,
         )
         destination = Destination(own.output, self.pin_memory, self.pin_memory_device, own.device)
+        set_ups = own.runner, self.worker_init_fn, self.multiprocessing_context
+        threads_may_serve = 0 < self.num_workers <= _MOST_SPARED_WORKERS and not any(set_ups)
         self._iterators: weakref.WeakSet[BatchIterator] = weakref.WeakSet()
         self._blocks: list[TaskHost | None] = []
-        self._parts = LoaderParts(spec, feed, runner, destination, own.on_failure)
+        self._parts = LoaderParts(
+            spec, feed, runner, destination, own.on_failure, threads_may_serve
+        )
         self._counter = EpochCounter(self._parts, seed)
         if spec.is_stream:
             weakref.finalize(self, self._counter.close).atexit = False

@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
+from asyncloader.collate import default_collate, default_convert
 from asyncloader.collate.nesting import size_of
+from asyncloader.datasets.recipe import Recipe
 from asyncloader.engine.consumer import Consumer
 from asyncloader.engine.messages import BatchResult, LoadSpec
-from asyncloader.engine.runner import Runner
+from asyncloader.engine.runner import LocalRunner, Runner
 from asyncloader.loader.devices import Destination
 from asyncloader.loader.failures import FailureLog, OnFailure
 from asyncloader.loader.feeds.base import EpochStart, Feed
@@ -24,6 +26,7 @@ from asyncloader.runtime.fork import after_fork
 from asyncloader.runtime.loop import background_loop, run_blocking, running_loop
 from asyncloader.runtime.sample import ReadCounters
 from asyncloader.runtime.steps import Where
+from asyncloader.samplers.stock import is_stock_sampler
 
 logger = logging.getLogger("asyncloader")
 
@@ -48,6 +51,19 @@ class LoaderParts:
     runner: Runner
     destination: Destination
     on_failure: OnFailure | None
+    threads_may_serve: bool = False
+    """Workers were asked for in a way that says only that loading should be quick."""
+
+    def for_recipe(self, recipe: Recipe) -> "LoaderParts":
+        """With torchvision's code replaced, and none of the user's, threads load ahead."""
+        spec, parts = self.spec, self
+        if not (recipe.is_replaced() and spec.collate_fn in (default_collate, default_convert)):
+            return parts
+        if self.threads_may_serve:
+            parts = replace(parts, runner=LocalRunner())
+        if is_stock_sampler(self.feed.source):
+            parts = replace(parts, spec=replace(spec, asked_ahead=True))
+        return parts
 
 
 class Epoch:
@@ -61,6 +77,7 @@ class Epoch:
 
     def __init__(self, parts: LoaderParts, position: Position, seed: int, order_seed: int) -> None:
         feed, recipe = parts.feed, parts.spec.recipe()
+        parts = parts.for_recipe(recipe)
         is_plain = feed.is_plain(recipe) and not is_async(parts.spec.collate_fn)
         spec = replace(parts.spec, plain=is_plain, live=feed.may_be_live())
         self.position = position

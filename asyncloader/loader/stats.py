@@ -38,6 +38,8 @@ class LoaderStats:
     bottleneck: str = "unknown"
     """One of "consumer", "blocked loop", "blocking read", "decode", "collate", "read", "source"."""
     diagnosis: str = "No batch has been delivered yet."
+    slow_steps: tuple[str, ...] = ()
+    """The steps that kept a dataset's transform, or the rest of it, off the fast path."""
 
     def __str__(self) -> str:
         delivered = f"{self.samples:,} samples, {self.batches:,} batches, {self.seconds:.2f} s"
@@ -56,6 +58,8 @@ class LoaderStats:
             ("failures", f"{self.failures:,}"),
             ("consumer waited", f"{self.waiting_share:.0%} of the time"),
         ]
+        if self.slow_steps:
+            rows.append(("off the fast path", ", ".join(self.slow_steps)))
         return f"{table(rows)}\n{self.diagnosis}"
 
 
@@ -70,6 +74,7 @@ class Setting:
     default_collate: bool
     users_stream: bool
     on_demand: bool
+    slow_steps: tuple[str, ...]
 
     @classmethod
     def of(cls, spec: LoadSpec, recipe: Recipe, engines: int) -> "Setting":
@@ -81,6 +86,7 @@ class Setting:
             spec.collate_fn is default_collate,
             spec.is_stream and spec.dataset.ready is None,
             spec.on_demand,
+            recipe.slow_steps,
         )
 
 
@@ -141,6 +147,7 @@ class Recorder:
             failures,
             self.waited / seconds,
             *self._diagnose(seconds, counters),
+            self._setting.slow_steps,
         )
 
     def _diagnose(self, seconds: float, counters: ReadCounters) -> tuple[str, str]:

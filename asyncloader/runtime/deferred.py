@@ -16,6 +16,9 @@ class Deferred(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
+    is_tensor = False
+    """Whether it stands for a tensor, and so makes its batch one of tensors."""
+
     @classmethod
     @abstractmethod
     def write_all(cls, items: Sequence[Self], out: NDArray[Any]) -> None:

@@ -11,11 +11,12 @@ from PIL import Image
 from asyncloader.runtime import steps as loading
 from asyncloader.runtime.awaitables import Unawaited
 from asyncloader.transforms.base import Run, SampleTransform, Transform, as_one_value, is_ours
-from asyncloader.transforms.conversions import Conversions
+from asyncloader.transforms.conversions import Conversions, Convert
 from asyncloader.transforms.declared import DeclaredKinds, unmarked
 from asyncloader.transforms.foreign import ForeignStep, on_only_image
 from asyncloader.transforms.image_types import ImageType, check_image_type
 from asyncloader.transforms.kinds import Kind
+from asyncloader.transforms.paths import Path, replaced, value_at
 from asyncloader.transforms.torchvision_steps import (
     OPAQUE,
     array_converter,
@@ -92,6 +93,8 @@ class Chain:
         self._declared = declared
         self._conversions = Conversions()
         self._converts = False
+        self.only_wraps_floats = False
+        """Whether all that follows the leading run is making a tensor of one image's floats."""
         flat = flatten(steps, image_type)
         run = None
         for position, (step, wanted) in enumerate(flat):
@@ -100,12 +103,15 @@ class Chain:
                 run.steps.append(step)
                 continue
             run = None
-            if _is_users_transform(step):
+            if isinstance(step, Convert):
+                self._add_convert(step, is_last=position == len(flat) - 1)
+            elif _is_users_transform(step):
                 self._mark_again()
                 self.stages.append((ForeignStep(Run([step]), self._conversions), True))
             else:
                 following = [step for step, _ in flat[position:] if not is_ours(step)]
-                follows_torchvision = position > 0 and is_torchvisions(flat[position - 1][0])
+                previous = flat[position - 1][0] if position else None
+                follows_torchvision = isinstance(previous, Convert) or is_torchvisions(previous)
                 self._add_foreign(following, wanted, follows_torchvision)
         if undo:
             self._add_ending()
@@ -136,6 +142,17 @@ class Chain:
                 self._add_conversion(convert)
         self.stages.append((ForeignStep(step, conversions, unpack=unpack), True))
 
+    def _add_convert(self, convert: Convert, is_last: bool) -> None:
+        path = self._declared.only_image() if self._declared else ()
+        if path is None or not is_last:
+            self._add_conversion(functools.partial(self._conversions.for_torchvision, convert))
+            return
+        self.only_wraps_floats = convert.form.is_float
+        if path:
+            self._add_conversion(functools.partial(_at_path, path, convert))
+        else:
+            self.stages.append((convert, False))
+
     def _add_conversion(self, convert: Callable[[Any], Any]) -> None:
         self._mark_again()
         self.stages.append((convert, False))
@@ -146,7 +163,7 @@ class Chain:
             self.stages.append((self._declared.mark_again, False))
 
     def _add_ending(self) -> None:
-        if not any(foreign for _, foreign in self.stages):
+        if not (self._converts or any(foreign for _, foreign in self.stages)):
             return
         last = self.stages[-1][0]
         if isinstance(last, ForeignStep) and not self._converts:
@@ -213,6 +230,10 @@ def _flatten_each(steps: Sequence[Step]) -> Iterator[tuple[Step, ImageType | Non
 def _is_users_transform(step: Any) -> bool:
     """Whether it is a subclass that defines `draw` or `apply`, and so always gets arrays."""
     return isinstance(step, Transform) and type(step).__call__ is Transform.__call__
+
+
+def _at_path(path: Path, convert: Convert, sample: Any) -> Any:
+    return replaced(sample, {path: convert(value_at(sample, path))})
 
 
 def _if_array(convert: Callable[[Any], Any], value: Any) -> Any:

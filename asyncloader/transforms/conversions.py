@@ -1,12 +1,14 @@
 """Giving a sample the types that other libraries' steps take, and giving it ours back."""
 
-from collections.abc import Callable
-from typing import Any
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
 from asyncloader.collate.tensors import is_tensor
+from asyncloader.runtime.deferred import Deferred
 from asyncloader.transforms.image_types import (
     ImageType,
     as_image_type,
@@ -14,12 +16,61 @@ from asyncloader.transforms.image_types import (
     shared_tensor,
     size_of,
     to_array,
+    to_pillow,
+    to_tensor,
     tv_tensors,
 )
 from asyncloader.transforms.kinds import Found, canvas_size_of, find_kinds, has_channels_last
 from asyncloader.transforms.marks import Boxes, Mask
 from asyncloader.transforms.normalization import channels_first
 from asyncloader.transforms.paths import Path, replaced, walk
+
+
+class Form(enum.Enum):
+    """The type that an image has at some point in a chain. An `IMAGE` is a `tv_tensors.Image`."""
+
+    ARRAY = enum.auto()
+    FLOAT_ARRAY = enum.auto()
+    PILLOW = enum.auto()
+    BYTE_TENSOR = enum.auto()
+    FLOAT_TENSOR = enum.auto()
+    BYTE_IMAGE = enum.auto()
+    FLOAT_IMAGE = enum.auto()
+
+    @property
+    def is_float(self) -> bool:
+        return self in (Form.FLOAT_ARRAY, Form.FLOAT_TENSOR, Form.FLOAT_IMAGE)
+
+
+class Convert:
+    """Gives the result of our transforms the type that torchvision's would have given it."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+
+    def __call__(self, image: Any) -> Any:
+        if isinstance(image, Deferred):
+            return _DeferredTensor(image)
+        if self.form is Form.PILLOW:
+            return to_pillow(image)
+        is_plain = self.form is Form.FLOAT_TENSOR or self.form is Form.BYTE_TENSOR
+        return to_tensor(image) if is_plain else tv_tensors().Image(to_tensor(image))
+
+
+class _DeferredTensor(Deferred):
+    __slots__ = ("_array",)
+
+    is_tensor = True
+
+    def __init__(self, array: Deferred) -> None:
+        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    @classmethod
+    def write_all(cls, items: Sequence[Self], out: Any) -> None:
+        items[0]._array.write_all([item._array for item in items], out)
+
+    def compute(self) -> Any:
+        return shared_tensor(self._array.compute())
 
 
 class Conversions:

@@ -21,6 +21,11 @@ class DeclaredKinds:
     def keys_of(self, *kinds: Kind) -> list[Any]:
         return [key for key, kind in self.kinds.items() if kind in kinds]
 
+    def only_image(self) -> Path | None:
+        """Where the image is, unless other images, masks or boxes must follow its changes."""
+        keys = self.keys_of(Kind.IMAGE)
+        return (keys[0],) if len(keys) == 1 and not self.keys_of(Kind.MASK, Kind.BOXES) else None
+
     def mark_again(self, sample: Any) -> Any:
         """Restore the marks that a user's step dropped, as `np.where(mask == 255, 0, mask)` does.
 

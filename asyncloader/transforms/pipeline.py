@@ -19,6 +19,7 @@ from asyncloader.transforms.image_types import ImageType, check_image_type
 from asyncloader.transforms.kinds import Kind
 from asyncloader.transforms.marks import Boxes, Data, Mask
 from asyncloader.transforms.paths import entries, replaced
+from asyncloader.transforms.replacing import Holds, with_equals
 from asyncloader.transforms.sample import Sample
 from asyncloader.transforms.torchvision_guard import guard_torchvision
 
@@ -43,19 +44,20 @@ class Pipeline:
         transform: Step | None,
         fused: bool,
         image_type: ImageType | None,
+        holds: Holds,
         declared: DeclaredKinds | None = None,
     ) -> None:
         check_image_type(image_type)
         if transform is not None:
             check_step(transform)
         guard_torchvision()  # a user's own dataset may wrap ours, and transform its arrays
-        self._chain = Chain([] if transform is None else [transform], image_type, declared=declared)
+        self._chain = Chain(*with_equals(transform, image_type, holds), declared=declared)
         stages = self._chain.stages
         first = stages[0][0] if stages else None
         self.leading = first if isinstance(first, Run) else Run([])
         self.later = stages[self.leading is first :]
         self._rescalings = self.leading.steps[0]._rescalings() if self.leading.steps else ()
-        self._defers = fused and not self.later
+        self.defers = fused and (not self.later or self._chain.only_wraps_floats)
 
     def steps(self, begin: Callable[[Any], Any]) -> tuple[loading.Step, ...]:
         """`begin`, which ends in one of the `from_` methods, and then the later stages."""
@@ -63,11 +65,11 @@ class Pipeline:
 
     def _from_sample(self, sample: Sample, may_hold_source: bool) -> Any:
         self.leading.apply_to(sample)
-        if self.later:
+        if self.later and not self.defers:
             return sample.result()
         results = {
             path: canvas.deferred(may_hold_source=may_hold_source)
-            if self._defers
+            if self.defers
             else canvas.result()
             for path, canvas in sample.images.items()
         }
@@ -88,8 +90,9 @@ class ImagePipeline(Pipeline):
         mode: str = "RGB",
         apply_exif: bool = True,
         max_pixels: int | None = MAX_PIXELS,
+        holds: Holds = "image",
     ) -> None:
-        super().__init__(transform, fused, image_type)
+        super().__init__(transform, fused, image_type, "anything" if mode == "RGBA" else holds)
         self._decoder = ImageDecoder(Decoding(mode, apply_exif, max_pixels), self._rescalings)
         self.decode_key = self._decoder.decode_key
         self.apply_exif = apply_exif
@@ -130,7 +133,8 @@ class ImagePipeline(Pipeline):
     @property
     def batchwise(self) -> Callable[[Pixels], Pixels] | None:
         """The transform for a whole batch `(N, H, W, C)`, if it is ours and draws nothing."""
-        if self._one_canvas and not self.later and not self._draws:
+        is_ours = not self.later or self._chain.only_wraps_floats
+        if self._one_canvas and is_ours and not self._draws:
             return self._from_batch
         return None
 
@@ -146,7 +150,7 @@ class ImagePipeline(Pipeline):
         rng: Any = get_rng() if self._draws else None
         for draw, apply in self._canvas_steps:
             apply(canvas, draw(canvas.size, rng) if draw else None)
-        return canvas.deferred(may_hold_source=may_hold_source) if self._defers else canvas.result()
+        return canvas.deferred(may_hold_source=may_hold_source) if self.defers else canvas.result()
 
 
 class SamplePipeline(Pipeline):
@@ -167,7 +171,10 @@ class SamplePipeline(Pipeline):
     ) -> None:
         decodings = {key: kind for key, kind in entries(kinds) if isinstance(kind, Decoding)}
         declared = DeclaredKinds(replaced(kinds, {(key,): Kind.IMAGE for key in decodings}))
-        super().__init__(transform, fused, image_type, declared)
+        has_alpha = any(decoding.mode == "RGBA" for decoding in decodings.values())
+        is_known = not has_alpha and declared.keys_of(Kind.IMAGE) == list(decodings)
+        holds: Holds = "labelled image" if declared.only_image() else "sample"
+        super().__init__(transform, fused, image_type, holds if is_known else "anything", declared)
         self.decoders = {key: ImageDecoder(decodings[key], self._rescalings) for key in decodings}
         self._arrays = [key for key in declared.keys_of(Kind.IMAGE) if key not in decodings]
         self._masks = declared.keys_of(Kind.MASK)

@@ -22,6 +22,7 @@ NEED_TENSORS = frozenset(
 TAKE_ARRAYS = frozenset(
     {"ToImage", "ToPILImage", "ToTensor", "to_image", "to_pil_image", "to_tensor"}
 )
+_TIMMS_ENDINGS = frozenset({"MaybePILToTensor", "MaybeToTensor", "ToNumpy", "ToTensor"})
 
 
 class Part(NamedTuple):
@@ -62,6 +63,8 @@ def _part(source: Any) -> Part:
         module = each.__module__ or ""
         if module.startswith("torchvision.transforms."):
             return Part(each.__name__, isinstance(each, type) and ".v2." in module)
+        if module.startswith("timm.data."):  # these are written like the Pillow-style ones
+            return Part("PILToTensor" if each.__name__ in _TIMMS_ENDINGS else each.__name__, False)
     return OPAQUE
 
 
@@ -78,24 +81,33 @@ def begins_with_array(step: Any) -> bool:
     )
 
 
+def needs_tensor(steps: Sequence[Any]) -> bool:
+    """Whether a Pillow image would reach a step that needs a tensor before any that makes one."""
+    name = _deciding_name([part.name for step in steps for part in parts(step)])
+    return name in NEED_TENSORS or name in ("ToPILImage", "to_pil_image")
+
+
+def _deciding_name(names: Sequence[str]) -> str:
+    deciding = _MAKE_TENSORS | NEED_TENSORS | TAKE_ARRAYS | {OPAQUE.name}
+    return next((name for name in names if name in deciding), OPAQUE.name)
+
+
 def array_converter(steps: Sequence[Any]) -> Callable[[Any], Any]:
     """What turns an image's array into the input of consecutive steps.
 
-    They get a Pillow image, as in torchvision's datasets, unless it would reach a step that needs
-    a tensor before any that may make one.
+    They get a Pillow image, as in torchvision's datasets, unless they need a tensor.
     """
     names = [part.name for step in steps for part in parts(step)]
     if names[0] in ("ToImage", "to_image"):  # the same from any type, and quickest from a tensor
         return functools.partial(to_tensor, floats_planar=False)
-    deciding = _MAKE_TENSORS | NEED_TENSORS | TAKE_ARRAYS | {OPAQUE.name}
-    name = next((name for name in names if name in deciding), OPAQUE.name)
     if names[0] in TAKE_ARRAYS:
         convert = _array_or_tensor
-    elif name in NEED_TENSORS or name in ("ToPILImage", "to_pil_image"):
+    elif needs_tensor(steps):
         convert = to_tensor
     else:
         convert = _pillow_or_tensor
-    return (lambda image: convert(refuse_clip(image))) if name == "ToTensor" else convert
+    is_for_one_image = _deciding_name(names) == "ToTensor"
+    return (lambda image: convert(refuse_clip(image))) if is_for_one_image else convert
 
 
 def refuse_clip(image: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asyncloader.collate.tensors import as_tensor
 from asyncloader.datasets.base import ReadyDataset
 from asyncloader.datasets.recipe import Recipe, Steps, WholeBatch, as_list, labelled_steps
 from asyncloader.runtime.indices import checksum
@@ -73,7 +74,13 @@ class ArrayImageDataset(ReadyDataset[tuple[Any, Any]]):
             raise ValueError(f"data has {len(self.data)} images, but targets {len(self.targets)}")
         images = np.asarray(self.data)
         images = images[..., None] if images.ndim == 3 else images
-        pipeline = ImagePipeline(self.transform, fused=fused, image_type=self.image_type)
+        is_usual = images.dtype == np.uint8 and images.shape[3:] in ((1,), (3,))
+        pipeline = ImagePipeline(
+            self.transform,
+            fused=fused,
+            image_type=self.image_type,
+            holds="image" if is_usual else "anything",
+        )
         return _Images(images, self.targets, pipeline, self.target_transform, fused)
 
 
@@ -94,7 +101,9 @@ class _Images(Recipe):
         self._whole: Steps = ()
         if fused and target_transform is None and (transform := pipeline.batchwise):
             gather = functools.partial(_gather, images, np.asarray(labels), transform)
-            self._whole = (Step(gather, Where.CPU),)
+            # What follows our transforms here is torchvision's type, which the labels take too.
+            ending = (Step(_as_tensors, Where.INLINE),) if pipeline.later else ()
+            self._whole = (Step(gather, Where.CPU), *ending)
 
     def locate(self, indices: Sequence[Any]) -> Sequence[Any]:
         pairs = ((index, self._labels[index]) for index in as_list(indices))
@@ -108,6 +117,10 @@ class _Images(Recipe):
 
     def _image(self, index: int) -> Any:
         return self._pipeline.from_array(self._images[index])
+
+
+def _as_tensors(batch: tuple[Any, Any]) -> tuple[Any, ...]:
+    return tuple(map(as_tensor, batch))
 
 
 def _gather(

@@ -46,6 +46,7 @@ def transformed_alone(
         mode=mode,
         apply_exif=apply_exif,
         max_pixels=max_pixels,
+        holds="clip" if isinstance(field, Video) else "image" if decoding else "anything",
     )
     if isinstance(field, Video):
         part = ClipLoader(field, data, leading_resize(pipeline)).part()

@@ -51,7 +51,7 @@ def sample_steps(
         if not isinstance(data, FieldFiles):
             return Part(data.take, data.steps)
         if apart and field.kind == "image":
-            part = transformed_alone(field, data, leading, fused and not pipeline.later)
+            part = transformed_alone(field, data, leading, pipeline.defers)
         elif isinstance(kind, Decoding):
             part = decoded_image(data.files, pipeline.decoders[key], kind)
         else:
