@@ -130,12 +130,15 @@ class Canvas(Deferred):
             return
         shape = (*frames, top + rows + bottom, left + columns + right, channels)
         padded = np.zeros(shape, pixels.dtype)
-        if isinstance(fill, tuple) and len(fill) not in (1, self.channels):
-            raise ValueError(f"fill={fill} does not fit an image of {self.channels} channel(s)")
+        self.check_fill(fill)
         if fill:
             padded[..., : self.channels] = fill
         padded[..., top : top + rows, left : left + columns, :] = pixels
         self.replace(padded)
+
+    def check_fill(self, fill: Fill) -> None:
+        if isinstance(fill, tuple) and len(fill) not in (1, self.channels):
+            raise ValueError(f"fill={fill} does not fit an image of {self.channels} channel(s)")
 
     def cover(self, part: Any, planes: NDArray[Any]) -> None:
         """Set a part of the values. Both are given with the channels first."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from asyncloader.media.pixels import Pixels, copied
+from asyncloader.media.pixels import Pixels, as_frames, copied
 
 
 def contiguous(pixels: Pixels) -> Pixels:
@@ -18,11 +18,8 @@ def map_frames(
     """New pixels of this size, for each frame of which `write(frame, out)` is called."""
     is_bytes = pixels.dtype == np.uint8
     source = contiguous(pixels) if is_bytes else np.ascontiguousarray(pixels, np.float32)
-    *frames, height, width, channels = source.shape
-    out = np.empty((*frames, *size, channels), source.dtype)
-    for frame, slot in zip(
-        source.reshape(-1, height, width, channels), out.reshape(-1, *size, channels), strict=True
-    ):
+    out = np.empty((*source.shape[:-3], *size, source.shape[-1]), source.dtype)
+    for frame, slot in zip(as_frames(source), as_frames(out), strict=True):
         write(frame, slot)
     if not is_bytes and pixels.dtype.kind in "iu":
         limits = np.iinfo(pixels.dtype)

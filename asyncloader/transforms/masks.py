@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asyncloader.transforms.canvas import Canvas, Fill, Padding, PaddingMode
+from asyncloader.transforms.canvas import Canvas, Fill
 from asyncloader.transforms.resample import Box, InterpolationMode, Picking
 
 
@@ -36,12 +36,11 @@ class MaskCanvas(Canvas):
         self.settle()
         self._resampling, self.size = Picking(rows + top, columns + left), size
 
-    def pad(self, padding: Padding, fill: Fill, mode: PaddingMode) -> None:
-        if mode == "constant" and isinstance(fill, tuple) and len(fill) not in (1, self.channels):
+    def check_fill(self, fill: Fill) -> None:
+        if isinstance(fill, tuple) and len(fill) not in (1, self.channels):
             raise ValueError(
                 f'fill={fill} does not fit a mask; pass fill={{Mask: 0, "others": {fill}}}'
             )
-        super().pad(padding, fill, mode)
 
     def result(self) -> NDArray[Any]:
         pixels = super().result()

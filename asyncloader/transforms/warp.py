@@ -45,33 +45,34 @@ class Warping(FusedTransform):
         if not isinstance(field, Canvas):
             field.warp(affine)
             return
-        pixels = field.settle()
-        fill = self._fill_pixel(field, pixels)
-        matrix = affine.inverse()
-        picks = isinstance(field, MaskCanvas | PaletteCanvas) or not any(x % 1 for x in matrix)
-        taps = 1 if picks else _TAPS[self.interpolation]
-        if taps == 1:  # a value of any type can be picked as its bytes
-            pixels, fill = contiguous(pixels).view(np.uint8), fill.view(np.uint8)
-        if pixels.dtype == np.uint8:
-            warp: Any = kernels.warp.warp_bytes
-        else:
-            warp, fill = kernels.warp.warp_floats, fill.astype(np.float32)
-        steps = _from_indices(matrix, taps)
-        out = map_frames(pixels, affine.size, lambda frame, to: warp(frame, steps, taps, fill, to))
-        field.replace(out.view(field.dtype))
+        fill = self.mask_fill if isinstance(field, MaskCanvas) else self.fill
+        field.check_fill(fill)
+        taps = 1 if isinstance(field, MaskCanvas | PaletteCanvas) else _TAPS[self.interpolation]
+        blends_alpha = taps > 1 and field.channels == 4 and field.dtype == np.uint8
+        pixels = field.as_array() if blends_alpha else field.settle()
+        outside = np.zeros((1, 1, pixels.shape[-1]), pixels.dtype)
+        outside[..., : field.channels] = fill
+        if blends_alpha:  # so that transparent pixels lend no colour
+            kernels.alpha.premultiply(pixels.reshape(-1))
+        out = _warped(pixels, affine, taps, outside)
+        if blends_alpha:
+            kernels.alpha.unpremultiply(out.reshape(-1))
+        field.replace(out)
 
-    def _fill_pixel(self, canvas: Canvas, pixels: Pixels) -> Pixels:
-        is_mask = isinstance(canvas, MaskCanvas)
-        fill = self.mask_fill if is_mask else self.fill
-        if isinstance(fill, tuple) and len(fill) not in (1, canvas.channels):
-            raise ValueError(
-                f'fill={fill} does not fit a mask; pass fill={{Mask: 0, "others": {fill}}}'
-                if is_mask
-                else f"fill={fill} does not fit an image of {canvas.channels} channel(s)"
-            )
-        pixel = np.zeros((1, 1, pixels.shape[-1]), pixels.dtype)
-        pixel[..., : canvas.channels] = fill
-        return pixel
+
+def _warped(pixels: Pixels, affine: Affine, taps: int, outside: Pixels) -> Pixels:
+    matrix, dtype = affine.inverse(), pixels.dtype
+    if not any(entry % 1 for entry in matrix):  # a shift by whole pixels blends nothing
+        taps = 1
+    if taps == 1:  # a value of any type can be picked as its bytes
+        pixels, outside = contiguous(pixels).view(np.uint8), outside.view(np.uint8)
+    if pixels.dtype == np.uint8:
+        warp: Any = kernels.warp.warp_bytes
+    else:
+        warp, outside = kernels.warp.warp_floats, outside.astype(np.float32)
+    steps = _from_indices(matrix, taps)
+    out = map_frames(pixels, affine.size, lambda frame, to: warp(frame, steps, taps, outside, to))
+    return out.view(dtype)
 
 
 def _from_indices(matrix: Matrix, taps: int) -> NDArray[np.float64]:

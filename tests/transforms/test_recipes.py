@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from asyncloader import DataLoader, ImageFolder, default_collate
+from asyncloader import DataLoader, ImageFolder, decode_image, default_collate
 from asyncloader import transforms as T
 from asyncloader.runtime.deferred import Deferred
 from asyncloader.transforms.pipeline import ImagePipeline
@@ -101,6 +101,25 @@ def test_later_steps_see_what_was_erased(after):
         expected = after(erase(T.ToTensor()(IMAGE)))
     result = drawn(T.Compose([T.ToTensor(), erase, after]), IMAGE)
     np.testing.assert_allclose(result, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        T.ScaleJitter((60, 60), (0.5, 1)),
+        T.RandomChoice([T.RandomResizedCrop(24), T.Resize(40)]),
+        T.RandomApply([T.Resize(24)]),
+        T.Pad((-300, -200, 4, 4)),
+        T.RandomRotation(30),
+    ],
+    ids=name,
+)
+def test_a_first_step_gets_all_that_it_needs_of_a_large_jpeg(first):
+    data = encoded(picture(480, 640))
+    pipeline, image = ImagePipeline(first, fused=False), decode_image(data)
+    for position in range(4):
+        result = drawn(pipeline.from_bytes, data, position=position)
+        assert mean_error(result, drawn(first, image, position=position)) < 1
 
 
 def test_views_do_not_share_what_one_erased():

@@ -192,6 +192,12 @@ def test_warps_match(v2, rng, name, arguments, interpolation):
         assert np.abs(ours.apply(IMAGE, drawn).astype(int) - expected).max() <= 1
 
 
+def test_transparent_pixels_lend_a_warp_no_colour(v2):
+    image = Image.fromarray(np.dstack([IMAGE, np.where(MASK > 1, 255, 0).astype(np.uint8)]))
+    ours, theirs = (m.RandomRotation((20, 20), v2.InterpolationMode.BILINEAR) for m in (T, v2))
+    assert mean_error(ours(image), theirs(image)) < 0.1
+
+
 @pytest.mark.parametrize(("name", "arguments"), WARPS)
 def test_warped_masks_and_boxes_match(torch, v2, rng, name, arguments):
     from torchvision import tv_tensors
