@@ -39,8 +39,10 @@ class _View(ReadyDataset[T_co]):
         return other
 
     def _with(self, name: str, transform: Any) -> Self:
+        if name in vars(self):
+            return super()._with(name, transform)
         other = copy.copy(self)
-        setattr(other, name, transform)
+        other._pass_on(lambda inner: _ready(inner, name)._with(name, transform))
         return other
 
     def _pass_on(self, change: Callable[[Any], Any]) -> None:
@@ -84,6 +86,8 @@ class Subset(_View[T_co]):
             return getattr(self.dataset, name)
         if name == "targets":
             targets, indices = self.dataset.targets, index_array(self._indices)
+            if len(targets) != len(self.dataset):
+                raise AttributeError("the dataset's targets do not match its samples any more")
             if hasattr(targets, "dtype"):
                 return targets[indices]
             return [targets[index] for index in indices.tolist()]

@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from asyncloader.index.advice import for_columns, name_of, use_field
 from asyncloader.index.columns import (
     is_label_name,
     is_never_label_name,
@@ -43,7 +44,8 @@ def guess_label(table: Table, paths: Sequence[int], taken: Sequence[int]) -> lis
     others = [i for i in others if any(row[i] for row in table.head)] or others
     if len(others) == 1 and _holds_files(table, others[0]):
         problem = f"column {table.titles(others)} holds files"
-        raise table.error(f"{problem}; {_OR_NO_LABELS} its cells are class names")
+        advice = use_field("for masks", "Mask", name_of(table, others[0]))
+        raise table.error(f"{problem}; {_OR_NO_LABELS} its cells are class names{advice}")
     return [_only(table, others, "label")] if others else []
 
 
@@ -58,7 +60,8 @@ def refuse_running_number(table: Table, path: int, label: int, values: NDArray[A
         running &= bool(name) and first in (0, 1) and last - first + 1 == len(values) > 2
     if running:
         problem = f"column {table.titles([label])} seems to number the rows"
-        raise table.error(f"{problem}; {_OR_NO_LABELS} it holds the labels")
+        advice = use_field("to carry an id along", "Column", name_of(table, label))
+        raise table.error(f"{problem}; {_OR_NO_LABELS} it holds the labels{advice}")
 
 
 def _holds_files(table: Table, column: int) -> bool:
@@ -66,10 +69,14 @@ def _holds_files(table: Table, column: int) -> bool:
 
 
 def _only(table: Table, candidates: Sequence[int], role: str) -> int:
-    if len(candidates) != 1:
-        raise table.error(
-            f"cannot tell which of the columns {table.titles(candidates or table.columns)} "
-            f"holds the {role}s; pass {role}_column="
-            + (" (a list for several, [] for none)" if role == "label" else "")
-        )
-    return candidates[0]
+    if len(candidates) == 1:
+        return candidates[0]
+    advice = ""
+    if role == "label":
+        advice = f" (a list for several, [] for none){for_columns(table, candidates)}"
+    elif candidates:
+        advice = use_field("for a mask beside the image", "Mask", name_of(table, candidates[-1]))
+    raise table.error(
+        f"cannot tell which of the columns {table.titles(candidates or table.columns)} "
+        f"holds the {role}s; pass {role}_column={advice}"
+    )

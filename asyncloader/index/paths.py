@@ -1,5 +1,6 @@
 """The cells that paths are made of: checked, tidied, and kept from naming what they must not."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ _ABSOLUTE = r"^(/|~|[A-Za-z]:|(?i:file):)"
 _CLIMBING = r"(^|/)\.\.[. ]*(/|$)"
 # With the text beside it, part of a path can complete a `..`, a drive or a scheme.
 _COMPLETING = r"(^|/)\.[. ]*(/|$)|^[/:]|:/"
+_NEAR_MISSES = ["./{}", "{}.jpg", "{}.jpeg", "{}.JPEG", "{}.JPG", "{}.png", "{}.tif", "{}.mp4"]
 _NOT_LOCAL = (
     "a remote index cannot name a local file, as {cell} does; to allow it, save a local copy"
 )
@@ -37,6 +39,8 @@ def index_of(table: Table, template: Template, cells: Mapping[int, Cells]) -> In
             "the table's files lie in several folders; pass the one that its paths start from, "
             "as root=, img_dir= or video_dir="
         )
+    if template.is_one_column and index.local:
+        _refuse_near_miss(index, table, first)
     index.table = table
     return index
 
@@ -61,6 +65,22 @@ def _index_of_template(template: Template, cells: Mapping[int, Cells], base: str
             else:
                 _refuse_local(text[column], f"{_ABSOLUTE}|{_COMPLETING}")
     return Index(FilledTemplate(template, text), base, places=text[column].places, local=local)
+
+
+def _refuse_near_miss(index: Index, table: Table, cells: Cells) -> None:
+    """Many tables give ids without the extension, and some put a slash before relative paths."""
+    names = index.names(index.rows([0, len(index) // 2, -1]))
+    if any(os.path.exists(os.path.join(index.base, name)) for name in names):
+        return
+    field = cells.name if cells.name.isidentifier() else table.columns.index(cells.column)
+    for pattern in _NEAR_MISSES:
+        if all(os.path.isfile(os.path.join(index.base, pattern.format(name))) for name in names):
+            template = pattern.format(f"{{{field}}}")
+            raise cells.places.error(
+                0,
+                f"there is no file {names[0]!r}, but there is {pattern.format(names[0])!r}; "
+                f'use a template, as in path_column="{template}" or fields.Image("{template}")',
+            )
 
 
 def _tidied(cells: Cells) -> tuple[Cells, bool]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asyncloader.index.advice import advising, for_labels, for_paths
 from asyncloader.index.arrays import from_numpy
 from asyncloader.index.cells import Cells
 from asyncloader.index.columns import Column, looks_like_file
@@ -17,7 +18,7 @@ from asyncloader.index.labels import Labels, to_labels
 from asyncloader.index.numbers import numbers_or_text, parse_numbers, refuse_past_float, to_numbers
 from asyncloader.index.paths import index_of
 from asyncloader.index.source import TextOptions
-from asyncloader.index.table import TableSource, open_table
+from asyncloader.index.table import Table, TableSource, open_table
 from asyncloader.index.templates import Template, names_in
 from asyncloader.storage import Reader
 from asyncloader.storage.uris import Location
@@ -63,16 +64,20 @@ def read_index(
         stored = None if stored and stored.seems_to_be_text() else stored
         cells = table.read([*([] if stored else template.columns), *labels, *taken])
 
-    index = Index.of_stored(table, stored) if stored else index_of(table, template, cells)
+    if stored:
+        index = Index.of_stored(table, stored)
+    else:
+        with advising(lambda: for_paths(table, cells[template.columns[0]])):
+            index = index_of(table, template, cells)
     _refuse_total(index)
     if taken:
         index.frame_counts = _frame_counts(cells[taken[0]])
     if several and labels:
-        index.labels, index.classes = _stacked([cells[i] for i in labels], wanted, classes)
+        index.labels, index.classes = _stacked(table, [cells[i] for i in labels], wanted, classes)
     elif labels:
         if isinstance(classes, Mapping):
             raise TypeError("classes must be a list of names for one label column, not a mapping")
-        index.labels, index.classes = _labels(cells[labels[0]], classes)
+        index.labels, index.classes = _labels(table, cells[labels[0]], classes)
         if label_column is None and index.classes is None:
             refuse_running_number(table, min(template.columns), labels[0], index.labels)
     else:
@@ -86,16 +91,17 @@ def _label_columns(given: Column | Iterable[Column] | None) -> list[Column]:
     return [] if given is None else list(given)
 
 
-def _labels(cells: Cells, classes: Sequence[Any] | None) -> Labels:
+def _labels(table: Table, cells: Cells, classes: Sequence[Any] | None) -> Labels:
     hint = " (label_column=[] loads without labels)"
-    return to_labels(replace(cells, role="label"), classes, if_empty=hint)
+    with advising(lambda: for_labels(table, cells)):
+        return to_labels(replace(cells, role="label"), classes, if_empty=hint)
 
 
 def _stacked(
-    columns: Sequence[Cells], keys: Sequence[Column], classes: Classes | None
+    table: Table, columns: Sequence[Cells], keys: Sequence[Column], classes: Classes | None
 ) -> tuple[NDArray[Any], dict[Column, list[Any]] | None]:
     given = [classes.get(key) if isinstance(classes, Mapping) else classes for key in keys]
-    found = list(map(_labels, columns, given))
+    found = [_labels(table, *pair) for pair in zip(columns, given, strict=True)]
     dtype = np.result_type(*(values for values, _ in found))
     for cells, (values, _) in zip(columns, found, strict=True):
         if dtype.kind == "f" and values.dtype == np.int64:

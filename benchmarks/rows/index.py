@@ -72,6 +72,14 @@ def our_template():
     return partial(CsvImageDataset, index_file("ids"), path_column="{label}/{id:08d}.jpg")
 
 
+def our_table():
+    from asyncloader import TableDataset
+    from asyncloader import fields as F
+
+    fields = {"image": F.Image("{label}/{id:08d}.jpg"), "label": F.Label("label")}
+    return partial(TableDataset, index_file("ids"), fields | {"id": F.Column("id")})
+
+
 def pandas_ids():
     """A dataset would then put each path together as it is asked for."""
     import pandas as pd
@@ -124,6 +132,14 @@ ROWS = [
         "index-template",
         f"open a csv index of {ROWS_IN['csv']:,} ids, with a template for the paths",
         {OURS: partial(seconds, our_template), "pandas": partial(seconds, pandas_ids)},
+        "s",
+        lower_is_better=True,
+        prepare=write_ids,
+    ),
+    Row(
+        "index-table",
+        f"open a TableDataset of {ROWS_IN['csv']:,} rows, with a template, a label and an id",
+        {OURS: partial(seconds, our_table), "pandas": partial(seconds, pandas_ids)},
         "s",
         lower_is_better=True,
         prepare=write_ids,

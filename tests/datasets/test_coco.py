@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from asyncloader import CocoCaptions, CocoDetection, DataLoader
+from asyncloader import CocoCaptions, CocoDetection, DataLoader, concat_collate
 from asyncloader import transforms as T
+from tests.support.loading import plain
 from tests.support.server import Server
 from tests.support.standard_files import write_files
 
@@ -161,3 +162,60 @@ def test_the_same_as_torchvision(ours, name, folder):
             torch.testing.assert_close(image, expected[0])
             assert target == expected[1]
     assert (dataset.ids, dataset.coco.anns) == (reference.ids, reference.coco.anns)
+
+
+async def test_boxes_follow_the_transforms(folder):
+    steps = T.Compose([T.Resize((40, 60)), T.RandomHorizontalFlip(1)])
+    keys = ["boxes", "labels", "image_id"]
+    dataset = CocoDetection(folder / "images", folder / "instances.json", steps, target_keys=keys)
+    (batch,) = DataLoader(dataset, 3, collate_fn=concat_collate)
+    assert plain(batch["boxes"]) == (
+        [[42, 0, 60, 18], [51, 4, 57, 12], [36, 12, 50, 28]],
+        [1, 2, 0],
+    )
+    assert (plain(batch["labels"][0]), plain(batch["image_id"])) == ([1, 18, 1], [7, 42, 900])
+    sample = await pickle.loads(pickle.dumps(dataset.with_transform(None)))[0]
+    np.testing.assert_array_equal(sample["image"], PIXELS[7])
+    with pytest.raises(ValueError, match="not 'box'"):
+        CocoDetection(folder / "images", folder / "instances.json", target_keys=["box"])
+    with pytest.raises(ValueError, match="whole sample"):
+        CocoDetection(folder, folder / "instances.json", None, len, target_keys=keys)
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+@pytest.mark.parametrize("apply_exif", [False, True])
+def test_masks_follow_the_transforms_and_leave_with_their_boxes(folder, apply_exif):
+    from pycocotools import mask as codec
+
+    square = np.zeros((20, 30), np.uint8, order="F")
+    square[8:12, 12:18] = 1
+    packed = codec.encode(square)
+    shapes = [
+        ([0, 0, 2, 2], [[0, 0, 2, 0, 2, 2, 0, 2]]),
+        ([12, 8, 6, 4], [[12, 8, 18, 8, 18, 12, 12, 12], [1, 2, 3, 4]]),
+        ([12, 8, 6, 4], packed | {"counts": packed["counts"].decode()}),
+        ([12, 8, 6, 4], {"size": [20, 30], "counts": [248, *[4, 16] * 5, 4, 248]}),
+    ]
+    annotations = [
+        {"image_id": 7, "category_id": n, "bbox": box, "segmentation": shape, "iscrowd": n // 3}
+        for n, (box, shape) in enumerate(shapes)
+    ]
+    dataset = CocoDetection(
+        folder / "images",
+        save(folder, {"images": IMAGES, "annotations": annotations}),
+        T.Compose([T.CenterCrop(10), T.SanitizeBoundingBoxes(), T.Resize(20)]),
+        target_keys=["boxes", "labels", "masks", "iscrowd"],
+        apply_exif=apply_exif,
+    )
+    some, none, _ = DataLoader(dataset, None)
+    left, top, right, bottom = box = [6, 4, 14, 16] if apply_exif else [4, 6, 16, 14]
+    expected = np.zeros((3, 20, 20), np.uint8)
+    expected[:, top:bottom, left:right] = 1
+    np.testing.assert_array_equal(some["masks"], expected)
+    assert plain([some["boxes"], some["labels"], some["iscrowd"]]) == [
+        [box] * 3,
+        [1, 2, 3],
+        [0, 0, 1],
+    ]
+    assert (none["masks"].shape, none["boxes"].shape) == ((0, 20, 20), (0, 4))

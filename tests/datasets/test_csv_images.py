@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from blockbuster import blockbuster_ctx
 
-from asyncloader import CsvImageDataset, DataLoader
+from asyncloader import CsvImageDataset, DataLoader, TableDataset, fields
 from asyncloader.index import IndexFileError, source
 from tests.support.images import encoded, picture
 from tests.support.server import Server, endless
@@ -138,3 +138,38 @@ async def test_a_table_in_memory_with_a_template(folder):
     await check(pickle.loads(pickle.dumps(dataset)))
     with Server(folder) as server:
         await check(CsvImageDataset(table, server.url, path_column="{id} #.png"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "field"),
+    [
+        ({"label": [1.0, None]}, "Numbers(['label'], fill=0)"),
+        ({"label": ["cat", ""]}, "Tags('label')"),
+        ({"label": ["147 616", "5"]}, "Tags('label')"),
+        ({"label": ["3,1", "5"]}, "Tags('label', separator=',')"),
+        ({"label": [["a"], ["a", "b"]]}, "Tags('label')"),
+        ({"label": ["1" * 30, "2"]}, "Column('label')"),
+        ({"mask": ["a.png", "b.png"]}, "Mask('mask')"),
+        ({"image": ["a.png", "b.png"]}, "Mask('image')"),
+        ({"caption": ["a", "b"], "author": ["c", "d"]}, "Column('caption')"),
+        (
+            dict.fromkeys(["width", "height", "xmin", "ymin", "xmax", "ymax"], (1, 2)),
+            "Boxes(['xmin', 'ymin', 'xmax', 'ymax'])",
+        ),
+        ({"path": [b"\xff\xd8", b"\xff\xd8"]}, "Image('path')"),
+        ({"path": [{"bytes": b"\xff", "path": "a"}] * 2}, "Image('path')"),
+    ],
+)
+def test_a_refusal_shows_the_field_that_solves_it(columns, field):
+    table = {"path": ["0.png", "1.png"]} | columns
+    with pytest.raises(IndexFileError) as caught:
+        CsvImageDataset(table)
+    assert str(caught.value).endswith(f"use TableDataset with fields.{field}")
+    assert len(TableDataset(table, (eval(f"fields.{field}", {"fields": fields}),))) == 2
+
+
+async def test_columns_targets_and_subsets(folder):
+    dataset = CsvImageDataset(folder / "index.csv", transform=np.negative)
+    assert (dataset.targets, dataset.column("label").tolist()) == ([1, 0, 1], ["dog", "cat", "dog"])
+    await check(dataset.where(dataset.column("label") != "owl").with_transform(None))
+    assert not hasattr(CsvImageDataset(folder / "index.csv", label_column=[]), "targets")

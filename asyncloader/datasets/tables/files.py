@@ -1,6 +1,5 @@
 """Where the files of one field are, and how to read them."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
@@ -125,9 +124,7 @@ def files_in(table: Table, template: Template, cells: Mapping[int, Cells], reade
     """The files that a column or a template names, or that a column holds."""
 
     def named(paths: Mapping[int, Cells]) -> NamedFiles:
-        index = index_of(table, template, paths)
-        _refuse_leading_slash(index, template)
-        return NamedFiles(index, reader)
+        return NamedFiles(index_of(table, template, paths), reader)
 
     column = cells[template.columns[0]]
     if template.is_one_column and _is_binary(column.type):
@@ -140,21 +137,6 @@ def files_in(table: Table, template: Template, cells: Mapping[int, Cells], reade
         return named({column.column: paths})
     others = named({column.column: paths.select(lacking)}) if len(lacking) else None
     return HeldFiles(contents, lacking, others)
-
-
-def _refuse_leading_slash(index: Index, template: Template) -> None:
-    """Some lists, such as that of Places365, put a slash before paths that are relative."""
-    (name,) = index.names(np.zeros(1, np.intp))
-    is_suspect = index.local and template.is_one_column and name.startswith("/")
-    if is_suspect and not os.path.exists(name) and os.path.exists(index.base + name):
-        assert index.places
-        assert index.table
-        column = index.table.columns.index(template.columns[0])
-        raise index.places.error(
-            0,
-            f"there is no {name}, but there is one under {index.base}; to read it from there, "
-            f'give the field the template "./{{{column}}}"',
-        )
 
 
 def _is_binary(kind: pa.DataType) -> bool:
