@@ -6,7 +6,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from asyncloader.collate import default_collate, default_convert
 from asyncloader.engine.messages import Failure, LoadSpec, OnError
@@ -27,7 +27,13 @@ from asyncloader.runtime.seeds import given_seed
 from asyncloader.runtime.tasks import TaskHost
 from asyncloader.workers.choice import choose_runner
 
-T_co = TypeVar("T_co", covariant=True)
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # No argument tells a batch's type, so without a default every loader would need annotating.
+    T_co = typing_extensions.TypeVar("T_co", covariant=True, default=Any)
+else:
+    T_co = TypeVar("T_co", covariant=True)
 
 _MOST_SPARED_WORKERS = 8  # more of them may outrun one process, which has one GIL
 

@@ -133,9 +133,16 @@ def test_errors_name_the_line_and_the_field(table):
             assert "in the field 'mask'" in said
             assert "t.csv, line 4: " in said
             assert "in the field 'x'" in notes(
-                TableDataset(table, {"x": F.File("id"), "y": FIELDS["image"]}, root=root)
+                TableDataset(table, {"x": F.File("{id}.wav"), "y": FIELDS["image"]}, root=root)
             )
     assert "line 4: field 'x' " in notes(TableDataset(table, {"x": F.Image("{id}-mask.png")}))
+
+
+def test_a_damaged_photo_beside_others_is_named(tmp_path):
+    photo = encoded(picture(320, 480), quality=95)
+    fields = {"left": F.Image("a"), "right": F.Image("b")}
+    said = notes(TableDataset({"a": [photo], "b": [photo[:-5000]]}, fields, AUGMENT))
+    assert ("in the field 'right'" in said, "in the field 'left'" in said) == (True, False)
 
 
 @pytest.mark.parametrize("transform", [None, AUGMENT])

@@ -12,7 +12,10 @@ def prepare(folder, monkeypatch):
     set_attributes(monkeypatch, CIFAR10, attributes)
     instances = {
         "images": [{"id": i, "file_name": f"{i}.jpg"} for i in range(6)],
-        "annotations": [{"id": i, "image_id": i // 2, "category_id": 18} for i in range(8)],
+        "annotations": [
+            {"id": i, "image_id": i // 2, "category_id": 18, "bbox": [i, i, 50, 40]}
+            for i in range(8)
+        ],
         "categories": [{"id": 18, "name": "dog"}],
     }
     (folder / "instances.json").write_text(json.dumps(instances))

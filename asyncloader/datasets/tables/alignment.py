@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from asyncloader.fields import Boxes, Field, Image, Video
 from asyncloader.media.orientation import UPRIGHT, Orientation, Size
-from asyncloader.media.pixels import Decoded
 
 
 class Alignment:
@@ -30,7 +29,10 @@ class Alignment:
         if self._image is None:
             return values
         image = values[self._image]
-        size, turn = image[1:] if type(image) is Decoded else (image.shape[-3:-1], UPRIGHT)
+        if isinstance(image, np.ndarray):
+            size, turn = (image.shape[-3], image.shape[-2]), UPRIGHT
+        else:
+            size, turn = image.full_size, image.orientation
         for number, key, field in self._annotations:
             if isinstance(field, Boxes):
                 values[number] = _aligned_boxes(key, field, values[number], size, turn)

@@ -58,11 +58,11 @@ def transformed_alone(
     return Part.reading(data.files).then(*pipeline.steps(pipeline.from_bytes))
 
 
-def decoded_image(files: Files, decoder: ImageDecoder, decoding: Decoding) -> Part:
-    """An image as `Decoded`, at the scale that a sample's transform needs."""
+def opened_image(files: Files, decoder: ImageDecoder, decoding: Decoding) -> Part:
+    """An image for a sample's transform, which decodes a JPEG only once its crop is known."""
     if cached := _through_cache(files, decoder, decoding.apply_exif):
-        return cached.then(Step(_either(decoder.decode_to_use, lambda image: image), Where.CPU))
-    return Part.reading(files).then(Step(decoder.decode_to_use, Where.CPU))
+        return cached.then(Step(_either(decoder.open, lambda image: image), Where.CPU))
+    return Part.reading(files).then(Step(decoder.open, Where.CPU))
 
 
 def untransformed(field: Field, data: FieldFiles) -> Part:

@@ -38,7 +38,7 @@ class Part:
 
     def named(self, key: Any) -> Self:
         """The same, with errors that say which field they come from."""
-        note = f"in the field {key!r}"
+        note = note_for(key)
         return replace(
             self,
             steps=tuple(_noting_step(step, note) for step in self.steps),
@@ -101,6 +101,10 @@ class TableRecipe(Recipe):
         for number, content in zip(reads, found, strict=True):
             values[number] = content
         return values
+
+
+def note_for(key: Any) -> str:
+    return f"in the field {key!r}"
 
 
 def _noting_step(step: Step, note: str) -> Step:

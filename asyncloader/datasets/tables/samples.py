@@ -1,6 +1,7 @@
 """The steps for a sample whose fields share one transform."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,14 +11,16 @@ from asyncloader.datasets.tables.alignment import Alignment
 from asyncloader.datasets.tables.contents import Contents, FieldFiles
 from asyncloader.datasets.tables.decoding import (
     Transform,
-    decoded_image,
     decoding_of,
+    opened_image,
     transformed_alone,
     untransformed,
 )
-from asyncloader.datasets.tables.recipe import Part
+from asyncloader.datasets.tables.recipe import Part, note_for
 from asyncloader.fields import Boxes, Field
 from asyncloader.fields.base import Values
+from asyncloader.media.images.jpeg import Jpeg
+from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.transforms import Compose, Views
 from asyncloader.transforms.compose import as_steps
@@ -53,7 +56,7 @@ def sample_steps(
         if apart and field.kind == "image":
             part = transformed_alone(field, data, leading, pipeline.defers)
         elif isinstance(kind, Decoding):
-            part = decoded_image(data.files, pipeline.decoders[key], kind)
+            part = opened_image(data.files, pipeline.decoders[key], kind)
         else:
             part = untransformed(field, data)
         return part.named(key) if len(contents.files) > 1 else part
@@ -62,7 +65,26 @@ def sample_steps(
     if apart:
         marking = (Step(pipeline.marked, Where.INLINE),) if pipeline.later else ()
         return parts, (Step(assemble, Where.INLINE), *marking, *as_steps(pipeline.later))
-    return parts, pipeline.steps(lambda values: pipeline.from_values(assemble(align(values))))
+
+    def transformed(values: list[Any]) -> Any:
+        try:
+            return pipeline.from_values(assemble(align(values)))
+        except ValueError as error:
+            for key in itertools.compress(fields, map(_is_damaged, values)):
+                add_note(error, note_for(key))
+            raise
+
+    return parts, pipeline.steps(transformed)
+
+
+def _is_damaged(value: Any) -> bool:
+    """A JPEG is decoded among the transforms, whose errors do not say which one it was."""
+    try:
+        if isinstance(value, Jpeg):
+            value.decode()
+    except ValueError:
+        return True
+    return False
 
 
 def _kind_of(field: Field, data: FieldFiles | Values, has_pixels: bool) -> Kind | Decoding:
