@@ -14,7 +14,7 @@ from tests.support.server import Server
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_MORE = re.compile(r"\b(torch|torchvision|ray|webdataset)\b|(s3|gs|az)://")
+NEEDS_MORE = re.compile(r"\b(albumentations|torch|torchvision|ray|webdataset)\b|(s3|gs|az)://")
 
 
 def samples(page):

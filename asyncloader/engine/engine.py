@@ -20,6 +20,7 @@ from asyncloader.engine.async_stage import AsyncStage
 from asyncloader.engine.batch import MISSING, PendingBatch
 from asyncloader.engine.consumer import Consumer
 from asyncloader.engine.errors import Namer, hint_at_missing_await, lighten
+from asyncloader.engine.libraries import seed_other_libraries
 from asyncloader.engine.messages import BatchRequest, BatchResult, Emit, Failure, LoadSpec
 from asyncloader.engine.placement import LoopFor, Stages
 from asyncloader.engine.route import Callbacks, run_here
@@ -53,6 +54,7 @@ class Engine:
         in_worker: bool = False,
     ) -> None:
         self._spec, self._recipe, self._emit = spec, recipe, emit
+        seed_other_libraries(in_worker)
         self._stages = Stages(spec, recipe, consumer, loop_for, in_worker)
         self._namer = Namer(spec, recipe)
         self._unfinished: dict[int, PendingBatch] = {}

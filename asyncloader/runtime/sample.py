@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +32,7 @@ class BatchContext:
     def __init__(self, seed: int, positions: Sequence[int]) -> None:
         self.seed = seed
         self.positions = positions
-        self.generators: dict[int, np.random.Generator] = {}
+        self.generators: dict[Hashable, np.random.Generator] = {}
         self.counters = ReadCounters()
         self.cells: Mapping[tuple[str, int], Any] | None = None
         """What the loader has read for the batch already, by column and row."""

@@ -10,6 +10,7 @@ from PIL import Image
 
 from asyncloader.runtime import steps as loading
 from asyncloader.runtime.awaitables import Unawaited
+from asyncloader.transforms.albumentations_step import AlbumentationsStep, is_albumentations
 from asyncloader.transforms.base import Run, SampleTransform, Transform, as_one_value, is_ours
 from asyncloader.transforms.conversions import Conversions, Convert
 from asyncloader.transforms.declared import DeclaredKinds, unmarked
@@ -105,6 +106,11 @@ class Chain:
             run = None
             if isinstance(step, Convert):
                 self._add_convert(step, is_last=position == len(flat) - 1)
+            elif is_albumentations(step):
+                self._mark_again()
+                labels = declared.keys_of(Kind.BOX_LABELS) if declared else None
+                adapted = AlbumentationsStep(step, labels)
+                self.stages.append((ForeignStep(adapted, self._conversions), True))
             elif _is_users_transform(step):
                 self._mark_again()
                 self.stages.append((ForeignStep(Run([step]), self._conversions), True))
@@ -200,7 +206,8 @@ def steps_for_any_value(
     check_image_type(image_type)
     if transform is None:
         return ()
-    return as_steps(Chain([functools.partial(_call, transform)], image_type).stages)
+    step = transform if is_albumentations(transform) else functools.partial(_call, transform)
+    return as_steps(Chain([step], image_type).stages)
 
 
 def _call(transform: Step, value: Any) -> Any:

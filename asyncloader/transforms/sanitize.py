@@ -63,10 +63,10 @@ class SanitizeBoundingBoxes(SampleTransform):
         if callable(self.labels_getter):
             return _paths_of(self.labels_getter(sample.value), sample.value)
         declared = [(key,) for key, _ in entries(sample.value) if key in sample.box_labels]
-        return declared or [_default_labels(sample, boxes)]
+        return declared or [default_labels(sample, boxes)]
 
 
-def _default_labels(sample: Sample, boxes: Path) -> Path:
+def default_labels(sample: Sample, boxes: Path) -> Path:
     fields, place = sample.fields(), boxes[:-1]
     if not isinstance(value_at(sample.value, place), Mapping):
         # torchvision's other form: an image, a dict with the labels, and the boxes beside them.
@@ -75,7 +75,7 @@ def _default_labels(sample: Sample, boxes: Path) -> Path:
     container = value_at(sample.value, place)
     others = {key: value for key, value in entries(container) if (*place, key) not in fields}
     if isinstance(container, tuple | list):
-        keys = [key for key, value in others.items() if _has_entries(value)]
+        keys = [key for key, value in others.items() if has_entries(value)]
     else:
         keys = [key for key in others if str(key).lower() == "labels"]
         keys = keys or [key for key in others if "label" in str(key).lower()]
@@ -99,12 +99,12 @@ def _paths_of(labels: Any, sample: Any) -> list[Path]:
     )
 
 
-def _has_entries(value: Any) -> bool:
+def has_entries(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _filtered(labels: Any, kept: NDArray[np.bool_], path: Path) -> Any:
-    if not _has_entries(labels) or len(labels) != len(kept):
+    if not has_entries(labels) or len(labels) != len(kept):
         raise ValueError(
             f"{describe(path)} does not hold one label for each of the {len(kept)} boxes; {_ADVICE}"
         )
