@@ -24,7 +24,7 @@ PARTS = {
         _nothing,
     ),
     "hedging": ("remote-stragglers", "asyncloader.storage.http.hedging._SOONEST_HEDGE", 1e9),
-    "slow-disk": ("images-cold-disk", "asyncloader.storage.files._SLOW_SECONDS", math.inf),
+    "slow-disk": ("images-slow-disk", "asyncloader.storage.files._SLOW_SECONDS", math.inf),
 }
 
 

@@ -5,6 +5,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -130,8 +131,13 @@ class Stacked(Recipe):
 
     def _stack(self, members_steps: tuple[Steps, ...]) -> Steps:
         if members_steps not in self._stacked:
-            steps = [step.on_part(n) for n, own in enumerate(members_steps) for step in own]
-            self._stacked[members_steps] = (*steps, self._assemble)
+            reads, rest = list[Step](), list[Step]()
+            for number, own in enumerate(members_steps):
+                # All members' reads come first, so that the sample changes places only once.
+                count = len(list(takewhile(lambda step: step.where.is_async, own)))
+                reads += (step.on_part(number) for step in own[:count])
+                rest += (step.on_part(number) for step in own[count:])
+            self._stacked[members_steps] = (*reads, *rest, self._assemble)
         return self._stacked[members_steps]
 
 

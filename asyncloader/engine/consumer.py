@@ -3,15 +3,18 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING
 
 from asyncloader.engine.demand_stage import DemandQueue
 from asyncloader.runtime import global_generators
 from asyncloader.runtime.loop import call_soon, running_loop
 from asyncloader.runtime.tasks import TaskHosts
 from asyncloader.runtime.threads import give_up_place_in_pool
+
+if TYPE_CHECKING:
+    from asyncloader.engine.draws import DrawWatch
 
 
 class Signal:
@@ -84,14 +87,17 @@ class Gate:
         self.is_abandoned = False
         """The consumer has left, for now or for good."""
         self.opened = Signal()
-        self.watches: list[Any] = []
-        """The `DrawWatch` of each step that is on trial or has been found to draw."""
-        self._news = news
         self.inside: set[object] = set()
+        """The seeded calls that are running at this moment."""
+        self.suspended: set[object] = set()
+        """The async ones that have begun. Held back, they would time out or keep a connection."""
+        self.closing_since: float | None = None
+        """Since when the consumer has been waiting for those to finish."""
+        self._news = news
 
     def try_enter(self, call: object, even_if_closed: bool = False) -> bool:
         self.inside.add(call)
-        if self.is_open or even_if_closed:
+        if self.is_open or even_if_closed or (self.closing_since and call in self.suspended):
             return True
         self.leave(call)
         return False
@@ -107,12 +113,20 @@ class Gate:
 
     def open(self) -> None:
         if not self.is_open:
-            self.is_open = True
+            self.is_open, self.closing_since = True, None
             self.opened.set()
 
-    def close(self) -> bool:
+    def close(self, lets_calls_finish: bool = False) -> bool:
         """Also says whether it is empty."""
         self.is_open = False
+        if lets_calls_finish and self.suspended:
+            if self.closing_since is None:
+                self.closing_since = perf_counter()
+                self.opened.set()
+            if perf_counter() - self.closing_since < global_generators.PATIENCE:
+                return False
+            self.suspended.clear()
+        self.closing_since = None
         return not self.inside
 
 
@@ -127,34 +141,47 @@ class Consumer:
         self.hosts = TaskHosts(on_cancelled)
         self.gate = Gate(self.news)
         self.demand = DemandQueue(self.news.set)
+        self.watches: list[DrawWatch] = []
+        """Those of the steps that are on trial, or have been found to draw."""
         self.own_loop: asyncio.AbstractEventLoop | None = None
         """The loop on which its own code runs, under `async for`."""
         self._draws: bool | None = None
-        self._left_at = 0.0
+        self._left_at = perf_counter()
+        self._has_loop_run = False
         self._state_left: global_generators.State | None = None
 
     def run_plain_code(self, in_this_thread: bool) -> bool:
         """Start what waits for the consumer's call, and say whether it is done already."""
-        if self.gate.close():  # it must not meet generators that are seeded for a sample
+        if self.gate.close():
             self.demand.start(in_this_thread)
             return not self.demand.has_work()
         self.wait_for_steps(open_gate=False)
         return False
 
     def wait_for_steps(self, open_gate: bool = True) -> None:
-        for watch in list(self.gate.watches):
+        for watch in list(self.watches):
             watch.check_for_stuck_call()
         if open_gate:
             self.gate.open()
 
     def may_be_held_up(self) -> bool:
         """Whether a call is under way that the consumer does not wait for beyond some time."""
-        return bool(self.gate.watches) or self.demand.is_running
+        return bool(self.watches) or self.demand.is_running
 
     def stop_waiting(self) -> None:
         self.gate.close()
         self.demand.is_wanted = False
         self.news.set()
+
+    def waits_for_running_call(self) -> Iterator[tuple[int, float]]:
+        """What a consumer who gives up should still wait for, to leave a seeded call whole."""
+        self.gate.close()
+        draws = any(watch.draws for watch in self.watches)
+        deadline = perf_counter() + global_generators.PATIENCE * (1 if draws else 0.1)
+        news = self.news.count
+        while self.gate.inside and (seconds := deadline - perf_counter()) > 0:
+            yield news, seconds
+            news = self.news.count
 
     def abandon(self) -> None:
         self.gate.is_abandoned = True
@@ -164,29 +191,48 @@ class Consumer:
 
     def end_trials(self) -> str:
         """The consumer is getting a batch. Returns the name of a step that draws, if one does."""
-        for watch in list(self.gate.watches):
+        for watch in list(self.watches):
             watch.after_batch()
-        drawing = [watch for watch in self.gate.watches if watch.draws]
-        if self.own_loop and any(watch.draws_on_loop for watch in drawing):
-            self._left_at, self._state_left = perf_counter(), global_generators.save()
+        drawing = [watch for watch in self.watches if watch.draws]
+        if self._draws is not True and any(watch.draws_on_loop for watch in drawing):
+            self._state_left, self._has_loop_run = _state_of_generators(), self.own_loop is None
+            if self.own_loop:
+                self.own_loop.call_soon(setattr, self, "_has_loop_run", True)
+        self._left_at = perf_counter()
         return drawing[0].name if drawing else ""
 
     def on_result(self) -> None:
-        if not self.demand.is_running or self.demand.is_drawing:  # else its end is the news
+        if not self.demand.is_running or self.demand.is_calling_feed:  # else its end is the news
             self.news.set()
 
-    def shares_generators_with(self, loop: asyncio.AbstractEventLoop | None) -> bool:
-        """Whether async code on `loop` would be in the way of the consumer's draws just now.
-
-        On the consumer's own loop, only a step that it runs on a thread can be. Such code is held
-        back only briefly, since it may hold a connection that the consumer is waiting for.
-        """
-        if loop is not self.own_loop or self.demand.is_running:
+    def may_leave(self) -> bool:
+        """A batch is ready. Closes the gate, and says whether no seeded call is in the way."""
+        on_loop = any(watch.draws_on_loop for watch in self.watches)
+        if self.gate.close(lets_calls_finish=on_loop and self.may_be_drawing()):
             return True
-        lately = perf_counter() - self._left_at < global_generators.PATIENCE
-        return lately and self._draws is not False
+        self.wait_for_steps(open_gate=False)
+        return False
+
+    def may_be_drawing(self) -> bool:
+        """Whether its step may use the global generators while the loader's loop runs."""
+        return self._draws is not False
+
+    def has_been_away_long(self) -> bool:
+        """If so, its step may be waiting for a call that is being held back."""
+        return perf_counter() - self._left_at > global_generators.PATIENCE
 
     def note_return(self) -> None:
-        if state := self._state_left:
-            self._draws = self._draws or not state.equals(global_generators.save())
-            self._left_at, self._state_left = 0.0, None
+        """Learn whether the step that has just ended drew beside the loop."""
+        before, self._state_left = self._state_left, None
+        if before and (after := _state_of_generators()):
+            self._draws = self._has_loop_run and not before.equals(after)
+
+
+def _state_of_generators() -> global_generators.State | None:
+    claim = global_generators.Claim(owner=object())
+    if not claim.acquire(blocking=running_loop() is None):
+        return None
+    try:
+        return global_generators.save()
+    finally:
+        claim.release()

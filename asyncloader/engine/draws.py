@@ -26,8 +26,10 @@ from asyncloader.runtime.threads import Executor
 
 _LONGEST_TRIAL = 0.1  # seconds of calls, if the first batch takes longer
 _TRIAL_SHARE = 0.02  # of the time since a step's last trial, so that short epochs pay little
-_SLOW_CALL = 0.005  # which is not tried again until its share has built up
-_MANY_TRIALS, _SHORTEST_TRIAL = 16, 0.002  # likewise, as for a loader in each request
+_MANY_TRIALS, _SHORTEST_TRIAL = (
+    16,
+    0.002,
+)  # after so many, as in a service, shorter ones are skipped
 
 
 @dataclass
@@ -68,17 +70,16 @@ class DrawWatch:
         self.draws_on_loop = False
         self._record = record = _record_of(step) if consumer else _Record(draws=True)
         self._budget = min(_LONGEST_TRIAL, _TRIAL_SHARE * (perf_counter() - record.tried_at))
-        is_slow = record.seconds_a_call > max(self._budget, _SLOW_CALL)
-        is_familiar = record.trials_passed >= _MANY_TRIALS and self._budget < _SHORTEST_TRIAL
-        self.is_free = not record.draws and (is_slow or is_familiar)
+        # A verdict lasts while each epoch confirms it: other code's draws may have caused it.
+        self.draws, self._is_confirmed = record.draws, consumer is None
+        record.draws = False
+        is_too_soon = self._budget < max(_SHORTEST_TRIAL, record.seconds_a_call)
+        self.is_free = not self.draws and record.trials_passed >= _MANY_TRIALS and is_too_soon
         self._calls, self._seconds = 0, 0.0
         self.running: _SeededCall | None = None
         if consumer and not self.is_free:
-            consumer.gate.watches.append(self)
-
-    @property
-    def draws(self) -> bool:
-        return self._record.draws
+            consumer.watches.append(self)
+            Claim.claimants.add(self)
 
     @property
     def name(self) -> str:
@@ -105,7 +106,7 @@ class DrawWatch:
     def observe(self, drew: bool, seconds: float, finished: bool) -> None:
         self._calls, self._seconds = self._calls + finished, self._seconds + seconds
         if drew:
-            self._record.draws = True
+            self._record.draws = self.draws = self._is_confirmed = True
         elif self._calls and self._seconds > self._budget:
             self._set_free()
 
@@ -132,7 +133,8 @@ class DrawWatch:
             self._record.seconds_a_call = self._seconds / max(self._calls, 1)
             assert self.consumer
             with contextlib.suppress(ValueError):
-                self.consumer.gate.watches.remove(self)
+                self.consumer.watches.remove(self)
+            Claim.claimants.discard(self)
             for callback in self.on_free:
                 callback(stuck)
             self.consumer.gate.opened.set()
@@ -154,11 +156,13 @@ class _SeededCall:
         self._consumer = watch.consumer
         self._seeds = global_generators.seeds_for(seed, purpose)
         self._own: State | None = None
+        self._has_begun = self._is_letting_go = False
         self._consumers_state: list[State | None] = []  # whoever pops it puts it back
 
     def run(self, function: Callable[[], Any], finishes: bool) -> Any:
         """Call a plain function on this thread, or raise `NotNow`."""
-        if self._consumer and not self._consumer.gate.try_enter(self):
+        may_pass = self._has_begun and self._may_pass_closed_gate()
+        if self._consumer and not self._consumer.gate.try_enter(self, may_pass):
             raise NotNow
         self.claim.acquire(may_nest=finishes)  # or it would meet the stretch that sent it here
         self._swap_in()
@@ -181,12 +185,12 @@ class _SeededCall:
             while True:
                 seeded = False
                 try:
-                    while self._is_needed() and not (seeded := self._try_enter()):
-                        if isinstance(value, BaseException):  # it must be able to let go at once
+                    while not (self._watch.is_free or (seeded := self._try_enter())):
+                        if self._is_letting_go or isinstance(value, BaseException):
                             break
                         yield from self._wait().__await__()
                 except BaseException as error:
-                    advance, value = stretches.throw, error
+                    advance, value = stretches.throw, self._noted(error)
                     continue
                 started, finished = perf_counter(), True
                 try:
@@ -199,10 +203,18 @@ class _SeededCall:
                 try:
                     advance, value = stretches.send, (yield signal)
                 except BaseException as error:
-                    advance, value = stretches.throw, error
+                    advance, value = stretches.throw, self._noted(error)
         finally:
+            if self._consumer and self in self._consumer.gate.suspended:
+                self._consumer.gate.suspended.discard(self)
+                self._leave_gate()
             with contextlib.suppress(ValueError):  # the collector closes it from another context
                 run_foreign_code.reset(token)
+
+    def _noted(self, error: BaseException) -> BaseException:
+        """A call that the consumer's leaving has cancelled is not held back in its clean-up."""
+        self._is_letting_go |= bool(self._consumer and self._consumer.gate.is_abandoned)
+        return error
 
     def abandon(self) -> None:
         """Give the consumer its generators back in the middle of a call, unless that has drawn."""
@@ -217,36 +229,39 @@ class _SeededCall:
                 self._leave_gate()
 
     async def _run_on_thread(self, executor: Executor, function: Callable[[], Any]) -> Any:
-        while self._is_needed():
+        while not (self._watch.is_free or self._is_letting_go):
             try:
                 return await executor.run(self.run, function, False)
             except NotNow:
-                await self._wait(for_gate=True)
+                await self._wait()
         return await executor.run(function)
 
-    def _is_needed(self) -> bool:
-        return not (self._watch.is_free or (self._consumer and self._consumer.gate.is_abandoned))
-
-    def _would_disturb(self) -> bool:
-        return bool(self._consumer and self._consumer.shares_generators_with(running_loop()))
+    def _may_pass_closed_gate(self) -> bool:
+        consumer = self._consumer
+        if consumer is None or not consumer.may_be_drawing():
+            return True
+        return self._has_begun and consumer.has_been_away_long()
 
     def _try_enter(self) -> bool:
-        if self._consumer and not self._consumer.gate.try_enter(self, not self._would_disturb()):
+        if self._consumer and not self._consumer.gate.try_enter(self, self._may_pass_closed_gate()):
             return False
         if not self.claim.acquire(blocking=self._consumer is None):
             self._leave_gate()
             return False
+        if self._consumer and not self._has_begun:
+            self._has_begun = True
+            self._consumer.gate.suspended.add(self)
         self._swap_in()
         return True
 
-    async def _wait(self, for_gate: bool = False) -> None:
+    async def _wait(self) -> None:
         assert self._consumer
         gate = self._consumer.gate
         count = gate.opened.count
-        if gate.is_open or not (for_gate or self._would_disturb()):
+        if gate.is_open or (gate.closing_since and self._has_begun) or self._may_pass_closed_gate():
             await asyncio.sleep(0.001)  # for a call on a thread to end
         else:
-            await gate.opened.wait(count, PATIENCE)
+            await gate.opened.wait(count, PATIENCE / 4 if self._has_begun else None)
 
     def _swap_in(self) -> None:
         self._consumers_state.append(global_generators.save() if self._consumer else None)
@@ -262,7 +277,7 @@ class _SeededCall:
         try:
             if self._consumers_state:
                 own = None if finished else global_generators.save()
-                drew = watch.draws or global_generators.were_drawn_from(self._seeds)
+                drew = watch._is_confirmed or global_generators.were_drawn_from(self._seeds)
                 self._own = own if drew else None
                 watch.draws_on_loop |= drew and running_loop() is not None
                 self._give_back()

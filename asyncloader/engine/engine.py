@@ -315,7 +315,8 @@ def _collating_steps(spec: LoadSpec, recipe: Recipe) -> Steps:
     if collate in _OUR_COLLATES:
         return (Step(collate, Where.CPU),)
     if is_async(collate) or not spec.plain:
-        where = Where.CALLER_LOOP if is_async(collate) else Where.OWN_THREAD
+        where = Where.CPU if (spec.concurrency or 1) > 1 else Where.OWN_THREAD
+        where = Where.CALLER_LOOP if is_async(collate) else where
         return (Step(collate, where, foreign=True, owner=collate),)
     # It may share state with the plain dataset, so it gets the dataset's thread.
     owners = (step.owner for step in recipe.all_steps() if step.where is Where.ON_DEMAND)

@@ -82,10 +82,9 @@ class Stages:
         if where.is_async:
             return self._async_stage(where)
         concurrency = self._spec.concurrency
-        if where is Where.OWN_THREAD or where is Where.ON_DEMAND:
-            if self._in_worker or (concurrency or 1) == 1:
-                return self._thread_stage(self._own_thread(owner), 1)
-            where = Where.BLOCKING if where is Where.ON_DEMAND else Where.CPU
+        is_serial = self._in_worker or (concurrency or 1) == 1
+        if where is Where.OWN_THREAD or (where is Where.ON_DEMAND and is_serial):
+            return self._thread_stage(self._own_thread(owner), 1)
         if where is Where.CPU or self._in_worker:  # where foreign calls take turns anyway
             return self._thread_stage(cpu_pool, min(usable_cpus(), concurrency or usable_cpus()))
         blocking_pool.limit = max(blocking_pool.limit, concurrency or usable_cpus())

@@ -112,7 +112,12 @@ class Epoch:
         consumer.own_loop, news = loop, consumer.news.count
         while (batch := self._poll(loop, in_this_thread=False)) is _PENDING:
             is_starved, since = self._is_starved(), perf_counter()
-            await consumer.news.wait(news, self._patience(asked_at, timeout))
+            try:
+                await consumer.news.wait(news, self._patience(asked_at, timeout))
+            except (asyncio.CancelledError, TimeoutError):
+                for news, seconds in consumer.waits_for_running_call():
+                    await consumer.news.wait(news, seconds)
+                raise
             self._yielded_at, news = perf_counter(), consumer.news.count
             self.recorder.starved += is_starved * (self._yielded_at - since)
         if batch is END:
@@ -131,7 +136,12 @@ class Epoch:
             if running_loop() is loop:
                 raise RuntimeError("code that a loader runs on its loop must use `async for`")
             is_starved, since = self._is_starved(), perf_counter()
-            consumer.news.wait_blocking(news, self._patience(asked_at, timeout))
+            try:
+                consumer.news.wait_blocking(news, self._patience(asked_at, timeout))
+            except TimeoutError:
+                for news, seconds in consumer.waits_for_running_call():
+                    consumer.news.wait_blocking(news, seconds)
+                raise
             news = consumer.news.count
             self.recorder.starved += is_starved * (perf_counter() - since)
         if batch is END and (consumer.hosts.has_entered() or self._recipe.all_contexts()):
@@ -150,7 +160,7 @@ class Epoch:
             self._is_lost = True
         self._is_changing = False
         self._consumer.stop_waiting()
-        for watch in self._consumer.gate.watches:
+        for watch in self._consumer.watches:
             watch.abandon_call_on_trial()
 
     def _begin_asking(self) -> float:
@@ -160,13 +170,13 @@ class Epoch:
         self._overdue_after = OVERDUE
         if self._is_lost:
             self._reopen()
-        if self._consumer.gate.watches:
+        if self._consumer.watches:
             self._consumer.note_return()
         return now
 
     def _end_asking(self, asked_at: float) -> None:
         consumer = self._consumer
-        if consumer.gate.watches:
+        if consumer.watches:
             self.recorder.drawing_step = consumer.end_trials()
         if consumer.news.waiters:  # other tasks are asking too
             consumer.news.set()
@@ -195,8 +205,7 @@ class Epoch:
                     continue
                 consumer.wait_for_steps()
                 break
-            if (gate.is_open or gate.inside) and not gate.close():
-                consumer.wait_for_steps(open_gate=False)
+            if (gate.is_open or consumer.watches) and not consumer.may_leave():
                 break
             batch = self._finish() if result is None else self._deliver(result)
         self._is_changing = False
@@ -296,7 +305,7 @@ class Epoch:
         _under_way.add(self)
 
     def _reopen(self) -> None:
-        self._close_window()
+        self.close()
         if reason := self._parts.feed.why_not_resumable():
             raise RuntimeError(
                 "this iteration was interrupted, by Ctrl-C or a fork, and cannot go on without "
@@ -340,7 +349,7 @@ class Epoch:
 
     def continues(self) -> bool:
         """Whether a new iteration goes on with this epoch, as it must for a live stream."""
-        return not (self.over or self._is_lost) and self._window.producer.is_live()
+        return not self.over and self in _under_way and self._window.producer.is_live()
 
     def close(self) -> None:
         self.over = True

@@ -27,7 +27,7 @@ class Producer(ABC):
     upstream: "Window | None" = None
     """The window that its items come out of, if they have been loaded already."""
 
-    draws_late = False
+    fills_late = False
     """It fills a free place only in the consumer's next call, so the window has one more."""
 
     @abstractmethod
@@ -169,7 +169,8 @@ class Window:
             self._until_resize -= 1
             if self._until_resize <= 0:
                 samples = result.costs.sample_bytes if result.costs else 0
-                self._batch_bytes = max(1, samples, result.size or size_of(result.batch))
+                records = size_of(entry[0].indices)  # a stream's are kept until now
+                self._batch_bytes = records + max(1, samples, result.size or size_of(result.batch))
                 self._resize(len(entry[0].positions))
                 self._until_resize = min(self.capacity, _BATCHES_PER_RESIZE)
         return entry
@@ -222,7 +223,7 @@ class Window:
             wanted = self._size.capacity(
                 self._batch_size, self._batch_bytes, self._run.concurrency()
             )
-            self.capacity = wanted + self.producer.draws_late
+            self.capacity = wanted + self.producer.fills_late
 
     def _prepare_soon(self, result: BatchResult) -> None:
         def prepare() -> None:

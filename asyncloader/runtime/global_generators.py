@@ -7,9 +7,10 @@ import random
 import struct
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -109,6 +110,9 @@ class Claim:
 
     _changed = threading.Condition()
     _holder: "Claim | None" = None
+
+    claimants: ClassVar["weakref.WeakSet[Any]"] = weakref.WeakSet()
+    """The steps that may seed them. While there is none, other code needs no claim."""
 
     def __init__(self, owner: object) -> None:
         self.owner = owner

@@ -4,6 +4,7 @@ import asyncio
 import io
 import itertools
 import os
+import sys
 import threading
 import time
 from dataclasses import dataclass, replace
@@ -213,6 +214,17 @@ def first_batch(make, job):
     return (time.perf_counter() - started) * 1e3
 
 
+def slow_disk(make, job):
+    """Each file takes 2 ms to open, as on a network file system. The wait is simulated."""
+
+    def wait(event, arguments):
+        if event == "open" and str(arguments[0]).endswith(".jpg"):
+            time.sleep(0.002)
+
+    sys.addaudithook(wait)
+    return rate(make())
+
+
 def cold_epoch(make, job):
     for path in job.files():
         with path.open("rb") as file:
@@ -316,6 +328,13 @@ ROWS = [
         Job("cold", rows=4000),
         LOCAL | {"torch, twice the workers": partial(with_torch, workers=2 * CPUS)},
         cold_epoch,
+    ),
+    row(
+        "-slow-disk",
+        "Photos from a disk that takes 2 ms to open each (simulated)",
+        PHOTOS,
+        {"torch, 8 workers": partial(with_torch, workers=8)},
+        slow_disk,
     ),
     row(
         "-5-ms", "Photos over HTTP, 5 ms a request", Job(latency=0.005), remote_peers(12, (2, 3, 4))

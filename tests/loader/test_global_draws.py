@@ -150,3 +150,85 @@ async def test_two_loaders_that_draw_keep_their_own_numbers():
 
     together = await asyncio.gather(collect(make(0)), collect(make(1)))
     assert together == [await collect(make(0)), await collect(make(1))]
+
+
+class Pooled(Numbers):
+    """Holds one of a few connections across a suspension, and draws."""
+
+    def __init__(self, size, bad=()):
+        super().__init__(size, bad)
+        self.connections, self.held = asyncio.Semaphore(4), 0
+
+    async def __getitem__(self, index):
+        async with self.connections:
+            self.held += 1
+            try:
+                return self.sample(index), await draw_between_waits(index)
+            finally:
+                self.held -= 1
+
+
+def test_no_read_is_left_half_done_during_a_step_that_draws():
+    dataset = Pooled(400)
+    for step, _ in enumerate(DataLoader(dataset, 4)):
+        draw()
+        assert dataset.held == 0
+        if step == 2:
+            assert len(list(DataLoader(dataset, 50))) == 8
+
+
+async def test_going_on_after_an_error_changes_no_other_sample():
+    expected = await collect(DataLoader(Pooled(200), 4, seed=0))
+    batches = aiter(DataLoader(Pooled(200, bad=[9]), 4, seed=0))
+    first = [plain(await anext(batches)) for _ in range(2)]
+    with pytest.raises(KeyError):
+        await anext(batches)
+    state = random.getstate()
+    await asyncio.sleep(0)
+    assert first + await collect(batches) == expected[:2] + expected[3:]
+    assert random.getstate() == state
+
+
+async def test_plain_code_of_another_loader_keeps_the_generators_to_itself():
+    class Pairs(Numbers):
+        def __getitem__(self, index):
+            pair = []
+            for _ in "image", "mask":
+                random.seed(index)
+                threading.Event().wait(0.0002)  # lets the other loader's reads run
+                pair.append(random.random())
+            return pair[0] == pair[1]
+
+    batches = aiter(DataLoader(Drawing(4000), 4, prefetch_factor=900))
+    await anext(batches), await anext(batches)
+    assert all(flat(await collect(DataLoader(Pairs(40), 4))))
+    await batches.aclose()
+
+
+async def test_a_cancelled_anext_waits_for_the_seeded_call_under_way():
+    inside, release = threading.Event(), threading.Event()
+
+    def step(number):
+        first = draw()
+        if number == 9:
+            inside.set()
+            release.wait()
+        return first + draw()
+
+    batches = aiter(DataLoader(stream().map(step), 4, seed=0))
+    seen = []
+
+    async def consume():
+        async for batch in batches:
+            seen.append(plain(batch))  # noqa: PERF401 (it is cancelled on the way)
+
+    consuming = asyncio.create_task(consume())
+    await until(inside.is_set)
+    consuming.cancel()
+    for _ in range(20):
+        await asyncio.sleep(0)
+    assert not consuming.done()
+    release.set()
+    await asyncio.wait([consuming])
+    draw()
+    assert seen + await collect(batches) == await collect(DataLoader(stream().map(step), 4, seed=0))

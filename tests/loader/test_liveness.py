@@ -136,3 +136,27 @@ async def test_one_iterator_leaving_a_live_stream_does_not_end_another():
     first = await anext(kept := aiter(loader))
     second = await anext(aiter(loader))
     assert flat([first, second, *await collect(kept)]) == list(range(6))
+
+
+class Waiting(IterableDataset):
+    def __init__(self):
+        self.items = queue.SimpleQueue()
+
+    def __iter__(self):
+        while (item := self.items.get()) is not None:
+            if item == "Ctrl-C":
+                raise KeyboardInterrupt
+            yield item
+
+
+@pytest.mark.parametrize("timeout", [0, 0.01])
+def test_leaving_in_the_middle_of_a_batch_keeps_what_it_has_so_far(timeout):
+    loader = DataLoader(stream := Waiting(), 4, timeout=timeout)
+    for item in [0, 1] if timeout else [0, 1, "Ctrl-C"]:
+        stream.items.put(item)
+    with pytest.raises(TimeoutError if timeout else KeyboardInterrupt):
+        next(iter(loader))
+    for item in 2, 3, 4, None:
+        stream.items.put(item)
+    loader.timeout = timeout and 60
+    assert list(map(plain, loader)) == [[0, 1, 2, 3], [4]]

@@ -257,3 +257,15 @@ async def test_failures_do_not_keep_their_samples(fail):
     ((_, error),) = loader.failures
     held = error.args, vars(error), getattr(error, "object", 0), getattr(error, "obj", 0)
     assert size_of(held) < 20_000
+
+
+async def test_the_window_counts_a_streams_records(monkeypatch):
+    monkeypatch.setattr("asyncloader.loader.window_size._BUDGET_BYTES", 4 << 20)
+    taken = Numbers(0)
+    records = stream_of(bytes(taken.sample(number) + (1 << 20)) for number in range(99))
+    batches = aiter(DataLoader(records.map(len), concurrency=2))
+    await anext(batches)
+    await until(lambda: len(taken.read) >= 4)
+    for _ in range(100):
+        await asyncio.sleep(0)
+    assert len(taken.read) <= 6

@@ -50,7 +50,7 @@ class Channels:
     def has_queue(self) -> bool:
         """One that the pass has replaced was the pass's own, and so does not count."""
         return any(
-            isinstance(value, _QUEUES) and (name is None or vars(source).get(name) is value)
+            _is_queue(value) and (name is None or vars(source).get(name) is value)
             for source, name, value in self._held
         )
 
@@ -100,4 +100,8 @@ def _did_not_start_over() -> ValueError:
 def _is_channel(value: Any) -> bool:
     if isinstance(value, io.IOBase):
         return not (value.closed or value.seekable())
-    return isinstance(value, (*_QUEUES, AsyncIterator, Iterator))
+    return _is_queue(value) or isinstance(value, AsyncIterator | Iterator)
+
+
+def _is_queue(value: Any) -> bool:
+    return isinstance(value, _QUEUES) or type(value).__module__ == "multiprocessing.queues"

@@ -96,7 +96,7 @@ class _Survivors(Producer):
                 if inner.feed_error is None and not self._batching.drop_last:
                     self._grouper.flush()
                 outer.finish(inner.feed_error)
-        if self._consumer.demand.draw:
+        if self._consumer.demand.feed_call:
             self._consumer.news.set()
 
     def _take(self, result: BatchResult, entry: Entry) -> None:

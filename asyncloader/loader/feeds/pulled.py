@@ -154,7 +154,9 @@ class StreamFeed(PulledFeed):
         known, channels = self._known_liveness(), Channels(plan.users_sources())
         if known is not None:
             pull.source_is_live = lambda: known
-        elif not self._is_on_demand(start):
+        elif self._is_on_demand(start):
+            pull.source_is_live = lambda: bool(channels) and pull.is_mid_batch()
+        else:
             pull.source_is_live = channels.has_queue
             is_settled = self._has_passes() or channels.has_queue()
             pull.restart_check = None if is_settled else self._restart_check

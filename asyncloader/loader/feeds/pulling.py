@@ -12,12 +12,13 @@ from concurrent.futures import Future
 from typing import Any
 
 from asyncloader.datasets.streams.liveness import ITEMS_COMPARED, RestartCheck
-from asyncloader.engine.demand_stage import Draw
+from asyncloader.engine.demand_stage import FeedCall
 from asyncloader.engine.route import is_ctrl_c
 from asyncloader.loader.feeds.base import EpochStart
 from asyncloader.loader.feeds.batching import StreamBatcher
 from asyncloader.loader.window import Producer, Window
 from asyncloader.runtime import global_generators
+from asyncloader.runtime.fork import after_fork
 from asyncloader.runtime.loop import background_loop, call_soon, on_loop, unstoppable_future
 from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.own_thread import OwnThread, own_thread
@@ -57,6 +58,10 @@ class Pull(Producer):
 
     def is_live(self) -> bool:
         return self.source_is_live()
+
+    def is_mid_batch(self) -> bool:
+        """For a window on demand: whether a batch has been asked for, and not delivered."""
+        return hasattr(self, "_window") and self._window.capacity > 0
 
     def close(self) -> None:
         self._closed = True
@@ -109,12 +114,12 @@ class PlainPull(Pull):
         super().__init__(source, batcher, start)
         self._is_on_trial = timing is Timing.AHEAD_UNLESS_IT_DRAWS
         self._timing = Timing.IN_CALL if self._is_on_trial else timing
-        self.draws_late = self._timing is Timing.IN_CALL
-        self._consumer.demand.is_used |= self.draws_late
+        self.fills_late = self._timing is Timing.IN_CALL
+        self._consumer.demand.is_used |= self.fills_late
         self._thread: OwnThread | None = None
         if timing is Timing.AHEAD or self._is_on_trial:
             self._thread = own_thread(source, private=True)
-        self._draw = Draw(self._draw_in_call, source, needs_own_thread=self._thread is not None)
+        self._call = FeedCall(self._pull_in_call, source, needs_own_thread=self._thread is not None)
         self._pulling: Coroutine[Any, Any, None] | None = None
         self._is_queued = self._is_pulling = False
 
@@ -123,10 +128,10 @@ class PlainPull(Pull):
         if self._timing is Timing.INLINE:
             self._advance()
         elif self._timing is Timing.IN_CALL:
-            # A long window is refilled in fewer and larger draws, each of which may cost a trip.
+            # A long window is refilled in fewer and larger pulls, each of which may cost a trip.
             is_long = window.capacity >= _LONG_WINDOW
             if not (self._is_pulling or (is_long and len(window) > window.capacity * 3 // 4)):
-                self._consumer.demand.draw = self._draw
+                self._consumer.demand.feed_call = self._call
         elif self._thread and not self._is_queued:
             self._is_queued = True
             self._thread.submit(self._advance)
@@ -139,7 +144,7 @@ class PlainPull(Pull):
         elif not self._is_pulling:
             self._let_go()
 
-    def _draw_in_call(self, in_consumers_thread: bool) -> None:
+    def _pull_in_call(self, in_consumers_thread: bool) -> None:
         self._thread = None if in_consumers_thread else own_thread(self._source)
         if not self._is_on_trial:
             return self._advance()
@@ -147,7 +152,7 @@ class PlainPull(Pull):
         self._advance()
         self._is_on_trial = False
         if before.equals(global_generators.save()):
-            self._timing, self.draws_late = Timing.AHEAD, False
+            self._timing, self.fills_late = Timing.AHEAD, False
         return self._window.refill()
 
     def _advance(self) -> None:
@@ -161,6 +166,9 @@ class PlainPull(Pull):
             pass
         except BaseException as error:
             if is_ctrl_c(error):
+                if self._may_be_live and not isinstance(self._source, types.GeneratorType):
+                    # What it has given is kept, and the source is opened again for the rest.
+                    self._pulling, self._consumer.demand.kept_through = None, error
                 raise
             self._fail(error)
         finally:
@@ -191,6 +199,7 @@ def _suspend() -> Generator[None, None, None]:
 
 
 _async_pulls: dict["AsyncPull", "Future[None]"] = {}
+after_fork(_async_pulls.clear)
 
 
 class AsyncPull(Pull):
