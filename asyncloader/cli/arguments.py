@@ -21,11 +21,18 @@ INDEX_OPTIONS = (
 )
 """Keywords that only an index file takes. Like the next, each is a flag of the same name."""
 
+ANNOTATION_OPTIONS = ("mask_column", "box_columns", "box_format", "normalized", "frame")
+
 READ_OPTIONS = ("timeout", "retries", "max_bytes", "max_pixels")
 
-_SETTINGS = "|".join([*INDEX_OPTIONS, *READ_OPTIONS, "cache"])
+_SETTINGS = "|".join([*INDEX_OPTIONS, *ANNOTATION_OPTIONS, *READ_OPTIONS, "cache"])
 _KEYWORD = re.compile(rf"(?<![^ (])(?:({_SETTINGS})=|(num_workers)\b)(?=(.?))")
 _SWITCHES = {
+    "root=, img_dir= or video_dir=": "--img-dir",
+    'format="xywh"': "--box-format xywh",
+    "normalized=True": "--normalized",
+    "normalized=False": "--no-normalized",
+    "header=True or False": "--header or --no-header",
     "header=True": "--header",
     "header=False": "--no-header",
     "label_column=[]": "--no-labels",
@@ -76,6 +83,10 @@ def parser() -> argparse.ArgumentParser:
         add_options(add)
         add("--traceback", action="store_true", help="show where an error was raised")
         _index(command.add_argument_group("index files").add_argument)
+        if name == "bench":
+            command.set_defaults(**dict.fromkeys(ANNOTATION_OPTIONS))
+        else:
+            _annotations(command.add_argument_group("masks and boxes").add_argument)
         _reading(command.add_argument_group("reading").add_argument)
     return top
 
@@ -112,8 +123,13 @@ def _bench(add: Add) -> None:
 def _index(add: Add) -> None:
     column = {"type": _column, "metavar": "COLUMN"}
     add("--img-dir", metavar="FOLDER", help="what paths are relative to; default: the index")
-    add("--path-column", **column, help="a name, or a position from 0")
-    add("--label-column", **column, action="append", help="likewise; repeat it for several")
+    add("--path-column", **column, help="a name, a position from 0, or a template: {id}.jpg")
+    add(
+        "--label-column",
+        **column,
+        action="append",
+        help="a name or a position; may be repeated",
+    )
     add("--no-labels", dest="label_column", action="store_const", const=[], help="use no label")
     add("--classes", nargs="+", metavar="NAME", help="the class names, in order")
     add("--header", action=argparse.BooleanOptionalAction, help="whether there is a header row")
@@ -121,6 +137,15 @@ def _index(add: Add) -> None:
     add("--delimiter", type=_delimiter, metavar="CHAR", help="default: comma, semicolon or tab")
     add("--decimal", choices=list(".,"), metavar="CHAR", help="the labels' decimal mark")
     add("--encoding", metavar="NAME", help="default: utf-8")
+
+
+def _annotations(add: Add) -> None:
+    column = {"type": _column, "metavar": "COLUMN"}
+    add("--mask-column", **column, help="a name, a position, or a template: masks/{id}.png")
+    add("--box-columns", **column, nargs="+", help="four columns, or one whose cells are lists")
+    add("--box-format", choices=["xyxy", "xywh", "cxcywh"], help="default: xyxy")
+    add("--normalized", action=argparse.BooleanOptionalAction, help="boxes are in fractions")
+    add("--frame", choices=["stored", "upright"], help="what they lie on, if EXIF turns a photo")
 
 
 def _reading(add: Add) -> None:

@@ -13,6 +13,7 @@ from asyncloader.cli.source import open_source
 from asyncloader.cli.text import counted, printable
 from asyncloader.loader.stats import LoaderStats
 from asyncloader.runtime.timing import duration
+from asyncloader.samplers.blocks import MIXED_BYTES, blocks_of
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _ENDLESS = 1 << 40
@@ -28,11 +29,13 @@ def run(options: Namespace) -> int:
         ]
     )
     source = open_source(options, transform=transform, cache=options.cache)
+    # Statistics cover one epoch, so the passes over a small dataset are joined into one.
+    blocks = blocks_of(source.dataset)
+    draws = None if blocks and blocks.sizes.sum() > MIXED_BYTES else _ENDLESS
     loader: DataLoader[object] = DataLoader(
         source.dataset,
         options.batch_size,
-        # Statistics cover one epoch, so the passes over a small dataset are joined into one.
-        sampler=RandomSampler(source.dataset, num_samples=_ENDLESS),
+        sampler=RandomSampler(source.dataset, num_samples=draws),
         num_workers=options.num_workers,
         persistent_workers=options.num_workers > 0,
         concurrency=options.concurrency,

@@ -1,23 +1,28 @@
 """`asyncloader check`: read and decode every sample, and report what is wrong."""
 
 import functools
+import itertools
 import sys
 from argparse import Namespace
+from typing import Any
 
+import numpy as np
 from simplejpeg import decode_jpeg
 from tqdm import tqdm
 from xxhash import xxh3_128_digest
 
 from asyncloader import DataLoader
 from asyncloader.cli import cleaning
+from asyncloader.cli.examining import examined
 from asyncloader.cli.findings import Finding, Findings, Verdict
 from asyncloader.cli.output import checked_target
-from asyncloader.cli.probe import Probe
 from asyncloader.cli.report import Report
 from asyncloader.cli.source import Source, open_source
 from asyncloader.media.images.decode import MAX_PIXELS, decode
 from asyncloader.media.images.jpeg import JPEG_START
 from asyncloader.media.images.jpeg_header import read_header
+from asyncloader.media.images.mask import decode_mask
+from asyncloader.media.orientation import Orientation, Size
 from asyncloader.media.pixels import check_size
 from asyncloader.runtime.cpus import usable_cpus
 
@@ -32,8 +37,6 @@ def run(options: Namespace) -> int:
     if options.clean is not None:
         target = checked_target(options.clean, cleaning.suffixes(source), source, options.force)
     findings = _examine_all(source, options)
-    if not options.allow_duplicates:
-        findings.mark_duplicates()
     report = Report(source, findings)
     try:
         if target:
@@ -47,39 +50,71 @@ def run(options: Namespace) -> int:
 
 
 def _examine_all(source: Source, options: Namespace) -> Findings:
-    probe = Probe(source.dataset, functools.partial(_examine, options.max_pixels or MAX_PIXELS))
+    max_pixels = options.max_pixels or MAX_PIXELS
+    dataset = examined(
+        source, functools.partial(_examine, max_pixels), functools.partial(_mask_size, max_pixels)
+    )
     workers = _workers(source, options)
-    loader: DataLoader[Finding] = DataLoader(
-        probe,
+    loader: DataLoader[list[Any]] = DataLoader(
+        dataset,
         _BATCH_SIZE,
         collate_fn=list,
         concurrency=options.concurrency,
         num_workers=workers,
         multiprocessing_context="fork" if workers else None,
     )
-    findings = Findings(len(probe))
+    findings, samples = Findings(len(dataset)), itertools.count()
     faults = 0
-    with tqdm(total=len(probe), unit=" files", disable=None, leave=False) as bar:
+    bad_boxes: dict[int, str] = {}
+    with tqdm(total=len(dataset), unit=" files", disable=None, leave=False) as bar:
         for batch in loader:
-            faults += findings.extend(batch)
-            bar.set_postfix_str(f"{faults:,} bad", refresh=False)
+            if source.annotations:
+                batch = [[_fit(source, next(samples), bad_boxes, *files)] for files in batch]
+            faults += findings.extend([image for (image,) in batch])
+            bar.set_postfix_str(f"{faults + len(bad_boxes):,} bad", refresh=False)
             bar.update(len(batch))
+    if not options.allow_duplicates:
+        findings.mark_duplicates()
+    if source.samples:
+        findings.spread(source.samples.of_rows, source.samples.firsts)
+    findings.mark_mismatched(bad_boxes)
     return findings
+
+
+def _fit(
+    source: Source, sample: int, bad_boxes: dict[int, str], image: Finding, mask: Any = None
+) -> Finding:
+    """The sample's finding, given its mask too. Its faulty boxes are added to `bad_boxes`."""
+    annotations, rows = source.annotations, source.rows_of(sample)
+    if annotations is None or image.verdict != Verdict.GOOD:
+        return image
+    size = image.height, image.width
+    if annotations.masks:
+        mask = mask if isinstance(mask, Finding) else np.broadcast_to(False, mask)
+        if isinstance(mask := annotations.mask_on(size, image.turn, rows[0], mask), Finding):
+            return mask
+    boxes = annotations.boxes_on(size, image.turn, rows)
+    bad_boxes.update((box.row, sys.intern(box.fault)) for box in boxes if box.fault)
+    return image
 
 
 def _workers(source: Source, options: Namespace) -> int:
     """Small local files keep threads waiting for the GIL. A limit on reads is for one process."""
-    many = source.dataset.index.local and len(source.dataset) >= _ROWS_WORTH_FORKING
+    many = source.is_local() and len(source.dataset) >= _ROWS_WORTH_FORKING
     can_fork = sys.platform == "linux" and usable_cpus() > 1
     return usable_cpus() if many and can_fork and options.concurrency is None else 0
 
 
 def _examine(max_pixels: int, data: bytes) -> Finding:
-    size = _sound_jpeg_size(data, max_pixels) or decode(data, "RGB", True, max_pixels).full_size
-    return Finding(Verdict.GOOD, *size, xxh3_128_digest(data))
+    size, turn = _sound_jpeg(data, max_pixels) or decode(data, "RGB", True, max_pixels)[1:]
+    return Finding(Verdict.GOOD, *size, xxh3_128_digest(data), turn=turn)
 
 
-def _sound_jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int] | None:
+def _mask_size(max_pixels: int, data: bytes) -> tuple[int, ...]:
+    return tuple(decode_mask(data, max_pixels=max_pixels).shape)
+
+
+def _sound_jpeg(data: bytes, max_pixels: int) -> tuple[Size, Orientation] | None:
     """A shortcut that leaves any file with the least oddity to the dataset's own decoder.
 
     At the smallest scale and in grey, libjpeg still goes through every bit of every channel.
@@ -92,4 +127,4 @@ def _sound_jpeg_size(data: bytes, max_pixels: int) -> tuple[int, int] | None:
         decode_jpeg(data, "GRAY", min_height=1, min_width=1)
     except ValueError:
         return None
-    return orientation.turn_size((height, width))
+    return orientation.turn_size((height, width)), orientation

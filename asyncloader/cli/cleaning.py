@@ -49,7 +49,8 @@ def write_cleaned(source: Source, kept: Rows, target: Path) -> Cleaned:
             # A secret stays out of the file, and headers follow img_dir, never a cell.
             private = redact(prefix) != prefix or source.dataset.reader.options.headers
             paths = index.paths if isinstance(index.paths, Cells) and index.paths.is_csv else None
-            if prefix and (private or paths is None):
+            has_masks = source.annotations and source.annotations.masks
+            if prefix and (private or paths is None or has_masks):
                 needs["img_dir"], prefix = redact(prefix), ""
             copy_rows(index.table, kept, draft, {paths.column: _prefixer(prefix)} if paths else {})
         if _difference(index, kept, prefix, draft, source.layout):
@@ -58,13 +59,15 @@ def write_cleaned(source: Source, kept: Rows, target: Path) -> Cleaned:
             named = source.layout | {"classes": index.classes}
             if problem := _difference(index, kept, prefix, draft, named):
                 raise ValueError(f"{target} was not written: {problem}")
+        if source.loses_a_class(kept):
+            needs["classes"] = source.classes
     return Cleaned(str(target), len(kept), needs)
 
 
 def _way_back(source: Source, target: Path) -> str:
     """What to put before relative paths so that they lead from `target` to the same files."""
     index = source.dataset.index
-    if source.has_img_dir:
+    if source.has_img_dir or index.stored:
         return ""
     if is_remote(index.base):
         return index.base

@@ -1,11 +1,13 @@
 """What was found in each sample, in about thirty bytes a row."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from asyncloader.media.orientation import UPRIGHT, Orientation
 
 
 class Verdict(enum.IntEnum):
@@ -14,6 +16,7 @@ class Verdict(enum.IntEnum):
     UNREADABLE = 2
     DAMAGED = 3
     DUPLICATE = 4
+    MISMATCHED = 5
 
     @property
     def word(self) -> str:
@@ -29,13 +32,14 @@ class Finding(NamedTuple):
     width: int = 0
     digest: bytes = b""
     reason: str = ""
+    turn: Orientation = UPRIGHT
 
 
 class Findings:
     """A column for each field of a `Finding`, filled in the order of the rows."""
 
     def __init__(self, rows: int) -> None:
-        self.verdicts = np.zeros(rows, np.uint8)
+        self.verdicts = self._of_images = np.zeros(rows, np.uint8)
         self.heights = np.zeros(rows, np.uint32)
         self.widths = np.zeros(rows, np.uint32)
         self.details = np.zeros(rows, np.int64)
@@ -47,9 +51,9 @@ class Findings:
     def extend(self, batch: Sequence[Finding]) -> int:
         """Add the next rows, and return how many of them are faulty."""
         rows = slice(self._filled, self._filled + len(batch))
-        self.verdicts[rows], self.heights[rows], self.widths[rows], self._digests[rows], reasons = (
-            zip(*batch, strict=True)
-        )
+        verdicts, heights, widths, digests, reasons, _ = zip(*batch, strict=True)
+        self.verdicts[rows], self.heights[rows], self.widths[rows] = verdicts, heights, widths
+        self._digests[rows] = digests
         known = self._reasons
         self.details[rows] = [known.setdefault(reason, len(known)) for reason in reasons]
         self._filled = rows.stop
@@ -64,6 +68,17 @@ class Findings:
         self.verdicts[rows[repeats]] = Verdict.DUPLICATE
         self.details[rows[repeats]] = rows[np.searchsorted(digests, digests[repeats])]
 
+    def spread(self, samples: NDArray[Any], firsts: NDArray[np.intp]) -> None:
+        """What was found in samples becomes that of their rows, given the sample of each row."""
+        repeats = self.verdicts == Verdict.DUPLICATE
+        self.details[repeats] = firsts[self.details[repeats]]
+        self.verdicts, self.details = self.verdicts[samples], self.details[samples]
+
+    def mark_mismatched(self, reasons: Mapping[int, str]) -> None:
+        for row, reason in reasons.items():
+            self.verdicts[row] = Verdict.MISMATCHED
+            self.details[row] = self._reasons.setdefault(reason, len(self._reasons))
+
     def reasons(self) -> list[str]:
         return list(self._reasons)
 
@@ -75,7 +90,7 @@ class Findings:
 
     def sizes(self, most_common: int) -> dict[str, Any] | None:
         """The good images' sizes in pixels, as they come out after any EXIF turn."""
-        good = self.verdicts == Verdict.GOOD
+        good = self._of_images == Verdict.GOOD
         if not good.any():
             return None
         widths, heights = self.widths[good], self.heights[good]

@@ -14,6 +14,9 @@ _USUAL_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")
 _FONT_SIZE, _LINE, _GAP = 13, 18, 10
 _LONGEST_CAPTION = 200
 _PAPER, _MOUNT, _INK, _FAINT, _ALARM = "#ffffff", "#eeeeee", "#111111", "#666666", "#b3261e"
+_SWATCH, _MOST_IN_LEGEND = 12, 60
+
+Colour = tuple[int, int, int]
 
 
 class Tile(NamedTuple):
@@ -21,6 +24,8 @@ class Tile(NamedTuple):
     """An image that fits the tile, or a word for why there is none."""
     label: str
     name: str
+    fault: str = ""
+    """What is wrong with the picture's mask or boxes."""
 
 
 class Lettering:
@@ -73,7 +78,7 @@ def draw_grid(tiles: Sequence[Tile], side: int, lettering: Lettering) -> Image.I
     sheet = Image.new("RGB", (columns * across + _GAP, rows * down + _GAP), _PAPER)
     pen = ImageDraw.Draw(sheet)
     write = functools.partial(pen.text, font=lettering.font)
-    for number, (picture, label, name) in enumerate(tiles):
+    for number, (picture, label, name, fault) in enumerate(tiles):
         left, top = _GAP + number % columns * across, _GAP + number // columns * down
         pen.rectangle((left, top, left + side - 1, top + side - 1), _MOUNT)
         if isinstance(picture, str):
@@ -81,7 +86,39 @@ def draw_grid(tiles: Sequence[Tile], side: int, lettering: Lettering) -> Image.I
         else:
             corner = left + (side - picture.width) // 2, top + (side - picture.height) // 2
             sheet.paste(picture, corner)
+        if fault:
+            pen.rectangle((left, top + side - _LINE, left + side - 1, top + side - 1), _ALARM)
+            middle = left + side / 2, top + side - _LINE / 2
+            write(middle, lettering.fitted(fault, side), _PAPER, anchor="mm")
         top += side + 2
         write((left, top), lettering.fitted(label, side), _INK)
         write((left, top + labelled * _LINE), lettering.fitted(name, side, keep_end=True), _FAINT)
     return sheet
+
+
+def with_legend(
+    sheet: Image.Image, entries: Sequence[tuple[str, Colour]], lettering: Lettering
+) -> Image.Image:
+    """The sheet with lines of named colours below it."""
+    if not entries:
+        return sheet
+    shown: list[tuple[str, Colour | None]] = list(entries[:_MOST_IN_LEGEND])
+    if more := len(entries) - len(shown):
+        shown.append((f"and {more:,} more", None))
+    left, top, placed = _GAP, sheet.height + _GAP // 2, []
+    for name, colour in shown:
+        name = lettering.fitted(name, sheet.width - 3 * _GAP - _SWATCH)
+        width = _SWATCH + _GAP // 2 + round(lettering.font.getlength(name))
+        if left + width > sheet.width - _GAP:
+            left, top = _GAP, top + _LINE
+        placed.append((left, top, name, colour))
+        left += width + 2 * _GAP
+    whole = Image.new("RGB", (sheet.width, top + _LINE + _GAP), _PAPER)
+    whole.paste(sheet)
+    pen = ImageDraw.Draw(whole)
+    pen.line((_GAP, sheet.height - 3, sheet.width - _GAP - 1, sheet.height - 3), _MOUNT)
+    for left, top, name, colour in placed:
+        if colour:
+            pen.rectangle((left, top + 2, left + _SWATCH, top + 2 + _SWATCH), colour, _FAINT)
+        pen.text((left + _SWATCH + _GAP // 2, top), name, _INK, lettering.font)
+    return whole

@@ -1,52 +1,129 @@
 """`asyncloader preview`: a picture of one shuffled batch."""
 
 import functools
+import itertools
 from argparse import Namespace
+from collections import Counter
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from asyncloader import DataLoader
+from asyncloader import DataLoader, RandomSampler, Subset
+from asyncloader.cli.annotations import Annotations
 from asyncloader.cli.arguments import as_flags
+from asyncloader.cli.examining import examined
 from asyncloader.cli.findings import Finding
-from asyncloader.cli.grid import Lettering, Tile, draw_grid
+from asyncloader.cli.grid import Colour, Lettering, Tile, draw_grid, with_legend
 from asyncloader.cli.output import checked_target
-from asyncloader.cli.probe import Probe
-from asyncloader.cli.source import open_source
+from asyncloader.cli.overlay import FAULTY, colour_of, draw_boxes, draw_mask
+from asyncloader.cli.source import Entry, Source, open_source
 from asyncloader.cli.text import counted, printable
+from asyncloader.index import Rows
 from asyncloader.media.images.decode import MAX_PIXELS, decode
+from asyncloader.media.images.mask import decode_mask
+from asyncloader.media.orientation import Orientation, Size
 from asyncloader.storage.replacing import replacing
+
+
+class _Thumbnail(NamedTuple):
+    picture: Image.Image
+    full_size: Size
+    turn: Orientation
 
 
 def run(options: Namespace) -> int:
     lettering = Lettering(options.font)
     source = open_source(options)
     target = checked_target(options.output, [".png"], source, options.force)
-    count = len(source.dataset)
-    rows = next(iter(DataLoader(range(count), options.batch_size, True, seed=options.seed)))
-    shrink = functools.partial(_thumbnail, options.size, options.max_pixels or MAX_PIXELS)
-    pictures: DataLoader[Image.Image | Finding] = DataLoader(
-        Probe(source.dataset, shrink), None, sampler=rows.tolist(), concurrency=options.concurrency
+    max_pixels = options.max_pixels or MAX_PIXELS
+    dataset = examined(
+        source,
+        functools.partial(_thumbnail, options.size, max_pixels),
+        functools.partial(decode_mask, max_pixels=max_pixels),
     )
-    tiles, faults = [], 0
-    for entry, picture in zip(source.entries(np.asarray(rows)), pictures, strict=True):
-        if isinstance(picture, Finding):
-            faults += 1
-            print(printable(f"{source.place(entry)}: {as_flags(picture.reason)}"))
-            picture = picture.verdict.word
-        tiles.append(Tile(picture, "" if entry.label is None else str(entry.label), entry.path))
+    chosen = list(itertools.islice(RandomSampler(dataset, seed=options.seed), options.batch_size))
+    loader: DataLoader[Any] = DataLoader(
+        Subset(dataset, chosen), 1, collate_fn=list, concurrency=options.concurrency
+    )
+    painter = _Painter(source, lettering)
+    tiles = [
+        painter.tile(source.rows_of(sample), *files)
+        for sample, (files,) in zip(chosen, loader, strict=True)
+    ]
+    sheet = draw_grid(tiles, options.size, lettering)
     with replacing(target) as draft:
-        draw_grid(tiles, options.size, lettering).save(draft, "PNG", compress_level=1)
-    print(f"Wrote {printable(target)}: {len(tiles):,} of {counted(count, 'sample')}")
+        with_legend(sheet, painter.legend(), lettering).save(draft, "PNG", compress_level=1)
+    print(f"Wrote {printable(target)}: {len(tiles):,} of {counted(len(dataset), 'sample')}")
     if lettering.lacked_letters:
         print("Letters that the font lacks are spelled as escapes; --font chooses another.")
-    return 1 if faults else 0
+    return 1 if painter.has_faults else 0
 
 
-def _thumbnail(side: int, max_pixels: int, data: bytes) -> Image.Image:
+def _thumbnail(side: int, max_pixels: int, data: bytes) -> _Thumbnail:
     """The whole image, as the dataset decodes it. A small one is enlarged without smoothing."""
-    pixels = decode(data, "RGB", True, max_pixels, lambda *size: max(size) / side).pixels
+    pixels, size, turn = decode(data, "RGB", True, max_pixels, lambda *full: max(full) / side)
     scale = side / max(pixels.shape[:2])
     height, width = (max(1, round(length * scale)) for length in pixels.shape[:2])
     method = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS
-    return Image.fromarray(pixels).resize((width, height), method)
+    return _Thumbnail(Image.fromarray(pixels).resize((width, height), method), size, turn)
+
+
+class _Painter:
+    """Makes each sample's tile, prints its faults, and notes the colours that it has used."""
+
+    def __init__(self, source: Source, lettering: Lettering) -> None:
+        self.has_faults = False
+        self._source, self._lettering = source, lettering
+        self._mask_colours: dict[Any, Colour] = {}
+        self._box_colours: dict[str, Colour] = {}
+
+    def legend(self) -> list[tuple[str, Colour]]:
+        masks = [(f"mask {value}", colour) for value, colour in sorted(self._mask_colours.items())]
+        return [*sorted(self._box_colours.items()), *masks]
+
+    def tile(self, rows: Rows, image: _Thumbnail | Finding, mask: Any = None) -> Tile:
+        entries = self._source.entries(rows)
+        first, annotations = entries[0], self._source.annotations
+        labels = Counter(str(entry.label) for entry in entries if entry.label is not None)
+        label = ", ".join(f"{n} \u00d7 " * (n > 1) + name for name, n in labels.most_common())
+        name = first.path or self._source.place(first)
+        if isinstance(image, Finding):
+            self._report(first, image.reason)
+            return Tile(image.verdict.word, label, name)
+        picture, faults = image.picture, []
+        if annotations and annotations.masks:
+            mask = annotations.mask_on(image.full_size, image.turn, first.index, mask)
+            if isinstance(mask, Finding):
+                self._report(first, mask.reason)
+                faults.append(f"mask {mask.verdict.word}")
+            else:
+                picture, colours = draw_mask(picture, mask)
+                self._mask_colours |= colours
+        if annotations and (bad := self._add_boxes(picture, image, annotations, entries)):
+            faults.append(counted(bad, "bad box", "bad boxes"))
+        return Tile(picture, label, name, ", ".join(faults))
+
+    def _add_boxes(
+        self, picture: Image.Image, image: _Thumbnail, annotations: Annotations, rows: list[Entry]
+    ) -> int:
+        """Returns how many are faulty."""
+        entries, drawn = {entry.index: entry for entry in rows}, []
+        scales = np.tile(np.divide(picture.size, image.full_size[::-1]), 2)
+        boxes = annotations.boxes_on(image.full_size, image.turn, np.array(list(entries)))
+        for row, corners, fault in boxes:
+            name = "" if entries[row].label is None else str(entries[row].label)
+            colour = colour_of(0)
+            if fault:
+                self._report(entries[row], fault)
+                colour = FAULTY
+            elif name:
+                colour = self._box_colours.setdefault(name, colour_of(len(self._box_colours)))
+            if corners:
+                drawn.append(((corners * scales).tolist(), colour, name))
+        draw_boxes(picture, drawn, self._lettering)
+        return sum(bool(box.fault) for box in boxes)
+
+    def _report(self, entry: Entry, reason: str) -> None:
+        self.has_faults = True
+        print(printable(f"{self._source.place(entry)}: {as_flags(reason)}"))

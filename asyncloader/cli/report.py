@@ -21,7 +21,8 @@ class Report:
         self._source = source
         self._findings = findings
         self.cleaned: Cleaned | None = None
-        self._counts = {verdict: findings.count(verdict) for verdict in Verdict}
+        kinds = [kind for kind in Verdict if source.annotations or kind != Verdict.MISMATCHED]
+        self._counts = {verdict: findings.count(verdict) for verdict in kinds}
         self.fault_count = len(source.dataset) - self._counts[Verdict.GOOD]
 
     def json(self) -> Iterator[str]:
@@ -46,7 +47,7 @@ class Report:
     def text(self, limit: int | None) -> Iterator[str]:
         """At most `limit` lines for each kind of fault, and for the classes."""
         for verdict in FAULTS:
-            if count := self._counts[verdict]:
+            if count := self._counts.get(verdict):
                 yield f"{verdict.word.capitalize()} ({count:,})"
                 for _, entry, cause in self._faults(self._findings.rows(verdict)[:limit]):
                     yield printable(f"  {self._source.place(entry)}: {self._cause(entry, cause)}")
@@ -55,9 +56,15 @@ class Report:
             yield from _class_lines(classes, limit)
         if sizes := self._findings.sizes(_SIZES_LISTED):
             yield from _size_lines(sizes)
-        faults = [f"{self._counts[kind]:,} {kind.word}" for kind in FAULTS if self._counts[kind]]
+        faults = [
+            f"{self._counts[kind]:,} {kind.word}" for kind in FAULTS if self._counts.get(kind)
+        ]
         outcome = ", ".join([f"{self._counts[Verdict.GOOD]:,} good", *faults]) if faults else ""
         size = counted(len(self._source.dataset), "sample")
+        if samples := self._source.samples:
+            size = (
+                f"{counted(len(samples.firsts), 'image')} in {counted(len(samples.of_rows), 'row')}"
+            )
         yield f"{printable(self._source.name)}: {size}, {outcome or 'no faults'}"
         if self.cleaned:
             yield from self._cleaned_lines(self.cleaned)
@@ -96,8 +103,8 @@ class Report:
         if (categories := self._source.categories()) is None:
             return None
         names, numbers = categories
-        totals = np.bincount(numbers, minlength=len(names)).tolist()
-        kept = numbers[self._findings.verdicts == Verdict.GOOD]
+        totals = np.bincount(numbers[numbers >= 0], minlength=len(names)).tolist()
+        kept = numbers[(numbers >= 0) & (self._findings.verdicts == Verdict.GOOD)]
         goods = np.bincount(kept, minlength=len(names)).tolist()
         return [
             {"name": name, "samples": total, "good": good}

@@ -13,11 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from asyncloader.cli.arguments import INDEX_OPTIONS, READ_OPTIONS
+from asyncloader.cli.annotations import Annotations, Samples
+from asyncloader.cli.arguments import ANNOTATION_OPTIONS, INDEX_OPTIONS, READ_OPTIONS
 from asyncloader.cli.folders import is_folder, open_folder
 from asyncloader.datasets.tables.csv_images import CsvImageDataset
+from asyncloader.datasets.tables.files import Files, NamedFiles
 from asyncloader.datasets.tables.pairs import PairDataset
-from asyncloader.index import Cells, Rows
+from asyncloader.index import Cells, Index, Rows
 from asyncloader.index.arrays import to_numpy
 from asyncloader.storage import is_remote, redact
 
@@ -40,6 +42,27 @@ class Source:
     layout: dict[str, Any]
     """The keywords of `read_index` that the user gave."""
     has_img_dir: bool
+    annotations: Annotations | None = None
+
+    @property
+    def samples(self) -> Samples | None:
+        """None if each row is a sample."""
+        return self.annotations.samples if self.annotations else None
+
+    @property
+    def classes(self) -> Any:
+        return (self.annotations or self.dataset.index).classes
+
+    def rows_of(self, sample: int) -> Rows:
+        return self.samples.rows_of(sample) if self.samples else np.array([sample])
+
+    def files(self) -> list[Files]:
+        """The images, and the masks if there are any."""
+        masks = self.annotations and self.annotations.masks
+        return [self.dataset._contents.files[0], *([masks] if masks else [])]
+
+    def is_local(self) -> bool:
+        return all(isinstance(one, NamedFiles) and one.index.local for one in self.files())
 
     def entries(self, rows: Rows) -> list[Entry]:
         index = self.dataset.index
@@ -54,47 +77,62 @@ class Source:
             return entry.path
         file, line = places.find(entry.index)
         where = file.place(line) if len(places.files) > 1 else f"{file.unit} {line}"
-        return f"{where} ({entry.path})"
+        return f"{where} ({entry.path})" if entry.path else where
 
     def categories(self) -> tuple[list[Any], NDArray[np.integer[Any]]] | None:
-        """The classes and each row's place among them, if there is one label that has classes."""
-        index = self.dataset.index
-        if index.labels is None or index.labels.ndim != 1 or index.labels.dtype.kind == "f":
+        """The classes and each row's place among them or -1, if one label has classes."""
+        labels = (self.annotations or self.dataset.index).labels
+        if labels is None or labels.ndim != 1 or labels.dtype.kind == "f":
             return None
-        if index.classes:
-            return index.classes, index.labels
-        values = np.unique(index.labels)
-        return values.tolist(), np.searchsorted(values, index.labels)
+        has_label = self.annotations.has_label() if self.annotations else np.ones(len(labels), bool)
+        if not (names := self.classes):
+            values = np.unique(labels[has_label])
+            names, labels = values.tolist(), np.searchsorted(values, labels)
+        return names, np.where(has_label, labels, -1)
+
+    def loses_a_class(self, kept: Rows) -> bool:
+        """For the labels that go with annotations, which the index knows nothing of."""
+        if not (self.annotations and self.classes and (categories := self.categories())):
+            return False
+        return not np.isin(np.arange(len(self.classes)), categories[1][kept]).all()
 
     def includes(self, file: Path) -> bool:
-        """Whether `file` is the index or one of the images."""
-        index = self.dataset.index
-        names = {os.fsencode(file.name), os.fsencode(file.resolve().name)}
-        rows = np.arange(len(index))
-        if isinstance(index.paths, Cells):
-            chunks = [chunk.cast(pa.large_binary()) for chunk in index.paths.chunks]
-            alike = [np.concatenate([to_numpy(pc.ends_with(c, n)) for c in chunks]) for n in names]
-            rows = rows[np.logical_or.reduce(alike)]
-        tables = [origin.uri for origin in index.places.files] if index.places else []
+        """Whether `file` is the index, or one of the images or masks."""
+        places = self.dataset.index.places
         uris = itertools.chain(
-            tables, (uri for part in in_pieces(rows) for uri in index.uris(part))
+            [origin.uri for origin in places.files] if places else [],
+            *(_named_like(file, one.index) for one in self.files() if isinstance(one, NamedFiles)),
         )
         return any(
             not is_remote(uri) and os.path.exists(uri) and file.samefile(uri) for uri in uris
         )
 
     def _labels(self, rows: Rows) -> list[Any]:
-        index = self.dataset.index
-        if index.labels is None:
+        numbers, classes = (self.annotations or self.dataset.index).labels, self.classes
+        if numbers is None:
             return [None] * len(rows)
-        labels: list[Any] = index.labels[rows].tolist()
-        if index.labels.ndim == 1:
-            return [index.classes[label] for label in labels] if index.classes else labels
-        names = [(index.classes or {}).get(column) for column in self.layout["label_column"]]
-        return [
-            [known[int(n)] if known else n for known, n in zip(names, label, strict=True)]
-            for label in labels
-        ]
+        labels: list[Any] = numbers[rows].tolist()
+        if numbers.ndim == 2:
+            names = [(classes or {}).get(column) for column in self.layout["label_column"]]
+            return [
+                [known[int(n)] if known else n for known, n in zip(names, label, strict=True)]
+                for label in labels
+            ]
+        if classes:
+            labels = [classes[label] if label >= 0 else None for label in labels]
+        if self.annotations and (boxes := self.annotations.boxes):
+            return [a if has else None for a, has in zip(labels, boxes.present[rows], strict=True)]
+        return labels
+
+
+def _named_like(file: Path, index: Index) -> Iterator[str]:
+    names = {os.fsencode(file.name), os.fsencode(file.resolve().name)}
+    rows = np.arange(len(index))
+    if isinstance(index.paths, Cells):
+        chunks = [chunk.cast(pa.large_binary()) for chunk in index.paths.chunks]
+        alike = [np.concatenate([to_numpy(pc.ends_with(c, n)) for c in chunks]) for n in names]
+        rows = rows[np.logical_or.reduce(alike)]
+    return (uri for part in in_pieces(rows) for uri in index.uris(part))
 
 
 def open_source(options: Namespace, **settings: Any) -> Source:
@@ -105,20 +143,28 @@ def open_source(options: Namespace, **settings: Any) -> Source:
     settings["headers"] = dict(options.http_header or ())
     settings["storage_options"] = dict(options.storage_option or ())
     name = redact(options.source)
+    annotating = [name for name in ANNOTATION_OPTIONS if given[name] is not None]
     if is_folder(options.source):
         labelled = options.label_column != []
         if not labelled:
             del layout["label_column"]
-        if layout:
-            raise ValueError(f"{next(iter(layout))}= is for an index file, but {name} is a folder")
+        if misplaced := [*layout, *annotating]:
+            raise ValueError(f"{misplaced[0]}= is for an index file, but {name} is a folder")
         return Source(open_folder(options.source, labelled, **settings), name, {}, False)
-    if len(options.label_column or ()) == 1:
+    if annotating:
+        usable = ["mask_column", "frame"] * (options.mask_column is not None)
+        if not options.box_columns and (unused := [n for n in annotating if n not in usable]):
+            raise ValueError(f"{unused[0]}= is for boxes; pass box_columns=")
+        layout = {key: value for key, value in layout.items() if key != "classes"}
+        layout["label_column"] = []  # a row without a box has none, which an index would refuse
+    elif len(options.label_column or ()) == 1:
         (layout["label_column"],) = options.label_column
     img_dir = layout.pop("img_dir", None)
     if img_dir and not is_remote(img_dir) and not is_folder(img_dir):
         raise ValueError(f"img_dir={img_dir} is not a folder")
     dataset = CsvImageDataset(options.source, img_dir, **layout, **settings)
-    return Source(dataset, name, layout, has_img_dir=img_dir is not None)
+    annotations = Annotations(dataset, options) if annotating else None
+    return Source(dataset, name, layout, img_dir is not None, annotations)
 
 
 def in_pieces(rows: Rows) -> Iterator[Rows]:
