@@ -98,7 +98,7 @@ class Annotations:
             reason = f"it is {_shown(mask.shape)}, but the image is {_shown(size)}"
             mask = Finding(Verdict.MISMATCHED, reason=reason)
         named = _names(self.masks, np.array([row]))[0] if self.masks else ""
-        return mask._replace(reason=f"the mask {named}".strip() + f": {mask.reason}")
+        return Finding(mask.verdict, reason=f"the mask {named}".strip() + f": {mask.reason}")
 
     def boxes_on(self, size: Size, turn: Orientation, rows: Rows) -> list[Box]:
         if self.boxes is None:
@@ -151,7 +151,7 @@ class Annotations:
         for start in range(0, len(self._index), _ROWS_AT_ONCE):
             rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(self._index)))
             names = self._index.names(rows)
-            if self.masks:
+            if isinstance(self.masks, NamedFiles):
                 names = list(map("{}\n{}".format, names, self.masks.index.names(rows)))
             keys.append(from_strings(names))
         return Samples(Groups(Cells(keys, self._index.places, is_csv=True)))

@@ -86,7 +86,7 @@ class _Painter:
         entries = self._source.entries(rows)
         first, annotations = entries[0], self._source.annotations
         labels = Counter(str(entry.label) for entry in entries if entry.label is not None)
-        label = ", ".join(f"{n} \u00d7 " * (n > 1) + name for name, n in labels.most_common())
+        label = ", ".join(name + f" ({n})" * (n > 1) for name, n in labels.most_common())
         name = first.path or self._source.place(first)
         if isinstance(image, Finding):
             self._report(first, image.reason)

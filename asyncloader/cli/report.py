@@ -62,9 +62,8 @@ class Report:
         outcome = ", ".join([f"{self._counts[Verdict.GOOD]:,} good", *faults]) if faults else ""
         size = counted(len(self._source.dataset), "sample")
         if samples := self._source.samples:
-            size = (
-                f"{counted(len(samples.firsts), 'image')} in {counted(len(samples.of_rows), 'row')}"
-            )
+            images, rows = len(samples.firsts), len(samples.of_rows)
+            size = f"{counted(images, 'image')} in {counted(rows, 'row')}"
         yield f"{printable(self._source.name)}: {size}, {outcome or 'no faults'}"
         if self.cleaned:
             yield from self._cleaned_lines(self.cleaned)

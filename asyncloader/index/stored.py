@@ -31,6 +31,7 @@ class StoredColumn:
     ) -> None:
         self.key = secrets.token_hex(8)
         self.places = places
+        self.is_remote = any(format.file.ranged for format, _ in files)
         self._is_plain_binary = files[0][0].path_leaf(files[0][1]) is None
         self.has_bytes = False
         """False if the footers say that each cell has only a path."""

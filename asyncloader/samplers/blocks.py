@@ -32,6 +32,7 @@ class LoadedBlock(Protocol):
 class BlockColumn(Protocol):
     key: str
     """The same in every process."""
+    is_remote: bool
 
     def load(self, block: int, *, on_disk: bool, stopped: "Future[None]") -> LoadedBlock:
         """Blocking. It gives up once `stopped` is done, and keeps any error for its rows."""

@@ -20,6 +20,8 @@ def paths(kind):
 
 def write_files(kind):
     """`datasets` writes them, in row groups of 100 as on the Hub. No two cells are the same."""
+    if all(map(os.path.exists, paths(kind))):
+        return
     import datasets
 
     names = datasets.ClassLabel(names=[f"class {number}" for number in range(FILES)])

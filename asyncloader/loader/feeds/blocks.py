@@ -25,7 +25,9 @@ _MOST_IN_MEMORY = 2 * MIXED_BYTES
 _BYTES_AHEAD = 64 << 20
 _BLOCKS_AHEAD = 64
 
-_loading_pool = ThreadPool("asyncloader-blocks", 16, patience=30.0)
+# Each thread keeps a block's worth of buffers, so there are many only where they mostly wait.
+_local_pool = ThreadPool("asyncloader-blocks", 3, patience=2.0)
+_remote_pool = ThreadPool("asyncloader-remote-blocks", 16, patience=30.0)
 
 
 class BlockPlan:
@@ -151,7 +153,8 @@ class BlockReadingRun:
         heapq.heappush(self._closing, (int(self._plan.stops[number]), number))
         self._memory += block.memory
         self._loading += 1
-        _loading_pool.submit(functools.partial(self._load, number, block, on_disk))
+        pool = _remote_pool if columns[0].is_remote else _local_pool
+        pool.submit(functools.partial(self._load, number, block, on_disk))
         return block
 
     def _load(self, number: int, block: _OpenBlock, on_disk: bool) -> None:
