@@ -17,7 +17,7 @@ from asyncloader.index.memory import head_of
 from asyncloader.index.ranged import RangedFile
 from asyncloader.index.source import HEAD_ROWS, PARQUET, IndexFile
 from asyncloader.index.strings import bytes_of, is_text
-from asyncloader.storage import ReadError
+from asyncloader.storage import Reader, ReadError
 
 if TYPE_CHECKING:
     from pyarrow.parquet import FileMetaData, ParquetFile
@@ -123,14 +123,16 @@ class ParquetFormat:
         return None
 
     @contextlib.contextmanager
-    def open(self, stopped: "Future[None] | None" = None) -> Iterator[Callable[..., "ParquetFile"]]:
-        """Gives a maker of readers, since threads cannot share one."""
+    def open(
+        self, source: Reader | None = None, stopped: "Future[None] | None" = None
+    ) -> Iterator[Callable[..., "ParquetFile"]]:
+        """Gives a maker of readers, since threads cannot share one. `source` may have a cache."""
         import pyarrow.parquet
 
         def new_reader(buffer_size: int = _BUFFER_BYTES, preload: Any = ()) -> "ParquetFile":
             view: io.RawIOBase = _FileView(data, size, lock)
             if file.ranged:
-                view = RangedFile(file.reader, file.uri, file.ranged, stopped)
+                view = RangedFile(source or file.reader, file.uri, file.ranged, stopped)
                 view.preload(preload)
             return pyarrow.parquet.ParquetFile(
                 view,

@@ -31,6 +31,8 @@ class StoredColumn:
     ) -> None:
         self.key = secrets.token_hex(8)
         self.places = places
+        self.reader = files[0][0].file.reader
+        """The table's at first. A dataset sets its own, which may have a cache."""
         self.is_remote = any(format.file.ranged for format, _ in files)
         self._is_plain_binary = files[0][0].path_leaf(files[0][1]) is None
         self.has_bytes = False
@@ -104,7 +106,7 @@ class StoredColumn:
         rows, size = self.starts[block + 1] - self.starts[block], max(self.sizes[block], 1)
         at_once = int(np.clip(rows * _BYTES_IN_A_BATCH // size, 1, 256))
         groups, names = [int(self._group_of[block])], [format.leaf_name(leaf)]
-        with format.open(stopped) as new_reader:
+        with format.open(self.reader, stopped) as new_reader:
             reader = new_reader(buffer_size=0 if size <= _BUFFER_BYTES else _BUFFER_BYTES)
             for batch in reader.iter_batches(at_once, groups, names, use_threads=False):
                 if stopped and stopped.done():
@@ -130,4 +132,4 @@ class StoredColumn:
             raise origin.error(line, "the cell is empty")
         cells = Cells([pa.array([path])], Places([origin], [range(line, line + 1)]))
         (uri,) = index_of_column(cells, self._base).uris(np.zeros(1, np.intp))
-        return run_blocking(self._files[0][0].file.reader.read(uri))
+        return run_blocking(self.reader.read(uri))

@@ -144,6 +144,21 @@ def test_opening_reads_no_image_and_an_epoch_reads_each_once(files, remote):
         assert 0.98 < footers + remote.served() < 1.05
 
 
+def test_a_cache_keeps_the_groups_of_one_version(files, remote, tmp_path):
+    def epoch():
+        dataset = TableDataset(remote.urls[0], FIELDS, cache=tmp_path)
+        remote.served()
+        return sorted(ids_in(DataLoader(dataset, 16, shuffle=True))), remote.served() > 0
+
+    assert epoch() == (EVERYTHING[:100], True)
+    assert epoch() == (EVERYTHING[:100], False)
+    remote.server.files[files[0].name] = files[1].read_bytes()
+    assert epoch() == (EVERYTHING[100:200], True)
+    remote.server.fault = lambda request: status(403)
+    with pytest.raises(PermissionError):
+        epoch()
+
+
 def test_a_name_without_an_extension_is_not_downloaded_to_be_kept(files):
     with Server({"train": files[0].read_bytes()}) as server:
         dataset = TableDataset(f"{server.url}/train", FIELDS)

@@ -82,7 +82,7 @@ class IndexContents(Contents):
         self, index: Index, file: Field, reader: Reader, numbering: Numbering | None = None
     ) -> None:
         fields: dict[Any, Field] = {0: file}
-        files = StoredFiles(index.stored) if index.stored else NamedFiles(index, reader)
+        files = StoredFiles(index.stored, reader) if index.stored else NamedFiles(index, reader)
         data: dict[Any, Any] = {0: FieldFiles(files, numbering=numbering)}
         if index.labels is not None:
             fields[1], data[1] = Label(1), _IndexLabels(index)

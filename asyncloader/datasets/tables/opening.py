@@ -25,6 +25,7 @@ from asyncloader.index import (
 from asyncloader.index.columns import Column
 from asyncloader.index.groups import Groups
 from asyncloader.index.numbers import to_numbers
+from asyncloader.index.stored import StoredColumn
 from asyncloader.index.templates import Template, names_in
 from asyncloader.storage import Reader
 from asyncloader.storage.uris import Location
@@ -61,7 +62,11 @@ def read_contents(
         if use.template:
             with _naming(key):
                 own = {c: groups.shared(cells[c]) if groups else cells[c] for c in use.columns}
-                files = use.stored or files_in(table, use.template, own, reader)
+                files = (
+                    StoredFiles(use.stored, reader)
+                    if use.stored
+                    else files_in(table, use.template, own, reader)
+                )
                 data[key] = FieldFiles(files, use.spans(own))
     size = len(table) if groups is None else len(groups)
     places = table.places if groups is None else table.places.of_rows(groups.firsts)
@@ -74,7 +79,7 @@ class _Use:
     def __init__(self, table: Table, field: Field, is_grouped: bool) -> None:
         self.field: Any = field
         self.template: Template | None = None
-        self.stored: StoredFiles | None = None
+        self.stored: StoredColumn | None = None
         self._times: dict[int, int] = {}
         if isinstance(field, CellField):
             self.columns = [table.find(column, "column") for column in field.columns]
@@ -86,7 +91,7 @@ class _Use:
         read = self.template.columns
         # The rows of a group are compared, which takes their cells.
         if self.template.is_one_column and not is_grouped and (stored := table.stored(read[0])):
-            self.stored, read = StoredFiles(stored), []
+            self.stored, read = stored, []
         self.columns = [*read, *self._times.values()]
 
     def spans(self, cells: Mapping[int, Cells]) -> NDArray[np.float64] | None:

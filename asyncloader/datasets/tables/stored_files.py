@@ -10,13 +10,15 @@ from asyncloader.index import Rows
 from asyncloader.index.stored import StoredColumn
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.samplers.blocks import Blocks
+from asyncloader.storage import Reader
 
 
 class StoredFiles(Files):
     """An item is a row. Its cell usually comes with the batch, so nothing is left to overlap."""
 
-    def __init__(self, column: StoredColumn) -> None:
+    def __init__(self, column: StoredColumn, reader: Reader) -> None:
         self.column = column
+        column.reader = reader
 
     def locate(self, rows: Rows) -> list[int]:
         items: list[int] = rows.tolist()

@@ -12,12 +12,13 @@ import xxhash
 from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.storage.backend import Identity, OnOpen
+from asyncloader.storage.backend import FileVersion, Identity, OnOpen
 from asyncloader.storage.budget import Reservation
 from asyncloader.storage.cache import release_0_1
+from asyncloader.storage.cache.appender import Blob
 from asyncloader.storage.cache.coalescing import CoalescedCalls
 from asyncloader.storage.cache.copies import Copies, Copy, Reply
-from asyncloader.storage.cache.sources import Source, Sources
+from asyncloader.storage.cache.sources import Source, Sources, digest
 from asyncloader.storage.cache.store import Store
 from asyncloader.storage.cache.streams import CachedStream
 from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
@@ -37,8 +38,8 @@ class _Download(NamedTuple):
 class CachedReader(Reader):
     """Revalidates each remote file once a run, or once for good if the files are `immutable`.
 
-    It serves a copy only to a credential for which the server has confirmed it. Ranges are not
-    kept. The keywords after `immutable` are those of `Reader`.
+    It serves a copy only to a credential for which the server has confirmed it. A range is kept
+    under its file's version. The keywords after `immutable` are those of `Reader`.
     """
 
     def __init__(
@@ -130,6 +131,25 @@ class CachedReader(Reader):
             data = await self._download(uri, await self._source(uri), None)
         assert data is not None
         return data
+
+    async def read_range(
+        self, uri: Location, start: int, stop: int, *, version: FileVersion | None = None
+    ) -> bytes:
+        """A kept range needs no request: the server has just told this credential the version."""
+        uri = os.fspath(uri)
+        if version is None or not is_remote(uri):
+            return await super().read_range(uri, start, stop, version=version)
+        source = await self._source(uri)
+        name = f"range {start} {stop} {digest((version, source.endpoint))} {source.name}"
+        if (data := await blocking_pool.run(self._read_entry, name)) is None:
+            data = await super().read_range(uri, start, stop, version=version)
+            await blocking_pool.run(self.store.put, [Blob(name, data, None)])
+        return data
+
+    def _read_entry(self, name: str) -> bytes | None:
+        entry = self.store.find(name)
+        data = self.store.view(name, entry) if entry else None
+        return None if data is None else bytes(data)
 
     async def _stream(self, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
         download = functools.partial(super()._stream, uri)
