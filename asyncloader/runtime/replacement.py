@@ -31,6 +31,10 @@ def replaces_torchvision() -> bool:
     return bool(setting and setting.is_on and "torchvision" in sys.modules)
 
 
+def is_for_a_loader() -> bool:
+    return _current.get() is not None
+
+
 def note_slow_step(name: str) -> None:
     if (setting := _current.get()) and name not in setting.slow_steps:
         setting.slow_steps.append(name)

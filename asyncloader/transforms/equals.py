@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from asyncloader import transforms as ours
-from asyncloader.transforms.base import SampleTransform
+from asyncloader.transforms.base import FusedTransform, SampleTransform
+from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.conversions import Form
 from asyncloader.transforms.image_types import tv_tensors
 from asyncloader.transforms.resample import InterpolationMode
@@ -80,6 +81,14 @@ class Equal(NamedTuple):
     """What the other library's transform would have given."""
 
 
+class _GreyToRgb(FusedTransform):
+    _images_only = True
+
+    def _apply(self, canvas: Canvas, drawn: None) -> None:
+        if canvas.channels == 1:
+            canvas.restart(Canvas(canvas.as_array().repeat(3, axis=-1), 3))
+
+
 class _NoEqual(ValueError):
     pass
 
@@ -97,7 +106,7 @@ def equal_of(name: str, step: Any, form: Form) -> Equal | None:
         if name in _CONVERSIONS:
             return _conversion(name, step, form)
         return _OTHERS[name](step, form) if name in _OTHERS else None
-    except (ValueError, TypeError, AttributeError):  # arguments that ours refuse, or do not know
+    except (ValueError, TypeError, AttributeError, RuntimeError):  # an argument that ours refuse
         return None
 
 
@@ -121,7 +130,8 @@ def _namesake(name: str, step: Any, form: Form) -> Equal:
     if name == "AutoAugment":  # a program may have put in policies of its own
         policies = step._policies if is_v2(step) else step.policies
         _require(policies == step._get_policies(step.policy))
-    return Equal([getattr(ours, name)(**arguments)], form)
+    broadcasts = name == "Normalize" and is_v2(step) and len(step.mean) == 3
+    return Equal([_GreyToRgb()] * broadcasts + [getattr(ours, name)(**arguments)], form)
 
 
 def _check_interpolation(step: Any, form: Form) -> None:
@@ -132,8 +142,11 @@ def _check_interpolation(step: Any, form: Form) -> None:
 
 def _conversion(name: str, step: Any, form: Form) -> Equal:
     _require(form in _CONVERSIONS[name])
+    torch = sys.modules["torch"]
     if name in ("ToDtype", "ConvertImageDtype"):
-        _require(step.dtype is sys.modules["torch"].float32 and getattr(step, "scale", True))
+        _require(step.dtype is torch.float32 and getattr(step, "scale", True))
+    if name in ("ToTensor", "timm.MaybeToTensor"):
+        _require(torch.get_default_dtype() is torch.float32)
     if name == "ToPILImage":
         _require(step.mode is None)
     result = _CONVERSIONS[name][form]
@@ -153,6 +166,10 @@ def _classification_preset(step: Any, form: Form) -> Equal:
     return Equal(steps, Form.FLOAT_TENSOR)
 
 
+def _rgb(step: Any, form: Form) -> Equal:
+    return Equal([_GreyToRgb()], form)
+
+
 def _timms_crop(step: Any, form: Form) -> Equal:
     _require(form is Form.PILLOW)
     choices = step.interpolation
@@ -165,6 +182,7 @@ def _timms_crop(step: Any, form: Form) -> Equal:
 
 _OTHERS: dict[str, Callable[[Any, Form], Equal]] = {
     "ImageClassification": _classification_preset,
+    "RGB": _rgb,
     "timm.RandomResizedCropAndInterpolation": _timms_crop,
 }
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from asyncloader.runtime.replacement import note_slow_step, replaces_torchvision
+from asyncloader.runtime.replacement import is_for_a_loader, note_slow_step, replaces_torchvision
 from asyncloader.transforms.base import is_ours
 from asyncloader.transforms.choice import RandomApply, RandomChoice
 from asyncloader.transforms.compose import Compose, Step, flatten
@@ -97,8 +97,8 @@ def with_equals(
     transform: Step | None, image_type: ImageType | None, holds: Holds
 ) -> tuple[list[Step], ImageType | None]:
     """The steps that a ready dataset runs for `transform`, and the `image_type` for them."""
-    if transform is None:
-        return [], image_type
+    if transform is None or not is_for_a_loader():
+        return [] if transform is None else [transform], image_type
     flat = flatten([transform], image_type)
     if holds == "anything" or not replaces_torchvision():
         note_slow_steps([transform])

@@ -4,9 +4,9 @@ import inspect
 import sys
 from typing import Any
 
-_METHODS = (
-    *("__call__", "forward", "transform", "make_params", "get_params", "_augmentation_space"),
-    *("__getitem__", "__getitems__"),
+_METHODS = frozenset(
+    {"__call__", "forward", "transform", "make_params", "get_params", "_augmentation_space"}
+    | {"__getitem__", "__getitems__"}
 )
 _LIBRARIES = ("torch.", "torchvision.", "timm.")
 _GUARD = "asyncloader.transforms.torchvision_guard"
@@ -22,7 +22,7 @@ def is_unmodified(instance: Any) -> bool:
         everywhere = module._global_forward_hooks or module._global_forward_pre_hooks
         if everywhere or own["_forward_hooks"] or own["_forward_pre_hooks"]:
             return False
-    methods = (inspect.getattr_static(cls, name, None) for name in _METHODS if name in dir(cls))
+    methods = (inspect.getattr_static(cls, name, None) for name in _METHODS.intersection(dir(cls)))
     return all(is_shipped(getattr(method, "__func__", method)) for method in methods)
 
 

@@ -279,3 +279,6 @@ def test_torchvision_transforms_get_the_clip_as_a_tensor(folder):
     dataset = CsvVideoDataset(folder / "videos.csv", transform=steps)
     clips, _ = next(iter(DataLoader(dataset)))
     torch.testing.assert_close(clips[0], steps(torch.tensor(CLIPS[0]).permute(0, 3, 1, 2)))
+    dataset.transform = resize = v2.Resize(36)
+    clips, _ = next(iter(DataLoader(dataset)))
+    assert (clips[0].float() - resize(torch.tensor(CLIPS[0]).permute(0, 3, 1, 2))).abs().mean() < 1

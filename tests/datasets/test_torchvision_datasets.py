@@ -136,6 +136,7 @@ def test_changes_between_epochs_are_followed(folder, cifar, mnist):
 
 def test_whatever_pillow_reads_loads_as_it_does_there(tmp_path, monkeypatch):
     from torchvision import datasets
+    from torchvision import transforms as v1
 
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     pixels = picture(40, 50)
@@ -151,6 +152,9 @@ def test_whatever_pillow_reads_loads_as_it_does_there(tmp_path, monkeypatch):
     }
     write_files(tmp_path / "a", files)
     assert_as_in_torch(datasets.ImageFolder(tmp_path, evaluation()))
+    (tmp_path / "a/cut.jpg").write_bytes(encoded(picture(400, 500))[:-2000])
+    middle = v1.RandomResizedCrop(16, scale=(1, 1), ratio=(4, 4))  # only this part is decoded
+    assert_as_in_torch(datasets.ImageFolder(tmp_path, v1.Compose([middle, v1.ToTensor()])))
 
 
 def test_an_error_names_the_file(folder):

@@ -182,6 +182,17 @@ def test_whole_chains_end_in_torchvisions_types(v1, v2, torch):
     assert_alike(actual * max(STD), run(preset, False)[0] * max(STD))
 
 
+def test_grey_becomes_colour_where_it_does_in_torchvision(v2):
+    for steps in ([v2.RGB()], [v2.ToImage(), v2.RGB()], [v2.ToTensor(), v2.Normalize(MEAN, STD)]):
+        assert_replaced(v2.Compose(steps), pixels=IMAGE[..., :1])
+
+
+def test_torchs_default_dtype_is_kept(v1, torch, request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    assert_replaced(v1.ToTensor(), slow=["ToTensor"])
+
+
 def test_a_users_step_gets_what_it_would_have(v1, v2):
     seen = []
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from asyncloader.runtime.sample import get_rng
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import join, redact
 from asyncloader.transforms import InterpolationMode, Resize
+from asyncloader.transforms.compose import flatten
 from asyncloader.transforms.pipeline import ImagePipeline
 
 
@@ -146,9 +147,12 @@ class ClipLoader:
         return clip
 
 
-def leading_resize(pipeline: ImagePipeline) -> Resize | None:
-    """The transform's first step, if the decoders can do it and leave it nothing to change."""
-    first = next(iter(pipeline.leading.steps), None)
+def leading_resize(transform: Callable[[Any], Any] | None) -> Resize | None:
+    """The transform's first step, if the decoders can do it and leave it nothing to change.
+
+    Theirs is a grey level from torchvision's, so it never stands in for a step of that library.
+    """
+    first = next((step for step, _ in flatten([transform] if transform else [])), None)
     if type(first) is Resize and first.interpolation is InterpolationMode.BILINEAR:
         # With both limits, resizing a second time can move the shorter side by a pixel.
         return None if first.size and first.max_size else first

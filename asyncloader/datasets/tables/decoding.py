@@ -49,7 +49,7 @@ def transformed_alone(
         holds="clip" if isinstance(field, Video) else "image" if decoding else "anything",
     )
     if isinstance(field, Video):
-        part = ClipLoader(field, data, leading_resize(pipeline)).part()
+        part = ClipLoader(field, data, leading_resize(transform)).part()
         return part.then(*pipeline.steps(pipeline.from_array))
     if decoding is None:
         return untransformed(field, data).then(*pipeline.steps(pipeline.from_array))
