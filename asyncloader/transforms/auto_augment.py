@@ -11,7 +11,7 @@ from asyncloader.transforms import levels
 from asyncloader.transforms.affine import Affine, middle, rotation
 from asyncloader.transforms.arguments import whole_number
 from asyncloader.transforms.canvas import Canvas
-from asyncloader.transforms.color import ColorJitter
+from asyncloader.transforms.effects import change_colours
 from asyncloader.transforms.fills import Fills
 from asyncloader.transforms.filters import sharpen
 from asyncloader.transforms.masks import MaskCanvas
@@ -23,8 +23,6 @@ from asyncloader.transforms.warp import Warping
 Operation = tuple[str, float]
 """torchvision's name for it, and its magnitude."""
 
-_jitter = ColorJitter()._apply
-
 _WARPS: dict[str, Callable[[tuple[int, int], float], Affine]] = {
     "ShearX": lambda size, slope: Affine(size, (0, 0), shear=(math.degrees(math.atan(slope)), 0)),
     "ShearY": lambda size, slope: Affine(size, (0, 0), shear=(0, math.degrees(math.atan(slope)))),
@@ -33,9 +31,9 @@ _WARPS: dict[str, Callable[[tuple[int, int], float], Affine]] = {
     "Rotate": rotation,
 }
 _ENHANCEMENTS: dict[str, Callable[[Canvas, float], None]] = {
-    "Brightness": lambda canvas, change: _jitter(canvas, {"brightness": 1 + change}),
-    "Color": lambda canvas, change: _jitter(canvas, {"saturation": 1 + change}),
-    "Contrast": lambda canvas, change: _jitter(canvas, {"contrast": 1 + change}),
+    "Brightness": lambda canvas, change: change_colours(canvas, {"brightness": 1 + change}),
+    "Color": lambda canvas, change: change_colours(canvas, {"saturation": 1 + change}),
+    "Contrast": lambda canvas, change: change_colours(canvas, {"contrast": 1 + change}),
     "Sharpness": lambda canvas, change: sharpen(canvas, 1 + change),
 }
 _COLOUR_CHANGES: dict[str, Callable[[Canvas, float], None]] = {

@@ -12,7 +12,8 @@ from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.color import ColorJitter
 from asyncloader.transforms.filters import sharpen
 
-_jitter = ColorJitter()._apply
+change_colours = ColorJitter()._apply
+"""Makes the changes that a draw of `ColorJitter` names."""
 
 
 class Grayscale(FusedTransform):
@@ -26,7 +27,7 @@ class Grayscale(FusedTransform):
         self.num_output_channels = num_output_channels
 
     def _apply(self, canvas: Canvas, drawn: None) -> None:
-        _jitter(canvas, {"saturation": 0.0})
+        change_colours(canvas, {"saturation": 0.0})
         if canvas.channels != self.num_output_channels:
             canvas.replace(canvas.settle()[..., :1].repeat(self.num_output_channels, axis=-1))
             canvas.channels = self.num_output_channels
@@ -58,7 +59,7 @@ class RandomGrayscale(_RandomEffect):
         super().__init__(p)
 
     def _change(self, canvas: Canvas) -> None:
-        _jitter(canvas, {"saturation": 0.0})
+        change_colours(canvas, {"saturation": 0.0})
 
 
 class RandomSolarize(_RandomEffect):
