@@ -14,6 +14,7 @@ from asyncloader.fields.base import (
     checked_classes,
     checked_column,
 )
+from asyncloader.fields.classes import settled
 from asyncloader.index import Cells, Rows
 from asyncloader.index.columns import Column as ColumnName
 from asyncloader.index.labels import to_labels
@@ -33,7 +34,8 @@ class Label(CellField):
         if holds_lists(column) and self.classes is None:
             raise column.error(0, "{cell} is a list; for several labels in a cell, use Tags")
         hint = "; for labels with gaps, use Numbers(..., fill=)"
-        numbers, classes = to_labels(column, self.classes, if_empty=hint)
+        found = to_labels(column, self.classes, if_empty=hint)
+        numbers, classes = settled(found, column) if self.classes is None else found
         if numbers.dtype.kind == "f":  # pandas writes 1.0 in a column that once had a gap
             problem = "{cell} is not a class's number; use Numbers, or pass classes="
             column.refuse_rows(~_fits(numbers, np.dtype(np.int64)), problem)

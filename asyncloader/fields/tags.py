@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asyncloader.fields.base import CellField, Values, checked_classes, checked_column
+from asyncloader.fields.classes import settled
 from asyncloader.index import Cells, Rows
 from asyncloader.index.columns import Column
 from asyncloader.index.labels import to_classes
@@ -52,7 +53,7 @@ class Tags(CellField):
                 fix = f"pass separator={mark!r}, or classes= if it is one tag"
                 holds_mark = functools.partial(matching, pattern=f"[{mark}]")
                 tags.refuse(holds_mark, f"{{cell}} holds {mark!r}; {fix}")
-        return _TagValues(*to_classes(tags), starts)
+        return _TagValues(*settled(to_classes(tags), tags), starts)
 
     def _splits_for_sure(self, starts: NDArray[Any]) -> bool:
         """Spaces also follow commas, and stand inside names."""

@@ -28,6 +28,7 @@ ANY_NUMBER = "|".join(NUMBER.values())
 _DOUBTFUL = r"[ ,.]|\d[eE]\d"
 _FRACTION = {".": r"\.|[eE][-+]", ",": r",|[eE][-+]"}
 _FRACTION_AMONG_COMMAS = r"\..*,|,0\d|[eE][-+]"
+_GAP = r"(?i)^(#?n/?a|nan|null|none)$"  # as R, numpy, databases and spreadsheets write one
 _TOO_MANY_DIGITS = r"^[^eE]*[1-9]([^\deE]?\d){16,}[^\deE]?[1-9]"  # a float64 needs 17 at most
 
 
@@ -69,11 +70,14 @@ def refuse_other_mark(text: Cells, hint: str = "") -> None:
 
 
 def to_numbers(cells: Cells, fill: float | None = None, if_empty: str = "") -> NDArray[Any]:
-    """int64 or float64. An empty cell takes `fill`, and raises without it."""
+    """int64 or float64. An empty cell, or one such as "NA", takes `fill`, and raises without it."""
     cells = numbers_or_text(cells)
     if fill is None:
         cells.refuse(is_missing, f"{{cell}} is empty{if_empty}")
     numbers = parse_numbers(cells)
+    if numbers is None and fill is not None:
+        cells = cells.convert(lambda text: pc.replace_substring_regex(text, _GAP, ""))
+        numbers = parse_numbers(cells)
     if numbers is None:
         cells.refuse(lambda text: ~matching(text, _or_empty(ANY_NUMBER)), "{cell} is not a number")
         refuse_other_mark(cells)
@@ -103,6 +107,8 @@ def as_it_is(cells: Cells) -> Cells:
     if cells.is_csv and not is_numeric(cells.type):
         with contextlib.suppress(IndexFileError):
             numbers = parse_numbers(cells)
+            if numbers and not numbers.largest() and not cells.any_match("."):
+                return cells  # nothing says that an empty column is one of numbers
             if numbers and (numbers.type == pa.int64() or not cells.any_match(_TOO_MANY_DIGITS)):
                 return numbers
     return cells

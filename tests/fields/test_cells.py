@@ -37,6 +37,9 @@ def batch(dataset):
     [
         ("dog cat dog", None, [1, 0, 1], ["cat", "dog"]),
         ("dog cat dog", ["owl", "dog", "cat"], [1, 2, 1], ["owl", "dog", "cat"]),
+        ("Pug pug", ["pug", "Pug"], [1, 0], ["pug", "Pug"]),
+        ("a A", None, [1, 0], ["A", "a"]),
+        ("e\u0301mu fox", None, [1, 0], ["fox", "\xe9mu"]),
         ("7 -1 300", None, [7, -1, 300], None),
         ("1.0 0.0 2.0", None, [1, 0, 2], None),
         ("007 010 007", None, [0, 1, 0], ["007", "010"]),
@@ -86,6 +89,17 @@ def test_tags_that_are_numbers_are_their_own_places(table, source):
 
 def test_a_split_without_any_tag(table):
     assert values(table("id,tags\n0,\n1,\n", F.Tags("tags", classes=["a"]))) == [[0], [0]]
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "nan", "#N/A", "NULL"])
+def test_gaps_as_programs_write_them(table, gap):
+    assert values(table(f"id,y\n0,2\n1,{gap}\n", F.Numbers("y", fill=-1))) == [2, -1]
+    row = ",".join([gap] * 4)
+    assert values(table(f"id,a,b,c,d\n0,1,2,3,4\n1,{row}\n", F.Boxes(CORNERS)))[1] == []
+
+
+def test_an_empty_column_is_text(table):
+    assert values(table("id,caption\n0,\n1,\n", F.Column("caption"))) == ["", ""]
 
 
 def test_numbers(table):
@@ -151,7 +165,10 @@ def test_boxes(table, format, row):
         ({"y": [["a"], ["b"]]}, F.Label("y"), "row 0: .*use Tags"),
         ("id,y\n0,1\n", F.Label("z"), "column='z' matches none .* 'id', 'y'"),
         ("id,y\n0,1\n1,\n", F.Numbers(["y"]), "line 3: .* is empty; pass fill="),
-        ("id,y\n0,1\n1,n/a\n", F.Numbers(["y"], fill=0), "line 3: .*'n/a' is not a number"),
+        ("id,y\n0,1\n1,c.2\n", F.Numbers(["y"], fill=0), "line 3: .*'c.2' is not a number"),
+        ("id,y\n0,1\n1,NA\n", F.Numbers(["y"]), "line 3: .*'NA' is not a number"),
+        ("id,y\n0,Pug\n1,pug\n", F.Label("y"), "line 3: .*'pug' is much like 'Pug'"),
+        ("id,y\n0,a road\n1,road.\n", F.Tags("y"), "line 3: .*'road.' is much like 'road'"),
         ("id,y\n0,1\n1,0.5\n", F.Numbers(["y"], int), "line 3: .*does not fit dtype=int64"),
         ("id,y\n0,1\n1,300\n", F.Numbers(["y"], "uint8"), "line 3: .*does not fit"),
         ("id,y\n0,1.5\n1,1e+60\n", F.Numbers(["y"]), "line 3: .*does not fit dtype=float32"),
