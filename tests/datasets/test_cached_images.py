@@ -7,7 +7,7 @@ import pytest
 from asyncloader import CsvImageDataset, DataLoader
 from asyncloader import transforms as T
 from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
-from asyncloader.datasets.tables import old_pixels
+from asyncloader.datasets.tables import old_pixels, pixel_cache
 from asyncloader.storage.cache import Store
 from asyncloader.transforms.pipeline import ImagePipeline
 from tests.support.images import encoded, picture, xmp_turning
@@ -150,6 +150,19 @@ def test_pixels_do_not_crowd_out_remote_bytes(index, cache):
         expected, _ = epoch(dataset)
         assert epoch(dataset) == (expected, COUNT)
         assert len(server.requests) == COUNT
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_pixels_that_cannot_be_kept_are_not_decoded_whole(
+    index, cache, decodes, monkeypatch, remote
+):
+    monkeypatch.setattr(pixel_cache, "_ENOUGH_TO_TELL", 4)
+    expected, _ = epoch(CsvImageDataset(index, None, AUGMENT))
+    with Server(index.parent) as server:
+        base, limit = server.url if remote else None, sum(map(len, FILES)) * 2
+        dataset = CsvImageDataset(index, base, AUGMENT, cache=cache, cache_size=limit)
+        assert epoch(dataset, concurrency=2)[0] == expected
+    assert len(decodes) < COUNT // 2
 
 
 def garble(cache):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -23,6 +24,7 @@ from asyncloader.storage.cache import Blob, CachedReader, Entry, version_of_byte
 
 _LARGEST_HELD_BACK = 128 << 10  # larger pixels are written at once, while the CPU's cache has them
 _MOST_HELD_BACK = 64
+_ENOUGH_TO_TELL = 256
 
 
 class Decoder(Protocol):
@@ -46,6 +48,7 @@ class _Batch:
     def __init__(self, uris: list[str]) -> None:
         self.uris = uris
         self.entries: dict[str, Entry | None] = {}
+        self.looking = threading.Lock()
         self.held_back: list[Blob] = []
         self.unfinished = itertools.count(len(uris) - 1, -1)
 
@@ -68,6 +71,7 @@ class PixelCache:
         self._apply_exif = apply_exif
         self._prefix = f"pixels {decoder.decode_key} "
         self._remote_count = self._remote_bytes = 0
+        self._room_for_each = self._store.limit * 0.9 / max(len(index), 1)
         self._last_was_small = False
 
     def part(self) -> Part:
@@ -128,6 +132,9 @@ class PixelCache:
             current_counters().cache_misses += 1
             return data
         self._last_was_small = False
+        if self._store.full and self._entry(self._name(uri), batch) is None:
+            current_counters().cache_misses += 1
+            return self._reader.read_local(uri)
         version = self._reader.version(uri)  # before reading, so that a later change is noticed
         if decoded := self._find_pixels(uri, version, batch):
             current_counters().cache_hits += 1
@@ -149,15 +156,21 @@ class PixelCache:
         self._last_was_small = small = len(data) < SMALLEST_CACHED_IMAGE
         return data if small else _Encoded(uri, data, version)
 
+    def _entry(self, name: str, batch: _Batch) -> Entry | None:
+        if entry := self._store.remembered(name):
+            return entry
+        if not batch.entries:
+            with batch.looking:
+                if not batch.entries:
+                    names = list(map(self._name, batch.uris))
+                    batch.entries = dict(zip(names, self._store.find_all(names), strict=True))
+        return batch.entries[name]
+
     def _find_pixels(self, uri: str, version: Any, batch: _Batch) -> Decoded | None:
         if version is None:
             return None
         name = self._name(uri)
-        if (entry := self._store.remembered(name)) is None:
-            if not batch.entries:
-                names = list(map(self._name, batch.uris))
-                batch.entries = dict(zip(names, self._store.find_all(names), strict=True))
-            entry = batch.entries[name]
+        entry = self._entry(name, batch)
         if entry is None or (data := self._store.view(name, entry)) is None:
             return None
         kept_version, shape, (height, width), *noted = entry.note
@@ -178,8 +191,8 @@ class PixelCache:
             version = version_of_bytes(data)  # the same bytes may have come again
             if decoded := self._find_pixels(uri, version, batch):
                 return decoded
-        if self._store.full or version is None:
-            return data
+        if self._store.full or version is None or (remote and self._is_hopeless()):
+            return data  # of which only a crop may need decoding
         pixels, full_size, orientation = decoded = self._decoder.decode(data)
         if not remote or self._leaves_room_for_bytes(len(data) + pixels.nbytes):
             name = self._name(uri)
@@ -194,4 +207,9 @@ class PixelCache:
         """Pixels take ten times the room of a JPEG. They must not crowd out remote bytes."""
         self._remote_count += 1
         self._remote_bytes += size
-        return self._remote_bytes / self._remote_count * len(self._index) <= self._store.limit * 0.9
+        return self._remote_bytes / self._remote_count <= self._room_for_each
+
+    def _is_hopeless(self) -> bool:
+        """Whether enough remote images have been seen to tell that their pixels will not fit."""
+        count = self._remote_count
+        return count >= _ENOUGH_TO_TELL and self._remote_bytes / count > self._room_for_each
