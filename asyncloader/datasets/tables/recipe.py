@@ -63,14 +63,16 @@ class TableRecipe(Recipe):
         local: list[Step] = []
         later: list[Step] = []
         for number, part in enumerate(parts):
+            own = placed(number, *part.steps)
             local += placed(number, Step(part.read_local, Where.CPU)) if part.read_local else ()
-            later += placed(number, *part.steps)
+            local += own
+            later += own
         overlapped = [Step(self._read_all, Where.IO_LOOP)]
         if len(self._reads) == 1:
             ((number, read),) = self._reads.items()
             overlapped = placed(number, Step(read, Where.IO_LOOP))
-        self.steps = (*local, *later, *finish)
-        self._overlapped = (*overlapped, *later, *finish)
+        self.steps = (*_joined(local), *finish)
+        self._overlapped = (*overlapped, *_joined(later), *finish)
         if isinstance(reader, CachedReader):
             reader.store.start_epoch()
 
@@ -101,6 +103,22 @@ class TableRecipe(Recipe):
         for number, content in zip(reads, found, strict=True):
             values[number] = content
         return values
+
+
+def _joined(steps: Sequence[Step]) -> list[Step]:
+    """A field's neighbouring steps of ours as one, since each step shows in a thumbnail's time."""
+    joined: list[Step] = []
+    for step in steps:
+        pair = (*joined[-1:], step)
+        are_ours = all(one.where is Where.CPU and not one.foreign for one in pair)
+        if joined and are_ours and joined[-1].part == step.part:
+            step = replace(step, function=_chained(joined.pop().function, step.function))
+        joined.append(step)
+    return joined
+
+
+def _chained(first: Callable[[Any], Any], second: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: second(first(value))
 
 
 def note_for(key: Any) -> str:
