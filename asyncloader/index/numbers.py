@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from asyncloader.index.arrays import EXACT_IN_FLOAT, from_numpy, to_numpy
+from asyncloader.index.arrays import EXACT_IN_FLOAT, from_numpy, from_strings, to_numpy
 from asyncloader.index.cells import Cells, values_of
 from asyncloader.index.source import IndexFileError
-from asyncloader.index.strings import is_missing, matching, missing_as_null
+from asyncloader.index.strings import is_missing, is_text, matching, missing_as_null
 
 _WHOLE = r"(0|[1-9]\d*)"  # a leading zero makes a name of a number
 _MINUS = "\u2212"  # as spreadsheets write it in some languages
@@ -103,7 +103,14 @@ def refuse_past_float(integers: Cells, where: str) -> None:
 
 
 def as_it_is(cells: Cells) -> Cells:
-    """Typed cells unchanged. A CSV column is numbers only if no cell loses a digit by that."""
+    """Typed cells unchanged. A CSV column is numbers only if no cell loses a digit by that.
+
+    Missing text is empty, as it is in a CSV: a None could not go into a batch.
+    """
+    if pa.types.is_null(cells.type):
+        return cells.text()
+    if is_text(cells.type) and any(values_of(chunk).null_count for chunk in cells.chunks):
+        return cells.convert(lambda text: pc.coalesce(text, from_strings([""])[0]))
     if cells.is_csv and not is_numeric(cells.type):
         with contextlib.suppress(IndexFileError):
             numbers = parse_numbers(cells)

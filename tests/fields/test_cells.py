@@ -98,8 +98,10 @@ def test_gaps_as_programs_write_them(table, gap):
     assert values(table(f"id,a,b,c,d\n0,1,2,3,4\n1,{row}\n", F.Boxes(CORNERS)))[1] == []
 
 
-def test_an_empty_column_is_text(table):
+def test_missing_text_is_empty(table):
     assert values(table("id,caption\n0,\n1,\n", F.Column("caption"))) == ["", ""]
+    assert batch(table({"caption": [None, None]}, F.Column("caption"))) == ["", ""]
+    assert batch(table({"caption": [None, " a"]}, F.Column("caption"))) == ["", " a"]
 
 
 def test_numbers(table):
