@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Sequence
 from operator import attrgetter, countOf
 from typing import Any
@@ -16,6 +15,7 @@ from asyncloader.collate.nesting import members_of, parts_of
 from asyncloader.collate.tensors import is_tensor
 from asyncloader.runtime.deferred import Deferred
 from asyncloader.runtime.memory import allocate
+from asyncloader.runtime.torch import imported_torch
 
 TEXT = (str, bytes, os.PathLike)
 
@@ -106,7 +106,7 @@ def _stack_arrays(arrays: Sequence[Any], shape: tuple[int, ...]) -> NDArray[Any]
 
 
 def _stack_tensors(tensors: Sequence[Any], shape: tuple[int, ...]) -> Any:
-    torch, first = sys.modules["torch"], tensors[0]
+    torch, first = imported_torch(), tensors[0]
     size = len(tensors) * first.numel() * first.element_size()
     plain = first.is_cpu and first.layout == torch.strided and not first.is_quantized
     if size < 1 << 20 or not plain or any(tensor.requires_grad for tensor in tensors):

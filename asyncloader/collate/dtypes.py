@@ -1,7 +1,6 @@
 """Bringing one field's values to one dtype without changing any of them."""
 
 import functools
-import sys
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from asyncloader.collate.fields import refuse, require_alike
 from asyncloader.collate.tensors import as_tensor, is_tensor
 from asyncloader.runtime.deferred import Deferred
+from asyncloader.runtime.torch import imported_torch
 
 dtype_of = attrgetter("dtype")
 
@@ -29,7 +29,7 @@ def common_arrays(values: Sequence[Any], field: str) -> Sequence[Any]:
     if len(dtypes) == 1:
         return arrays
     if is_tensor(arrays[0]):
-        common = functools.reduce(sys.modules["torch"].promote_types, dtypes)
+        common = functools.reduce(imported_torch().promote_types, dtypes)
     else:
         require_alike(field, "values of kind", (_family(array.dtype) for array in arrays))
         common = np.result_type(*dtypes)

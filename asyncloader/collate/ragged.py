@@ -1,7 +1,6 @@
 """Batches of samples whose arrays differ in length."""
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from asyncloader.collate.fields import FieldWalk, require_alike
 from asyncloader.collate.nesting import leaves
 from asyncloader.collate.tensors import is_tensor
 from asyncloader.runtime.memory import allocate
+from asyncloader.runtime.torch import imported_torch
 
 
 def pad_sequence(
@@ -134,6 +134,6 @@ def _concatenate(arrays: Sequence[Any], field: str) -> Any:
     require_alike(field, "trailing shape", [array.shape[1:] for array in arrays], advice)
     first = arrays[0]
     if is_tensor(first):
-        return sys.modules["torch"].cat(list(arrays))
+        return imported_torch().cat(list(arrays))
     shape = sum(map(len, arrays)), *first.shape[1:]
     return np.concatenate(arrays, out=allocate(shape, first.dtype))

@@ -1,13 +1,14 @@
 """Torch tensors, for programs that have imported torch."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
+from asyncloader.runtime.torch import imported_torch
+
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return isinstance(value, getattr(imported_torch(), "Tensor", ()))
 
 
 def as_tensor(value: Any) -> Any:
@@ -17,4 +18,4 @@ def as_tensor(value: Any) -> Any:
     array = np.asarray(value)
     if not (array.flags.writeable and array.dtype.isnative) or min(array.strides, default=0) < 0:
         array = array.astype(array.dtype.newbyteorder("="), order="C")
-    return sys.modules["torch"].from_numpy(array)
+    return imported_torch().from_numpy(array)

@@ -1,10 +1,11 @@
 """Pinned memory, and copies to a GPU that overlap the training step."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from asyncloader.runtime.torch import imported_torch
 
 
 def accelerator_type(torch: Any) -> str | None:
@@ -19,7 +20,7 @@ def accelerator_type(torch: Any) -> str | None:
 
 def is_plain_cpu_tensor(value: Any) -> bool:
     """Whether copying its elements copies all there is to it."""
-    torch = sys.modules["torch"]
+    torch = imported_torch()
     if not (type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided):
         return False
     special = value.is_quantized or value.is_nested or value.requires_grad

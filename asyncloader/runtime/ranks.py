@@ -1,12 +1,13 @@
 """Which of a job's processes this one is."""
 
 import os
-import sys
+
+from asyncloader.runtime.torch import imported_torch
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """Fill in what was not given, from torch's process group, else `RANK` and `WORLD_SIZE`."""
-    group = sys.modules.get("torch.distributed")
+    group = imported_torch(".distributed")
     if group and group.is_available() and group.is_initialized():
         rank = group.get_rank() if rank is None else rank
         world_size = group.get_world_size() if world_size is None else world_size

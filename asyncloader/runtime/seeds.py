@@ -3,10 +3,11 @@
 import hashlib
 import operator
 import secrets
-import sys
 from typing import Any
 
 import numpy as np
+
+from asyncloader.runtime.torch import imported_torch
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -23,7 +24,7 @@ def given_seed(seed: int | None, generator: Any) -> int | None:
         raise ValueError("pass seed or generator, not both")
     if isinstance(generator, np.random.Generator):
         return int(generator.integers(1 << 53))
-    torch = sys.modules.get("torch")
+    torch = imported_torch()
     if torch and isinstance(generator, torch.Generator):
         return int(torch.randint(1 << 53, (), generator=generator, device=generator.device))
     raise TypeError(
@@ -34,6 +35,6 @@ def given_seed(seed: int | None, generator: Any) -> int | None:
 
 def fresh_seed() -> int:
     """A seed for those who gave none. Like torch's loader, it follows `torch.manual_seed`."""
-    generator = getattr(sys.modules.get("torch"), "default_generator", None)
+    generator = getattr(imported_torch(), "default_generator", None)
     seed = given_seed(None, generator)
     return secrets.randbits(53) if seed is None else seed

@@ -19,6 +19,7 @@ import cloudpickle
 import numpy as np
 
 from asyncloader.collate.tensors import as_tensor
+from asyncloader.runtime.torch import imported_torch
 
 LARGE = 1 << 15
 """Smaller buffers cost less inside the pickle than beside it."""
@@ -112,7 +113,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is np.ndarray:
             if value.nbytes >= LARGE and not value.flags.forc:  # or numpy would put it inside
                 return value.copy().__reduce_ex__(5)
-        elif type(value) is getattr(sys.modules.get("torch"), "Tensor", None):
+        elif type(value) is getattr(imported_torch(), "Tensor", None):
             return _reduce_tensor(value)
         elif isinstance(value, type) and value in _parent_ids:
             return _parent_class, (_parent_ids[value],)
@@ -192,7 +193,7 @@ def _global_generators() -> dict[str, Any]:
     return {
         "random": vars(random)["_inst"],
         "numpy": vars(np.random.mtrand)["_rand"],
-        "torch": getattr(sys.modules.get("torch"), "default_generator", None),
+        "torch": getattr(imported_torch(), "default_generator", None),
     }
 
 
@@ -203,7 +204,7 @@ def _global_generator(name: str) -> Any:
 
 def _reduce_tensor(tensor: Any) -> Any:
     """torch's own way copies a view's whole storage into the pickle."""
-    torch = sys.modules["torch"]
+    torch = imported_torch()
     special = tensor.is_quantized or tensor.is_nested or tensor.requires_grad or vars(tensor)
     if special or not tensor.is_cpu or tensor.layout != torch.strided or not tensor.numel():
         return NotImplemented

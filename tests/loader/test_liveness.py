@@ -160,3 +160,19 @@ def test_leaving_in_the_middle_of_a_batch_keeps_what_it_has_so_far(timeout):
         stream.items.put(item)
     loader.timeout = timeout and 60
     assert list(map(plain, loader)) == [[0, 1, 2, 3], [4]]
+
+
+async def test_a_length_does_not_vouch_for_a_stream_that_wraps_an_iterator():
+    class Wrapping(IterableDataset):
+        def __init__(self):
+            self.items = iter(ITEMS)
+
+        def __len__(self):
+            return len(ITEMS)
+
+        def __iter__(self):
+            return self.items
+
+    await anext(aiter(loader := DataLoader(Wrapping().map(int), 10)))
+    with pytest.raises(ValueError, match="live = True"):
+        await collect(loader)

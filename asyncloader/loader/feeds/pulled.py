@@ -158,7 +158,7 @@ class StreamFeed(PulledFeed):
             pull.source_is_live = lambda: bool(channels) and pull.is_mid_batch()
         else:
             pull.source_is_live = channels.has_queue
-            is_settled = self._has_passes() or channels.has_queue()
+            is_settled = self._has_passes(bool(channels)) or channels.has_queue()
             pull.restart_check = None if is_settled else self._restart_check
         return pull
 
@@ -170,9 +170,9 @@ class StreamFeed(PulledFeed):
         # And without a loader, nothing would keep what was taken ahead.
         return (is_in_doubt and self.plan.is_bare) or self.is_iterated_by_hand
 
-    def _has_passes(self) -> bool:
+    def _has_passes(self, has_channels: bool) -> bool:
         """Whether the source's type shows that it is made to be gone through again and again."""
-        signs = "__len__", "set_epoch", "state_dict"
+        signs = ["set_epoch", "state_dict"] + ["__len__"] * (not has_channels)
         is_torchs = is_torch_stream(self.source) and self.plan.is_bare
         return (
             is_torchs or self.plan.ready is not None or any(hasattr(self.source, s) for s in signs)
