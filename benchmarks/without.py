@@ -25,6 +25,7 @@ PARTS = {
     ),
     "hedging": ("remote-stragglers", "asyncloader.storage.http.hedging._SOONEST_HEDGE", 1e9),
     "slow-disk": ("images-slow-disk", "asyncloader.storage.files._SLOW_SECONDS", math.inf),
+    "jpeg-cut": ("images", "asyncloader.media.images.jpeg_part._FIXED_COST", math.inf),
 }
 
 

@@ -31,6 +31,16 @@ class Orientation(enum.IntEnum):
     def from_steps(cls, swaps_axes: bool, down: int, across: int) -> "Orientation":
         return next(key for key, steps in _STEPS.items() if steps == (swaps_axes, down, across))
 
+    def flipped(self, horizontally: bool) -> "Orientation":
+        """This turn, and then a flip."""
+        swaps_axes, down, across = _STEPS[self]
+        sign = -1 if horizontally else 1
+        return self.from_steps(swaps_axes, -sign * down, sign * across)
+
+    def inverse(self) -> "Orientation":
+        swaps_axes, down, across = _STEPS[self]
+        return self.from_steps(True, across, down) if swaps_axes else self
+
     def turn_size(self, size: Size) -> Size:
         """The upright size from the stored one, or the other way round."""
         return (size[1], size[0]) if _STEPS[self][0] else size

@@ -90,8 +90,10 @@ class Canvas(Deferred):
         self.settle_covers()
         if self._resampling:
             self._resampling.flip(horizontally)
+        elif self._jpeg:  # at its full size, since one that is reduced is resized first
+            self._jpeg = copy.copy(self._jpeg)
+            self._jpeg.orientation = self._jpeg.orientation.flipped(horizontally)
         else:
-            self._decode()
             self._pixels = self._pixels[_MIRRORED[horizontally]]
 
     def crop(self, top: int, left: int, height: int, width: int) -> None:

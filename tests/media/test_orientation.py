@@ -35,3 +35,11 @@ def test_boxes_turn_with_the_pixels_inside_them(orientation):
         rows, columns = orientation.turn(mask).nonzero()
         assert box.tolist() == [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
     assert orientation.turn_boxes(boxes[:0], (20, 30)).shape == (0, 4)
+
+
+@pytest.mark.parametrize("orientation", Orientation)
+def test_a_turn_can_be_undone_or_followed_by_a_flip(orientation):
+    upright = orientation.turn(PIXELS)
+    assert np.array_equal(orientation.inverse().turn(upright), PIXELS)
+    assert np.array_equal(orientation.flipped(True).turn(PIXELS), upright[:, ::-1])
+    assert np.array_equal(orientation.flipped(False).turn(PIXELS), upright[::-1])

@@ -26,6 +26,8 @@ CROPS = {
     "evaluation": [T.Resize(128), T.CenterCrop(80), *FLOATS],
     "evaluation at a smaller scale": [T.Resize(30), T.RandomCrop(17), T.Resize(9)],
     "plain": [T.RandomCrop((70, 101)), T.RandomHorizontalFlip()],
+    "flips first": [T.RandomHorizontalFlip(), T.RandomVerticalFlip(), T.RandomCrop((70, 101))],
+    "a flip first": [T.RandomHorizontalFlip(), T.RandomResizedCrop(48, (0.05, 0.4)), *FLOATS],
     "floats first": [*FLOATS, T.CenterCrop(70), T.Resize(30)],
     "then colours": [T.RandomResizedCrop(48, (0.05, 0.4)), T.TrivialAugmentWide(), *FLOATS],
     "a choice": [T.RandomChoice([T.CenterCrop(50), T.RandomResizedCrop(50, (0.1, 0.3))])],
@@ -92,7 +94,7 @@ def test_files_that_cannot_be_cut(crop):
 @pytest.mark.parametrize(
     "steps",
     [
-        [T.RandomHorizontalFlip(1), T.RandomCrop(50)],
+        [T.RandomHorizontalFlip(1)],
         [T.RandomCrop(50, padding=3)],
         [T.RandomRotation(20), T.CenterCrop(50)],
         [T.ToTensor(), T.RandomErasing(1), T.CenterCrop(150)],

@@ -1,5 +1,6 @@
 """Decoding only a part of a JPEG, to the very pixels that the whole has there."""
 
+import contextlib
 import os
 import threading
 
@@ -20,10 +21,6 @@ LEAST_BYTES = 2 * _FIXED_COST
 """A smaller file is seldom worth cutting."""
 # libjpeg upsamples the colours of a sliver in another way, and its size would not tell the scale.
 _LEAST_SIDE = 32
-_INVERSES = {
-    Orientation.CLOCKWISE: Orientation.COUNTERCLOCKWISE,
-    Orientation.COUNTERCLOCKWISE: Orientation.CLOCKWISE,
-}
 
 
 class _Cutter:
@@ -42,7 +39,9 @@ class _Cutter:
             self._images += 1
             if self._images > self.IMAGES_BEFORE_LOADING and self._loading_in != os.getpid():
                 self._loading_in = os.getpid()
-                threading.Thread(target=self.load, name="asyncloader-compile", daemon=True).start()
+                thread = threading.Thread(target=self.load, name="asyncloader-compile", daemon=True)
+                with contextlib.suppress(RuntimeError):  # the program is ending
+                    thread.start()
         return self.is_loaded
 
     def load(self) -> None:
@@ -63,7 +62,7 @@ def decode_part(jpeg: Jpeg, rows: range, columns: range) -> tuple[Pixels, Corner
     edges = rows.start, columns.start, rows.stop, columns.stop
     reduced_size = height // factor, width // factor  # it is turned only if they divide
     if turn is not UPRIGHT:
-        edges = _turned(edges, _INVERSES.get(turn, turn), turn.turn_size(reduced_size))
+        edges = _turned(edges, turn.inverse(), turn.turn_size(reduced_size))
     top, bottom = _widened(edges[0] * factor, edges[2] * factor, height)
     left, right = _widened(edges[1] * factor, edges[3] * factor, width)
     spared = 1 - (bottom - top) * (right - left) / (height * width or 1)
