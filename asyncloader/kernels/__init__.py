@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from asyncloader.runtime.exit import at_exit
 
 if TYPE_CHECKING:  # each module that is used from outside
+    from asyncloader.kernels import ahead as ahead
     from asyncloader.kernels import alpha as alpha
     from asyncloader.kernels import convolve as convolve
     from asyncloader.kernels import floats as floats

@@ -52,7 +52,7 @@ def kernel(function: Function) -> Function:
         nonlocal compiled
         if compiled is None:
             with compiling:
-                compiled = compiled or _load_or_compile(function)
+                compiled = compiled or load_or_compile(function)
         return compiled(*arguments)
 
     return typing.cast(Function, call)
@@ -73,7 +73,7 @@ def borrowing(function: Function) -> Function:
     return typing.cast(Function, _numba.extending.register_jitable(**options)(function))
 
 
-def _load_or_compile(function: Callable[..., Any]) -> Any:
+def load_or_compile(function: Callable[..., Any]) -> Any:
     signature = tuple(
         _numba_type(parameter.annotation)
         for parameter in inspect.signature(function).parameters.values()

@@ -30,11 +30,15 @@ def cache_folder(function: Callable[..., Any]) -> str | None:
     return None
 
 
+def has_code(folder: str) -> bool:
+    return any(Path(folder).rglob("*.nbc"))
+
+
 @contextlib.contextmanager
 def one_process_compiles(folder: str) -> Iterator[None]:
     """Workers that start together wait for the first, and do not all compile the same code."""
     with contextlib.ExitStack() as stack:
-        if sys.platform != "win32" and not any(Path(folder).rglob("*.nbc")):
+        if sys.platform != "win32" and not has_code(folder):
             import fcntl  # filelock's fork hooks could deadlock with the one that waits for us
 
             lock = stack.enter_context(open(os.path.join(folder, "lock"), "wb"))

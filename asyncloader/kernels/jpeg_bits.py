@@ -19,7 +19,7 @@ unsigned: Any = np.uint64
 """Spares an index numba's test for counting from the end, which would slow a tight loop."""
 
 GAP_BITS = 96
-"""The ones that stand for a marker. No Huffman code is all ones, so and no symbol has over 31 bits,
+"""The ones that stand for a marker. No Huffman code is all ones, and no symbol has over 31 bits,
 so a walk stops in the first 31 of them, where `peek` still reads no further than the gap."""
 
 RST0, EOI = 0xD0, 0xD9  # Table B.1

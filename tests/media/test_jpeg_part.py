@@ -153,7 +153,7 @@ def test_nothing_waits_for_the_kernel(monkeypatch):
     monkeypatch.setattr(cutter, "load", lambda: may_load.wait() and load())
     monkeypatch.setattr(jpeg_part, "cutter", cutter)
     jpeg, before = opened(encoded(photo(160, 192))), set(threading.enumerate())
-    assert not any(decode_part(jpeg, *TOP_LEFT) for _ in range(2 * cutter.IMAGES_BEFORE_LOADING))
+    assert not any(decode_part(jpeg, *TOP_LEFT) for _ in range(10))
     (thread,) = set(threading.enumerate()) - before
     may_load.set()
     thread.join()

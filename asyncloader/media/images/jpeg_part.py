@@ -26,27 +26,21 @@ _LEAST_SIDE = 32
 class _Cutter:
     """Whether the kernel is ready. The pixels are the same without it, so nothing waits for it."""
 
-    # numba compiles one kernel at a time, and those that the first batch needs should come first.
-    IMAGES_BEFORE_LOADING = 64
-
     def __init__(self) -> None:
         self.is_loaded = False
-        self._images = 0
         self._loading_in: int | None = None  # a forked process has not got the thread
 
     def is_ready(self) -> bool:
-        if not self.is_loaded:
-            self._images += 1
-            if self._images > self.IMAGES_BEFORE_LOADING and self._loading_in != os.getpid():
-                self._loading_in = os.getpid()
-                thread = threading.Thread(target=self.load, name="asyncloader-compile", daemon=True)
-                with contextlib.suppress(RuntimeError):  # the program is ending
-                    thread.start()
+        if not self.is_loaded and self._loading_in != (process := os.getpid()):
+            self._loading_in = process
+            with contextlib.suppress(RuntimeError):  # the program is ending
+                threading.Thread(target=self.load, name="asyncloader-compile", daemon=True).start()
         return self.is_loaded
 
     def load(self) -> None:
-        kernels.jpeg_cut.cut(np.zeros(0, np.uint8), 0, 0, 0, 0, 0)
-        self.is_loaded = True
+        if kernels.ahead.compile_ahead(kernels.jpeg_cut.cut):
+            kernels.jpeg_cut.cut(np.zeros(0, np.uint8), 0, 0, 0, 0, 0)
+            self.is_loaded = True
 
 
 cutter = _Cutter()
