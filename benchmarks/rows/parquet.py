@@ -11,7 +11,14 @@ from benchmarks.rows.shards import augmentation, thumbnail
 
 FILES, BATCH, GROUP_ROWS = 8, 64, 100
 PER_FILE = {"photos": 1000, "thumbs": 10_000}
-os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def import_datasets():
+    """Offline in this contender's process alone, since another row downloads a model."""
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    import datasets
+
+    return datasets
 
 
 def paths(kind):
@@ -22,8 +29,7 @@ def write_files(kind):
     """`datasets` writes them, in row groups of 100 as on the Hub. No two cells are the same."""
     if all(map(os.path.exists, paths(kind))):
         return
-    import datasets
-
+    datasets = import_datasets()
     names = datasets.ClassLabel(names=[f"class {number}" for number in range(FILES)])
     features = datasets.Features({"image": datasets.Image(), "label": names})
     files = [p.read_bytes() if kind == "photos" else thumbnail(p) for p in photos()[:250]]
@@ -52,10 +58,10 @@ def ours(kind, latency=None):
 
 def theirs(kind, streaming, workers_per_cpu, library):
     """With "torchvision", the cells are left as bytes for its decoder, which is the quicker."""
-    import datasets
     import numpy as np
     from torch.utils.data import DataLoader
 
+    datasets = import_datasets()
     from asyncloader.runtime.cpus import usable_cpus
     from benchmarks.rows.images import Job, peer_decoder
 
