@@ -14,6 +14,7 @@ from asyncloader.runtime.exit import at_exit
 if TYPE_CHECKING:  # each module that is used from outside
     from asyncloader.kernels import ahead as ahead
     from asyncloader.kernels import alpha as alpha
+    from asyncloader.kernels import color as color
     from asyncloader.kernels import convolve as convolve
     from asyncloader.kernels import floats as floats
     from asyncloader.kernels import jpeg_cut as jpeg_cut
