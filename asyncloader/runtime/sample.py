@@ -53,6 +53,7 @@ class SampleContext:
 WHOLE_BATCH = -1
 """The slot of code that works on all of a batch, such as a `collate_fn`."""
 
+_MADE_AT_ONCE = 32
 _NOWHERE = SampleContext()
 current_sample: ContextVar[SampleContext] = ContextVar("asyncloader.sample", default=_NOWHERE)
 _unseeded: dict[int, "np.random.Generator"] = {}
@@ -76,10 +77,17 @@ def get_rng() -> "np.random.Generator":
     if batch is None:
         pid = os.getpid()  # a forked child must not repeat its parent's numbers
         return _unseeded.get(pid) or _unseeded.setdefault(pid, np.random.default_rng())
-    generator = batch.generators.get(slot)
-    if generator is None:
-        generator = batch.generators[slot] = _generator_maker()(sample_seed(batch, slot))
-    return generator
+    return batch.generators.get(slot) or _make_generators(batch, slot)
+
+
+def _make_generators(batch: BatchContext, first: int) -> "np.random.Generator":
+    """Also for the next slots: between two images, each takes several times as long to make."""
+    generators, generator_for = batch.generators, _generator_maker()
+    stop = first + 1 if first == WHOLE_BATCH else min(first + _MADE_AT_ONCE, len(batch.positions))
+    for slot in range(first, stop):
+        if slot not in generators:  # another thread may be here too, and the first one counts
+            generators.setdefault(slot, generator_for(sample_seed(batch, slot)))
+    return generators[first]
 
 
 @functools.cache

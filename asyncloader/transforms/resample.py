@@ -180,6 +180,8 @@ class Blending(Resampling):
 
 
 def _reached(start: float, length: float, size: int, wanted: range, reach: float) -> range:
+    if len(wanted) == size:
+        return range(int(start), math.ceil(start + length))
     scale = length / size
     margin = reach * max(scale, 1) + 1  # with a pixel to spare for rounding
     low, high = sorted(start + (pixel + 0.5) * scale for pixel in (wanted[0], wanted[-1]))

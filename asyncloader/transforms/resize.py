@@ -119,6 +119,11 @@ class RandomResizedCrop(Rescaling):
         height, width = round(columns / self.ratio[0]), round(rows * self.ratio[1])
         return min(rows, height or 1), min(columns, width or 1)
 
+    def _most_reduction(self, height: int, width: int) -> float:
+        if height < 2 * _LEFT_TO_FILTER * self.size[0]:  # too small to halve, as most photos are
+            return 1
+        return super()._most_reduction(height, width)
+
     def _shrinkage(self, height: int, width: int) -> float:
         # The error is an average over draws, so the rare smallest parts get half the margin.
         least, most = self.scale
