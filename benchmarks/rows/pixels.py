@@ -1,8 +1,13 @@
-"""One thread decoding and transforming files that are already in memory."""
+"""One thread decoding and transforming files that are already in memory, and the time to start."""
 
 import functools
 import io
 import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
 
 import numpy as np
 
@@ -102,6 +107,50 @@ def row(kind, chain):
     )
 
 
+FIRST_BATCH = """
+import sys
+{imports}
+steps = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(0.4, 0.2)]
+next(iter(DataLoader(ImageFolder(sys.argv[1], T.Compose(steps)), 64, **{options})))
+print(flush=True)
+"""
+OUR_PROGRAM = FIRST_BATCH.format(
+    imports="from asyncloader import DataLoader, ImageFolder, transforms as T", options={}
+)
+TORCH_PROGRAM = FIRST_BATCH.format(
+    imports="from torch.utils.data import DataLoader; from torchvision import transforms as T\n"
+    "from torchvision.datasets import ImageFolder",
+    options={"num_workers": 2},
+)
+
+
+def seconds_to_first_batch(program, earlier_runs):
+    with tempfile.TemporaryDirectory() as classes, tempfile.TemporaryDirectory() as kernels:
+        os.symlink(data_folder("photos"), f"{classes}/photos")
+        command = [sys.executable, "-c", program, classes]
+        environment = os.environ | {"NUMBA_CACHE_DIR": kernels}
+        for _ in range(earlier_runs + 1):
+            started = time.perf_counter()
+            with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+                if not process.stdout.readline():
+                    raise RuntimeError("the program gave no batch")
+                seconds = time.perf_counter() - started
+    return seconds
+
+
+def start_row(name, when, earlier_runs):
+    return Row(
+        name,
+        f"From starting Python to the first batch of 64 augmented photos, {when}",
+        {
+            OURS: functools.partial(seconds_to_first_batch, OUR_PROGRAM, earlier_runs),
+            "torch": functools.partial(seconds_to_first_batch, TORCH_PROGRAM, 0),
+        },
+        unit="s",
+        lower_is_better=True,
+    )
+
+
 ROWS = [
     row("photos", "train"),
     row("photos", "jitter"),
@@ -111,4 +160,6 @@ ROWS = [
     row("32-pixels", "tiny"),
     row("png", "train"),
     row("webp", "train"),
+    start_row("pixels-first-start", "with every kernel still to compile", earlier_runs=0),
+    start_row("pixels-later-start", "with the kernels on disk", earlier_runs=1),
 ]

@@ -1,5 +1,9 @@
 """The resizing kernels, against Pillow and against themselves."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -127,3 +131,14 @@ def test_bytes_and_floats_are_normalised_alike(width, depth, steps, normalizatio
     normalization.write(pixels, results[0])
     normalization.write(pixels.astype(np.float32), results[1])
     assert np.array_equal(*results)
+
+
+@pytest.mark.full  # it compiles every kernel a second time
+def test_no_index_is_out_of_bounds():
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-m", "not full", __file__],
+        env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
