@@ -114,14 +114,26 @@ def their_rate(*job):
     return rate(theirs(*job)(), lambda batch: len(batch["label"]))
 
 
-def first_batch(contender, *job, converts=False):
-    """From opening the files, with the libraries imported."""
+def first_batch(with_imports, contender, *job, converts=False):
+    """Ours imports numba for its first sample, so that counts even without `with_imports`."""
+    started = time.perf_counter()
     make = contender(*job)
     with tempfile.TemporaryDirectory(dir=data_folder("parquet")) as empty:
-        started = time.perf_counter()
-        batches = iter(make(empty) if converts else make())
-        next(batches)
+        started = started if with_imports else time.perf_counter()
+        next(iter(make(empty) if converts else make()))
         return (time.perf_counter() - started) * 1000
+
+
+def first_batch_row(name, what, with_imports):
+    timed = partial(first_batch, with_imports)
+    contenders = {
+        OURS: partial(timed, ours, "photos"),
+        "datasets, converting": partial(
+            timed, theirs, "photos", False, 0, "torchvision", converts=True
+        ),
+        "datasets, streaming": partial(timed, theirs, "photos", True, 0, "torchvision"),
+    }
+    return Row(name, what, contenders, "ms", True, partial(write_files, "photos"))
 
 
 def rate_row(name, what, kind):
@@ -149,18 +161,8 @@ ROWS = [
         {OURS: partial(our_rate, "photos", 0.03)},
         prepare=partial(write_files, "photos"),
     ),
-    Row(
-        "parquet-first-batch",
-        "From 8,000 photos inside Parquet to the first shuffled batch",
-        {
-            OURS: partial(first_batch, ours, "photos"),
-            "datasets, converting": partial(
-                first_batch, theirs, "photos", False, 0, "torchvision", converts=True
-            ),
-            "datasets, streaming": partial(first_batch, theirs, "photos", True, 0, "torchvision"),
-        },
-        unit="ms",
-        lower_is_better=True,
-        prepare=partial(write_files, "photos"),
+    first_batch_row(
+        "parquet-first-batch", "From 8,000 photos inside Parquet to a first shuffled batch", False
     ),
+    first_batch_row("parquet-start", "The same with the libraries' imports", True),
 ]
