@@ -27,6 +27,7 @@ from asyncloader.index.stored import StoredColumn
 from asyncloader.loader.feeds import blocks as reading
 from asyncloader.samplers import block_orders, blocks
 from asyncloader.storage import SourceChangedError
+from asyncloader.storage.http import hedging
 from tests.support.hub import NAMES, numbered_image, numbers_in, write_hub_file, write_hub_set
 from tests.support.images import encoded
 from tests.support.server import Server, stall, status
@@ -43,6 +44,7 @@ def _small_window(monkeypatch):
     for module in blocks, block_orders, row_groups:
         monkeypatch.setattr(module, "MIXED_BYTES", 1 << 17)
     monkeypatch.setattr(reading, "_BYTES_AHEAD", 1)
+    monkeypatch.setattr(hedging, "_SOONEST_HEDGE", 60.0)  # a hedge would count as reading twice
 
 
 @pytest.fixture(scope="module")
