@@ -11,7 +11,7 @@ from asyncloader.datasets.tables.contents import FieldFiles
 from asyncloader.datasets.tables.files import Files, NamedFiles
 from asyncloader.datasets.tables.pixel_cache import Decoder, PixelCache
 from asyncloader.datasets.tables.recipe import Part
-from asyncloader.fields import Field, Image, Mask, Video
+from asyncloader.fields import Field, Image, Video
 from asyncloader.media.pixels import Decoded
 from asyncloader.runtime.steps import Step, Where, steps_of
 from asyncloader.storage.cache import CachedReader
@@ -70,11 +70,18 @@ def untransformed(field: Field, data: FieldFiles) -> Part:
     if isinstance(field, Video):
         return ClipLoader(field, data, None).part()
     part, decode = Part.reading(data.files), getattr(field.decode, "__func__", None)
-    if decode is Mask.decode:
-        return part.then(Step(field.decode, Where.CPU))
     if decode is not Field.decode:
+        if _is_ours(field):
+            return part.then(Step(field.decode, Where.CPU))
         part = part.then(*steps_of(field.decode))
     return part.then(*_AS_KIND[field.kind])
+
+
+def _is_ours(field: Field) -> bool:
+    """Whether its `decode` is a method of this package's that we know to draw no random numbers."""
+    method = type(field).decode
+    is_method = getattr(field.decode, "__func__", None) is method
+    return is_method and method.__module__.startswith("asyncloader.")
 
 
 def _through_cache(files: Files, decoder: Decoder, apply_exif: bool) -> Part | None:
