@@ -24,9 +24,8 @@ def normalize(source: AnyBytes, terms: Terms, out: FloatPlanes) -> None:
 
 @subroutine
 def write_normalized(image: NDArray[np.uint8], terms: Terms, out: NDArray[np.float32]) -> None:
-    planes = image.transpose(2, 0, 1)
     channels, rows, columns = out.shape
-    if channels > len(planes) or (rows, columns) != planes.shape[1:]:
+    if channels > image.shape[2] or rows != image.shape[0] or columns != image.shape[1]:
         raise ValueError("the image and its floats differ in shape")
     for row in range(rows):
         for channel in range(channels):
@@ -34,7 +33,7 @@ def write_normalized(image: NDArray[np.uint8], terms: Terms, out: NDArray[np.flo
             first, last = terms[own, 0], terms[own, -1]
             for column in range(0, columns, _LANES):
                 column = max(min(column, columns - _LANES), 0)  # overlap, to fill the lanes
-                stored = load_channel(planes, (channel, row, column), _LANES)
+                stored = load_channel(image, (row, column, channel), _LANES)
                 if terms.shape[1] == 1:
                     values = divide(stored, first)
                 else:

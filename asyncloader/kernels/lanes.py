@@ -35,7 +35,9 @@ class _Model(_numba.models.PrimitiveModel):  # type: ignore[misc]
 class _Place:
     """Emits the code that reads or writes lanes at one index of an array."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def __init__(
+        self, context: Any, builder: Any, signature: Any, arguments: Any, axis: int = -1
+    ) -> None:
         kind, index_kind = signature.args[:2]
         array = context.make_array(kind)(context, builder, arguments[0])
         self._context, self._builder = context, builder
@@ -47,10 +49,10 @@ class _Place:
         ]
         self._shape = _helpers.unpack_tuple(builder, array.shape)
         self.start = _helpers.get_item_pointer(context, builder, kind, array, self._index)
-        self.left = builder.sub(self._shape[-1], self._index[-1])
+        self.left = builder.sub(self._shape[axis], self._index[axis])
         self.itemsize = kind.dtype.bitwidth // 8
-        self.stride = _helpers.unpack_tuple(builder, array.strides)[-1]
-        if kind.layout == "C":
+        self.stride = _helpers.unpack_tuple(builder, array.strides)[axis]
+        if kind.layout == "C" and axis == -1:
             self.stride = self.stride.type(self.itemsize)
 
     def check(self, count: int) -> None:
@@ -99,10 +101,10 @@ class _Place:
             builder.store(builder.load(source), target)
 
 
-def _loader(*steps: int) -> Any:
+def _loader(axis: int, steps: tuple[int, ...]) -> Any:
     def load(typing: Any, array: Any, index: Any, count: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            place = _Place(context, builder, signature, arguments)
+            place = _Place(context, builder, signature, arguments, axis)
             place.check(1)
             vector = context.get_value_type(signature.return_type)
             results, done = [], builder.append_basic_block()
@@ -125,11 +127,14 @@ def _loader(*steps: int) -> Any:
     return _intrinsic(load)
 
 
-load = _loader(1)
+load = _loader(axis=-1, steps=(1,))
 """`load(array, index, count)`, with a constant `count`. Lanes past the axis's end are zero."""
 
-load_channel = _loader(4, 3, 1, -4, -3, -1)
-"""As `load`, but quick for one channel of grey, RGB or RGBA pixels too, even if mirrored."""
+load_channel = _loader(axis=-2, steps=(4, 3, 1, -4, -3, -1))
+"""As `load`, along the axis before the last: one channel of neighbouring pixels.
+
+It is quick for grey, RGB and RGBA bytes, mirrored or not.
+"""
 
 
 @_intrinsic  # type: ignore[untyped-decorator]
@@ -194,11 +199,7 @@ def _arithmetic(instruction: str) -> Any:
         result = Lanes(getattr(other, "dtype", other), lanes.count)
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            operands = (
-                _converted(context, builder, value, kind, result)
-                for value, kind in zip(arguments, signature.args, strict=True)
-            )
-            return getattr(builder, instruction)(*operands)
+            return getattr(builder, instruction)(*_operands(context, builder, signature, arguments))
 
         return result(lanes, other), emit
 
@@ -207,6 +208,27 @@ def _arithmetic(instruction: str) -> Any:
 
 # The second operand is a float or lanes of floats, and gives the result its type.
 add, multiply, divide = map(_arithmetic, ("fadd", "fmul", "fdiv"))
+
+
+@_intrinsic  # type: ignore[untyped-decorator]
+def multiply_add(typing: Any, lanes: Any, factor: Any, total: Any) -> Any:
+    """In one instruction, with one rounding, on every processor that has such."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(total)
+        name = f"llvm.fmuladd.v{total.count}f{total.dtype.bitwidth}"
+        kind = ir.FunctionType(vector, [vector] * 3)
+        function = _helpers.get_or_insert_function(builder.module, kind, name)
+        return builder.call(function, _operands(context, builder, signature, arguments))
+
+    return total(lanes, factor, total), emit
+
+
+def _operands(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    return [
+        _converted(context, builder, value, kind, signature.return_type)
+        for value, kind in zip(arguments, signature.args, strict=True)
+    ]
 
 
 def _converted(context: Any, builder: Any, value: Any, kind: Any, wanted: Lanes) -> Any:

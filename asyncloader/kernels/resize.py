@@ -10,10 +10,10 @@ from asyncloader.kernels.compiler import array, kernel, subroutine
 from asyncloader.kernels.filters import SOME_AXIS, Axis, taps
 from asyncloader.kernels.floats import FloatPlanes, Terms, write_normalized
 from asyncloader.kernels.lanes import (
-    add,
     load,
     load_unchecked,
     multiply,
+    multiply_add,
     prefetch,
     store,
     store_unchecked,
@@ -84,7 +84,7 @@ def _resize(source: Any, plan: Plan, out: Any, precision: Any) -> None:
                 while place != last + at:
                     place, tap = place + stride, tap + 1
                     weight = row_weights[np.uint64(tap)]
-                    total = add(multiply(load(values, (place,), _RUN), weight), total)
+                    total = multiply_add(load(values, (place,), _RUN), weight, total)
                 store_unchecked(wide, (row - top, at), total)
             used += bottoms[row] - tops[row] + 1
         _blend_columns(wide, depth, lefts, rights, column_weights, narrow, out_depth)
@@ -114,10 +114,10 @@ def _blend_columns(
             while at != last:
                 at, tap = at + depth, tap + 1
                 weight = weights[np.uint64(tap)]
-                first = add(multiply(load_unchecked(wide, (0, at), _PIXEL), weight), first)
-                second = add(multiply(load_unchecked(wide, (1, at), _PIXEL), weight), second)
-                third = add(multiply(load_unchecked(wide, (2, at), _PIXEL), weight), third)
-                fourth = add(multiply(load_unchecked(wide, (3, at), _PIXEL), weight), fourth)
+                first = multiply_add(load_unchecked(wide, (0, at), _PIXEL), weight, first)
+                second = multiply_add(load_unchecked(wide, (1, at), _PIXEL), weight, second)
+                third = multiply_add(load_unchecked(wide, (2, at), _PIXEL), weight, third)
+                fourth = multiply_add(load_unchecked(wide, (3, at), _PIXEL), weight, fourth)
             at = pixel * out_depth + channel
             store_unchecked(narrow, (0, at), first)
             store_unchecked(narrow, (1, at), second)

@@ -58,6 +58,7 @@ class Pipeline:
         self.later = stages[self.leading is first :]
         self._rescalings = self.leading.steps[0]._rescalings() if self.leading.steps else ()
         self.defers = fused and (not self.later or self._chain.only_wraps_floats)
+        self._has_kernels = False
 
     def steps(self, begin: Callable[[Any], Any]) -> tuple[loading.Step, ...]:
         """`begin`, which ends in one of the `from_` methods, and then the later stages."""
@@ -68,14 +69,20 @@ class Pipeline:
         if self.later and not self.defers:
             return sample.result()
         results = {
-            path: canvas.deferred(may_hold_source=may_hold_source)
-            if self.defers
-            else canvas.result()
-            for path, canvas in sample.images.items()
+            path: self._finished(canvas, may_hold_source) for path, canvas in sample.images.items()
         }
         results.update({path: mask.result() for path, mask in sample.masks.items()})
         results.update({path: boxes.result() for path, boxes in sample.boxes.items()})
         return replaced(sample.value, results)
+
+    def _finished(self, canvas: Canvas, may_hold_source: bool) -> Any:
+        if not self.defers:
+            return canvas.result()
+        canvas.deferred(may_hold_source=may_hold_source)
+        if not self._has_kernels:  # collating may run on the user's loop, and must not compile them
+            canvas.compute()
+            self._has_kernels = True
+        return canvas
 
 
 class ImagePipeline(Pipeline):
@@ -150,7 +157,7 @@ class ImagePipeline(Pipeline):
         rng: Any = get_rng() if self._draws else None
         for draw, apply in self._canvas_steps:
             apply(canvas, draw(canvas.size, rng) if draw else None)
-        return canvas.deferred(may_hold_source=may_hold_source) if self.defers else canvas.result()
+        return self._finished(canvas, may_hold_source)
 
 
 class SamplePipeline(Pipeline):

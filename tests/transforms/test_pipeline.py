@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from asyncloader import kernels
 from asyncloader import transforms as T
 from asyncloader.media.images.decode import decode_image
 from asyncloader.runtime.deferred import Deferred
@@ -175,6 +176,15 @@ def test_a_later_sample_does_not_overwrite_an_earlier_one(fused, mode, steps):
     computed(pipeline.from_bytes, FILES[2])
     for sample in earlier:
         assert np.array_equal(sample.compute() if fused else sample, expected)
+
+
+def test_the_first_sample_loads_the_kernel_that_collating_needs(monkeypatch):
+    calls = []
+    monkeypatch.setattr(kernels.floats, "normalize", lambda *arguments: calls.append(arguments))
+    pipeline = ImagePipeline(T.Compose([T.Resize(8), *FLOATS]), fused=True)
+    for _ in range(3):
+        assert isinstance(pipeline.from_bytes(FILES[0]), Deferred)
+        assert len(calls) == 1
 
 
 def test_users_code_may_write_to_its_input():
