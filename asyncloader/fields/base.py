@@ -27,6 +27,9 @@ class Field:
     kind: FileKind | None = None
     """What the transforms take the value for. They pass it through by default."""
 
+    frame: Frame | None = None
+    """For a mask, whether it was drawn before or after its photo's EXIF turn."""
+
     def __init__(self, source: Column) -> None:
         self.source: Any = checked_column(source)
 

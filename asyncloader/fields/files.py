@@ -91,7 +91,8 @@ class Video(Field):
 class File(Field):
     """The file's bytes, or what `decode`, which may be async, makes of them.
 
-    With `kind="image"` or `"mask"`, the transforms take that value for one.
+    With `kind="image"` or `"mask"`, the transforms take that value for one. `frame` is as for
+    `Mask`.
     """
 
     def __init__(
@@ -100,6 +101,7 @@ class File(Field):
         decode: Callable[[bytes], Any] | None = None,
         *,
         kind: FileKind | None = None,
+        frame: Frame | None = None,
     ) -> None:
         super().__init__(source)
         if decode is not None:
@@ -108,3 +110,5 @@ class File(Field):
             self.decode = decode  # type: ignore[method-assign, assignment]
         if kind is not None:
             self.kind = kind
+        if frame is not None:
+            self.frame = checked_frame(frame)

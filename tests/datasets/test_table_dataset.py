@@ -331,3 +331,20 @@ def test_several_labels(table):
     assert not hasattr(dataset, "targets")
     with pytest.raises(ValueError, match="classes differ"):
         dataset + TableDataset(table, {"a": F.Label("kind"), "b": F.Label("fold", [0, 1, 2])})
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_users_mask_is_turned_whichever_axes_it_has(tmp_path, orientation, axis):
+    def decode(data):
+        return np.stack([np.asarray(Image.open(io.BytesIO(data)))] * 3, axis)
+
+    def dataset(frame):
+        mask = F.File("{id}.png", decode, kind="mask", frame=frame)
+        return TableDataset(rows, (F.Image("{id}.jpg"), mask), root=tmp_path)
+
+    rows = marked_photo(tmp_path, orientation, "stored")
+    ((pixels, masks),) = DataLoader(dataset("stored" if orientation == 3 else None), None)
+    assert np.array_equal(pixels[..., 0] > 128, masks.take(0, axis))
+    if orientation == 3:
+        assert 'frame="stored"' in notes(dataset(None))

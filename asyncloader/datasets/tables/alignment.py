@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asyncloader.fields import Boxes, Field, Image, Video
+from asyncloader.fields.base import checked_frame
 from asyncloader.media.orientation import UPRIGHT, Orientation, Size
 
 
@@ -56,13 +57,15 @@ def _aligned_boxes(
 def _aligned_mask(
     key: Any, field: Field, mask: NDArray[Any], size: Size, turn: Orientation
 ) -> NDArray[Any]:
-    frame, stored_size = getattr(field, "frame", None), turn.turn_size(size)
-    if frame is None and stored_size == size == mask.shape[-2:]:
+    stored_size = turn.turn_size(size)
+    # A stack of masks has its height and width last, and a mask with channels has them first.
+    axes = (-2, -1) if mask.ndim < 3 or mask.shape[-2:] in (size, stored_size) else (-3, -2)
+    fits_stored = tuple(mask.shape[axis] for axis in axes) == stored_size
+    if field.frame is None and fits_stored and stored_size == size:
         raise _unknown_frame(key, turn)
-    if frame == "upright" or (frame is None and mask.shape[-2:] != stored_size):
+    if field.frame == "upright" or (field.frame is None and not fits_stored):
         return mask
-    # A stack of masks has its height and width last, where `turn` takes them first.
-    return np.moveaxis(turn.turn(np.moveaxis(mask, (-2, -1), (0, 1))), (0, 1), (-2, -1))
+    return np.moveaxis(turn.turn(np.moveaxis(mask, axes, (0, 1))), (0, 1), axes)
 
 
 def _unknown_frame(key: Any, turn: Orientation) -> ValueError:
@@ -74,7 +77,7 @@ def _unknown_frame(key: Any, turn: Orientation) -> ValueError:
 
 
 def _refuse_unusable(key: Any, field: Field, image: Field | None) -> None:
-    frame = getattr(field, "frame", None)
+    frame = checked_frame(field.frame)
     if image is None and isinstance(field, Boxes) and field.normalized:
         raise ValueError(f"the field {key!r} has normalized=True, which needs an image's size")
     if frame == "upright" and isinstance(image, Image) and not image.apply_exif:
