@@ -348,3 +348,9 @@ def test_a_users_mask_is_turned_whichever_axes_it_has(tmp_path, orientation, axi
     assert np.array_equal(pixels[..., 0] > 128, masks.take(0, axis))
     if orientation == 3:
         assert 'frame="stored"' in notes(dataset(None))
+
+
+def test_two_fields_of_boxes_must_have_the_same_rows():
+    rows = {"id": [0, 0], "head": [None, [2, 2, 4, 4]], "body": [[1, 1, 5, 5], [2, 2, 9, 9]]}
+    with pytest.raises(IndexFileError, match=r"row 0: .* not line up .* field 'head'"):
+        TableDataset(rows, {"head": F.Boxes("head"), "body": F.Boxes("body")}, group_by="id")

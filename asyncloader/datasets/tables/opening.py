@@ -122,9 +122,17 @@ def _grouped_values(
 ) -> dict[Any, Values]:
     """A row without a box only says that its image exists, so it has no entry in any field."""
     values = _values({k: use for k, use in uses.items() if isinstance(use.field, Boxes)}, cells)
-    present = [boxes.present for boxes in values.values() if isinstance(boxes, BoxValues)]
+    present = {key: boxes.present for key, boxes in values.items() if isinstance(boxes, BoxValues)}
+    has_box = np.logical_or.reduce(list(present.values())) if present else np.True_
+    for key, own in present.items():
+        problem = (
+            "the row has a box in another field but none in this one, so a sample's boxes would "
+            "not line up with its labels; give each box a row of its own, or use Numbers with fill="
+        )
+        with _naming(key):
+            cells[uses[key].columns[0]].refuse_rows(own != has_box, problem)
     owners = groups.of_rows
-    if present and not (has_box := np.logical_or.reduce(present)).all():
+    if not has_box.all():
         kept = np.flatnonzero(has_box)
         used = {column for use in uses.values() for column in use.columns}
         cells, owners, values = {c: cells[c].select(kept) for c in used}, owners[kept], {}
