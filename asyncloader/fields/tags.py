@@ -11,12 +11,13 @@ from asyncloader.fields.base import CellField, Values, checked_classes, checked_
 from asyncloader.fields.classes import settled
 from asyncloader.index import Cells, Rows
 from asyncloader.index.columns import Column
-from asyncloader.index.labels import to_classes
+from asyncloader.index.labels import refuse_spoilt_numbers, to_classes
 from asyncloader.index.lists import holds_lists, split_cells
 from asyncloader.index.numbers import to_numbers
 from asyncloader.index.strings import matching
 
 _NUMBER = r"^(0|[1-9]\d*)(\.0)?$"
+_SIGNED_NUMBER = r"^-?\d+(\.0)?$"
 _LARGEST_NUMBER = 100_000
 _SEPARATORS = ",;|"
 
@@ -39,6 +40,7 @@ class Tags(CellField):
     def convert(self, cells: Sequence[Cells]) -> Values:
         tags, starts = split_cells(cells[0], self.separator)
         tags = tags.text()
+        _refuse_vectors(cells[0], tags, starts)
         if self.classes is not None:
             return _TagValues(*to_classes(tags, self.classes), starts)
         if not len(tags):
@@ -53,11 +55,24 @@ class Tags(CellField):
                 fix = f"pass separator={mark!r}, or classes= if it is one tag"
                 holds_mark = functools.partial(matching, pattern=f"[{mark}]")
                 tags.refuse(holds_mark, f"{{cell}} holds {mark!r}; {fix}")
+        if tags.all_match(_SIGNED_NUMBER):
+            problem = "{cell} is no place among the classes; leave it out, or pass classes="
+            tags.refuse(functools.partial(matching, pattern="^-"), problem)
+        refuse_spoilt_numbers(tags, tags.distinct())
         return _TagValues(*settled(to_classes(tags), tags), starts)
 
     def _splits_for_sure(self, starts: NDArray[Any]) -> bool:
         """Spaces also follow commas, and stand inside names."""
         return self.separator != " " and bool(np.diff(starts).max() > 1)
+
+
+def _refuse_vectors(cells: Cells, tags: Cells, starts: NDArray[Any]) -> None:
+    """`[0, 1, 0]` would mark the classes 0 and 1. Two tags cannot fill three places."""
+    counts = np.diff(starts)
+    if len(counts) and counts.min() == counts.max() > 1 and tags.all_match(r"^[01](\.0?)?$"):
+        marks = to_numbers(tags).reshape(len(counts), -1)
+        problem = "{cell} has a 0 or a 1 for each class, rather than tags; use Numbers"
+        cells.refuse_rows((marks[:, 0] == marks[:, 1]) | (counts > 2), problem)
 
 
 class _TagValues(Values):

@@ -46,7 +46,7 @@ def to_labels(cells: Cells, classes: Sequence[Any] | None = None, if_empty: str 
         return to_classes(cells, classes)
     if numbers := parse_numbers(cells, _NAMES_HINT):
         return Labels(_narrow(numbers), None)
-    _refuse_spoilt_numbers(cells, cells.distinct())
+    refuse_spoilt_numbers(cells, cells.distinct())
     return to_classes(cells)
 
 
@@ -80,7 +80,7 @@ def _declared(
     return Labels(labels, list(classes))
 
 
-def _refuse_spoilt_numbers(text: Cells, names: pa.Array) -> None:
+def refuse_spoilt_numbers(text: Cells, names: pa.Array) -> None:
     """One stray cell must not turn a column of numbers into classes."""
     numeric = matching(names, ANY_NUMBER)
     fractions = numeric & ~matching(names, INTEGER)

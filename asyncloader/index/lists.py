@@ -1,5 +1,8 @@
 """Cells that hold several items: typed lists, lists that were printed, and separated text."""
 
+import contextlib
+import functools
+import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +20,10 @@ from asyncloader.index.strings import is_empty, is_text, stripped
 
 # As pandas saves a list, a tuple or an array in a CSV, and as JSON writes a list.
 _PRINTED = r"(?s)^(\[.*\]|\((['\"].*|[-+\d., ]*)\))?$"
-_ITEM = re.compile(r"""(?:np\.\w+\()?(?:'([^']*)'|"([^"]*)"|([^\s,'"()]+))""")
+_COMMA_OUTSIDE_QUOTES = r"""^[^'"]*,"""
+_QUOTED = r"""(?:np\.\w+\()?(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|"""
+_ITEM = re.compile(_QUOTED + r"""([^\s,'"()]+))""")
+_ITEM_BETWEEN_COMMAS = re.compile(_QUOTED + r"""([^\s,'"()]+(?:[ ']+[^\s,'"()]+)*))""")
 
 
 class Items(NamedTuple):
@@ -45,7 +51,10 @@ def split_cells(cells: Cells, separator: str) -> Items:
     if _is_list(cells.type):
         split = _of_lists
     elif holds_lists(cells):
-        cells, split = cells.text(), _of_printed
+        cells = cells.text()
+        # Spaces divide the items of numpy's arrays, but belong to them in `[traffic light, car]`.
+        item = _ITEM_BETWEEN_COMMAS if cells.any_match(_COMMA_OUTSIDE_QUOTES) else _ITEM
+        split = functools.partial(_of_printed, item=item)
     else:
         cells, split = cells.text(), lambda text: _of_separated(text, separator)
     items, counts = zip(*map_ahead(lambda chunk: split(decoded(chunk)), cells.chunks), strict=True)
@@ -89,10 +98,20 @@ def _of_lists(lists: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
     return decoded(lists.flatten()), counts
 
 
-def _of_printed(text: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
-    lists = [list(map("".join, _ITEM.findall(cell[1:-1]))) for cell in text.to_pylist()]
+def _of_printed(text: pa.Array, item: re.Pattern[str]) -> tuple[pa.Array, NDArray[Any]]:
+    lists = [list(map(_unescaped, item.findall(cell[1:-1]))) for cell in text.to_pylist()]
     counts = np.fromiter(map(len, lists), np.int64, len(lists))
     return from_strings(item for items in lists for item in items), counts
+
+
+def _unescaped(groups: tuple[str, str, str]) -> str:
+    single, double, bare = groups
+    if "\\" in single:
+        return re.sub(r"\\([\\'])", r"\1", single)
+    if "\\" in double:
+        with contextlib.suppress(ValueError):  # JSON escapes every letter that is not ASCII
+            return str(json.loads(f'"{double}"').encode(), "utf-8")
+    return single or double or bare
 
 
 def _of_separated(text: pa.Array, separator: str) -> tuple[pa.Array, NDArray[Any]]:

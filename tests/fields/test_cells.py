@@ -1,5 +1,7 @@
 """The fields that are written in the table itself."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -215,3 +217,29 @@ def test_a_fault_names_its_line_and_its_field(table, source, field, message):
 def test_bad_arguments(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("cell", "names"),
+    [
+        ("[traffic light, car]", ["car", "traffic light"]),
+        (json.dumps(["café", 'a "b"']), ['a "b"', "café"]),
+        (str(['"it\'s"', "a\\b", "c, d"]), ['"it\'s"', "a\\b", "c, d"]),
+    ],
+)
+def test_printed_tags_keep_their_spaces_and_letters(table, cell, names):
+    assert table({"tags": [cell, "[]"]}, F.Tags("tags")).classes == names
+
+
+@pytest.mark.parametrize(
+    ("cells", "problem"),
+    [
+        ([[0, 1, 0], [1, 1, 0]], "use Numbers"),
+        (["[0. 1.]", "[1. 1.]"], "use Numbers"),
+        (["2 10", "nan"], "'nan' stands among numbers"),
+        (["2 10", "-1"], "'-1' is no place"),
+    ],
+)
+def test_numbers_that_are_no_tags_are_refused(table, cells, problem):
+    with pytest.raises(IndexFileError, match=problem):
+        table({"tags": cells}, F.Tags("tags"))
