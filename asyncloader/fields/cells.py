@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from asyncloader.fields.base import (
@@ -20,6 +22,7 @@ from asyncloader.index.columns import Column as ColumnName
 from asyncloader.index.labels import to_labels
 from asyncloader.index.lists import holds_lists, to_matrix
 from asyncloader.index.numbers import as_it_is, is_numeric, to_array, to_numbers
+from asyncloader.index.strings import is_text
 
 
 class Label(CellField):
@@ -79,6 +82,7 @@ class Numbers(CellField):
         return ArrayValues(numbers)
 
     def _numbers(self, cells: Cells) -> NDArray[Any]:
+        cells = _truths_as_digits(cells)
         numbers = to_numbers(cells, self.fill, if_empty="; pass fill= for such cells")
         cells.refuse_rows(~_fits(numbers, self.dtype), f"{{cell}} does not fit dtype={self.dtype}")
         return numbers.astype(self.dtype, copy=False)
@@ -93,7 +97,9 @@ class Column(CellField):
     def convert(self, cells: Sequence[Cells]) -> Values:
         column = as_it_is(cells[0])
         if is_numeric(column.type):
-            return PlainValues(to_array(column))
+            numbers = to_array(column)
+            # As Python's integers, some of a batch's hashes would be int64 and some not.
+            return ArrayValues(numbers) if numbers.dtype == np.uint64 else PlainValues(numbers)
         return _PythonValues(column.joined())
 
 
@@ -103,6 +109,17 @@ class _PythonValues(Values):
 
     def take(self, rows: Rows) -> Sequence[Any]:
         return self._cells.take(rows)
+
+
+def _truths_as_digits(cells: Cells) -> Cells:
+    """pandas and spreadsheets write booleans, such as those of `get_dummies`, as words."""
+
+    def as_digits(text: pa.Array) -> pa.Array:
+        ones = pc.replace_substring(pc.ascii_lower(text), "true", "1")
+        return pc.replace_substring(ones, "false", "0")
+
+    are_truths = cells.is_csv and is_text(cells.type) and cells.all_match("(?i)^(true|false)?$")
+    return cells.convert(as_digits) if are_truths else cells
 
 
 def _fits(numbers: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.bool_]:

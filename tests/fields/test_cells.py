@@ -243,3 +243,13 @@ def test_printed_tags_keep_their_spaces_and_letters(table, cell, names):
 def test_numbers_that_are_no_tags_are_refused(table, cells, problem):
     with pytest.raises(IndexFileError, match=problem):
         table({"tags": cells}, F.Tags("tags"))
+
+
+def test_booleans_that_were_saved_as_words_are_numbers(table):
+    source = "a,b\nTrue,FALSE\nFalse,\n"
+    assert values(table(source, F.Numbers(["a", "b"], fill=-1))) == [[1, 0], [0, -1]]
+
+
+def test_large_hashes_can_be_batched(table):
+    hashes = table({"hash": np.array([2**63 + 1, 5], np.uint64)}, F.Column("hash"))
+    assert batch(hashes).tolist() == [2**63 + 1, 5]
