@@ -65,7 +65,12 @@ def _main_strata(strata: Numbers, groups: Numbers) -> Numbers:
 
 def _numbered(name: str, values: ArrayLike, order: Numbers) -> Numbers:
     """Equal numbers for equal values, for the samples of `order`, by first appearance in it."""
-    array: NDArray[Any] = np.asarray(values)
+    try:
+        array: NDArray[Any] = np.asarray(values)
+    except ValueError:
+        raise ValueError(
+            f"{name} takes one value for each sample, not lists of different lengths"
+        ) from None
     if array.shape[:1] != order.shape or array.ndim > 2:
         raise ValueError(
             f"{name} takes one value for each of the {len(order):,} samples, "

@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from asyncloader import ConcatDataset, DataLoader, TableDataset, concat_collate, pad_collate
+from asyncloader import (
+    ConcatDataset,
+    DataLoader,
+    TableDataset,
+    concat_collate,
+    pad_collate,
+    random_split,
+)
 from asyncloader import fields as F
 from asyncloader import transforms as T
 from asyncloader.index import IndexFileError
@@ -354,3 +361,9 @@ def test_two_fields_of_boxes_must_have_the_same_rows():
     rows = {"id": [0, 0], "head": [None, [2, 2, 4, 4]], "body": [[1, 1, 5, 5], [2, 2, 9, 9]]}
     with pytest.raises(IndexFileError, match=r"row 0: .* not line up .* field 'head'"):
         TableDataset(rows, {"head": F.Boxes("head"), "body": F.Boxes("body")}, group_by="id")
+
+
+def test_a_split_names_the_argument_that_has_a_label_for_each_box():
+    dataset = TableDataset({"id": [0, 0, 1], "kind": [1, 2, 1]}, (F.Label("kind"),), group_by="id")
+    with pytest.raises(ValueError, match="stratify takes one value for each sample"):
+        random_split(dataset, [1, 1], seed=0, stratify=dataset.targets)
