@@ -92,7 +92,7 @@ class Chain:
         self.stages: list[Stage] = []
         self._unpack = unpack
         self._declared = declared
-        self._conversions = Conversions()
+        self._conversions = Conversions(declared.keys_of(Kind.BOX_LABELS) if declared else ())
         self._converts = False
         self.only_wraps_floats = False
         """Whether all that follows the leading run is making a tensor of one image's floats."""

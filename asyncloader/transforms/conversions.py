@@ -76,7 +76,9 @@ class _DeferredTensor(Deferred):
 class Conversions:
     """Converts for one chain of steps, and remembers what there is to undo at its end."""
 
-    def __init__(self) -> None:
+    def __init__(self, box_labels: Sequence[Any] = ()) -> None:
+        self.box_labels = box_labels
+        """The keys that a dataset declared to hold one entry for each box."""
         self.converted_images = False
         self.converted_marks = False
 

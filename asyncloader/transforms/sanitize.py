@@ -51,7 +51,7 @@ class SanitizeBoundingBoxes(SampleTransform):
             )
         labels = [path for path in self._labels(sample, paths[0]) if path not in sample.fields()]
         kept = sample.boxes[paths[0]].sanitize(self.min_size, self.min_area)
-        changes = {path: _filtered(value_at(sample.value, path), kept, path) for path in labels}
+        changes = {path: filtered(value_at(sample.value, path), kept, path) for path in labels}
         sample.value = replaced(sample.value, changes)
         for mask in sample.masks.values():
             if mask.settle().shape[:-3] == kept.shape:  # one mask for each box
@@ -103,7 +103,7 @@ def has_entries(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
-def _filtered(labels: Any, kept: NDArray[np.bool_], path: Path) -> Any:
+def filtered(labels: Any, kept: NDArray[np.bool_], path: Path) -> Any:
     if not has_entries(labels) or len(labels) != len(kept):
         raise ValueError(
             f"{describe(path)} does not hold one label for each of the {len(kept)} boxes; {_ADVICE}"

@@ -10,7 +10,7 @@ import enum
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
@@ -26,6 +26,7 @@ from asyncloader.transforms.image_types import shared_tensor, to_tensor
 from asyncloader.transforms.kinds import find_kinds
 from asyncloader.transforms.marks import Boxes, Mask
 from asyncloader.transforms.paths import replaced, value_at, walk
+from asyncloader.transforms.sanitize import filtered, has_entries
 from asyncloader.transforms.torchvision_steps import (
     NEED_TENSORS,
     OPAQUE,
@@ -127,7 +128,12 @@ def _call(
         return call(to_tensor(sample) if first.name in NEED_TENSORS else sample)
     if first.takes_samples:
         sample = conversions.for_torchvision(array_converter([transform]), sample)
-        return call(sample) if hasattr(transform, "transforms") else _call_v2(first, call, sample)
+        if hasattr(transform, "transforms"):
+            return call(sample)
+        result = _call_v2(first, call, sample)
+        if first.name == "SanitizeBoundingBoxes" and transform.labels_getter == "default":
+            return _without_dropped_entries(transform, sample, result, conversions.box_labels)
+        return result
     if isinstance(sample, Mask | Boxes):
         raise single_image_error(first)
     if isinstance(sample, np.ndarray):
@@ -154,6 +160,20 @@ def _call_v2(part: Part, call: Callable[[Any], Any], sample: Any) -> Any:
     return replaced(
         result, {at: value_at(result, at).numpy().view(type(arrays[at])) for at in tensors}
     )
+
+
+def _without_dropped_entries(sanitize: Any, given: Any, result: Any, keys: Sequence[Any]) -> Any:
+    """v2 drops a box's entry from one field of labels. A table may have declared more."""
+    if not (keys and isinstance(given, Mapping)):
+        return result
+    v2 = sys.modules["torchvision.transforms.v2"]
+    _, kept = v2.functional.sanitize_bounding_boxes(
+        v2.get_bounding_boxes([value for _, value in walk(given)]),
+        min_size=sanitize.min_size,
+        min_area=sanitize.min_area,
+    )
+    left = [key for key in keys if has_entries(result.get(key)) and len(result[key]) == len(kept)]
+    return replaced(result, {(key,): filtered(result[key], kept.numpy(), (key,)) for key in left})
 
 
 def _asks_for_arrays(transform: Any, first: Part) -> bool:

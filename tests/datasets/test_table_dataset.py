@@ -367,3 +367,17 @@ def test_a_split_names_the_argument_that_has_a_label_for_each_box():
     dataset = TableDataset({"id": [0, 0, 1], "kind": [1, 2, 1]}, (F.Label("kind"),), group_by="id")
     with pytest.raises(ValueError, match="stratify takes one value for each sample"):
         random_split(dataset, [1, 1], seed=0, stratify=dataset.targets)
+
+
+@pytest.mark.full
+def test_torchvisions_sanitizer_drops_a_box_from_every_field(table):
+    from torchvision.transforms import v2
+
+    rows = {"id": [0, 0], "box": [[0, 0, 2, 2], [7, 5, 9, 7]], "kind": ["cat", "dog"], "n": [3, 4]}
+    fields = {"image": FIELDS["image"], "boxes": F.Boxes("box"), "labels": F.Label("kind")}
+    fields |= {"names": F.Column("kind"), "sizes": F.Numbers(["n", "n"])}
+    steps = v2.Compose([v2.ToImage(), v2.CenterCrop(4), v2.SanitizeBoundingBoxes()])
+    dataset = TableDataset(rows, fields, steps, root=table.parent, group_by="id")
+    (sample,) = DataLoader(dataset, None)
+    assert (sample["labels"].tolist(), sample["names"]) == ([1], ["dog"])
+    assert (sample["boxes"].tolist(), sample["sizes"].tolist()) == ([[1, 1, 3, 3]], [[4, 4]])
