@@ -74,7 +74,7 @@ def test_data_frames():
         assert table(read_index(given)) == EXPECTED
         assert column_in(given, "box") == [[1, 2], []]
     mixed = pd.DataFrame({"id": pd.Series([2**53 + 1, 0.5, pd.NA], dtype=object)})
-    assert column_in(mixed, "id") == [str(2**53 + 1), "0.5", None]
+    assert column_in(mixed, "id") == [str(2**53 + 1), "0.5", ""]
     assert column_in(pd.DataFrame({"n": pd.array([2**62 + 1, None])}), "n") == [2**62 + 1, None]
 
 
