@@ -182,7 +182,13 @@ class ConcatDataset(_View[T_co]):
 
     def column(self, name: str | int) -> NDArray[Any]:
         """A column that all the members' tables have."""
-        return np.concatenate([dataset.column(name) for dataset in self.datasets])
+        parts = [dataset.column(name) for dataset in self.datasets]
+        joined = np.concatenate(parts)
+        if joined.dtype.kind == "f" and any(
+            part.dtype.kind in "iu" and (np.abs(part, dtype=float) >= 2**53).any() for part in parts
+        ):  # long ids would lose digits
+            return np.concatenate(parts, dtype=object)
+        return joined
 
     def _details(self) -> dict[str, Any]:
         return {"datasets": list(map(_Shown, self.datasets))}

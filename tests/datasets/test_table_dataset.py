@@ -381,3 +381,9 @@ def test_torchvisions_sanitizer_drops_a_box_from_every_field(table):
     (sample,) = DataLoader(dataset, None)
     assert (sample["labels"].tolist(), sample["names"]) == ([1], ["dog"])
     assert (sample["boxes"].tolist(), sample["sizes"].tolist()) == ([[1, 1, 3, 3]], [[4, 4]])
+
+
+@pytest.mark.parametrize("other", [[1.5], np.array([2**63 + 1], np.uint64)])
+def test_long_ids_stay_whole_in_a_column_of_several_tables(other):
+    first, second = (TableDataset({"id": ids}, (F.Column("id"),)) for ids in ([2**60 + 1], other))
+    assert (first + second).column("id").tolist() == [2**60 + 1, *np.asarray(other).tolist()]
