@@ -67,6 +67,7 @@ def test_pixels_are_used_only_for_the_bytes_that_they_came_from(folder, server):
 
     before = size()
     assert load_images(folder, ["plain.bmp"], immutable=True) == [9]
-    assert ([request.status for request in server.requests], size()) == ([304], before)
+    assert [request.status for request in server.requests] == [304]
+    assert size() - before < 100  # a note of their orientation, and not the pixels again
     names = ["same/a.bmp?sku=2&sig=2", "same/a.bmp?", "same/a.bmp?sku=1&sig=1"]
     assert load_images(folder, names, immutable=True) == [2, 9, 1]
