@@ -5,6 +5,7 @@ Code outside this package writes `from asyncloader import kernels`, and calls
 """
 
 import importlib
+import logging  # noqa: F401  (see the fork hooks below)
 import os
 import threading
 from typing import TYPE_CHECKING, Any
@@ -37,6 +38,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
 
 
+# Hooks run before a fork from the newest to the oldest. That of `logging` must be older than this
+# one, or the fork would wait here while it holds the lock that numba needs for its loggers.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=compiling.acquire,

@@ -4,6 +4,7 @@ In this process it would hold the GIL, and keep the kernels that are needed now 
 """
 
 import contextlib
+import functools
 import importlib
 import inspect
 import os
@@ -37,9 +38,14 @@ def compile_ahead(kernel: Callable[..., Any]) -> bool:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )
-            at_exit(child.kill)
+            at_exit(functools.partial(_stop, child, os.getpid()))
             return child.wait() >= 0
     return True
+
+
+def _stop(child: subprocess.Popen[bytes], parent: int) -> None:
+    if os.getpid() == parent:  # a fork inherits the clean-up
+        child.kill()
 
 
 if __name__ == "__main__":
