@@ -54,7 +54,10 @@ class Convert:
         if self.form is Form.PILLOW:
             return to_pillow(image)
         is_plain = self.form is Form.FLOAT_TENSOR or self.form is Form.BYTE_TENSOR
-        return to_tensor(image) if is_plain else tv_tensors().Image(to_tensor(image))
+        tensor = to_tensor(image)
+        if not tensor.is_contiguous():  # most of torchvision's are, and a step may call `view`
+            tensor = shared_tensor(np.ascontiguousarray(tensor.numpy()))
+        return tensor if is_plain else tv_tensors().Image(tensor)
 
 
 class _DeferredTensor(Deferred):

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from asyncloader import transforms as ours
 from asyncloader.transforms.base import FusedTransform, SampleTransform
 from asyncloader.transforms.canvas import Canvas
@@ -51,7 +53,11 @@ NAMESAKES = {
     "TrivialAugmentWide": Namesake(_PILLOW, "num_magnitude_bins interpolation fill"),
 }
 
-_AS_FLOATS = {Form.BYTE_TENSOR: Form.FLOAT_TENSOR, Form.BYTE_IMAGE: Form.FLOAT_IMAGE}
+_AS_FLOATS = {
+    Form.BYTE_TENSOR: Form.FLOAT_TENSOR,
+    Form.BYTE_IMAGE: Form.FLOAT_IMAGE,
+    **{form: form for form in _FLOATS},
+}
 _AS_IMAGE = {
     Form.PILLOW: Form.BYTE_IMAGE,
     Form.BYTE_TENSOR: Form.BYTE_IMAGE,
@@ -130,8 +136,22 @@ def _namesake(name: str, step: Any, form: Form) -> Equal:
     if name == "AutoAugment":  # a program may have put in policies of its own
         policies = step._policies if is_v2(step) else step.policies
         _require(policies == step._get_policies(step.policy))
+    _check_arguments(name, step, form)
     broadcasts = name == "Normalize" and is_v2(step) and len(step.mean) == 3
-    return Equal([_GreyToRgb()] * broadcasts + [getattr(ours, name)(**arguments)], form)
+    equal = getattr(ours, name)(**arguments)
+    if "fill" in arguments and form in _BYTES:  # Pillow clips it
+        _require(all(0 <= level <= 255 for level in np.ravel(equal.fill)))
+    return Equal([_GreyToRgb()] * broadcasts + [equal], form)
+
+
+def _check_arguments(name: str, step: Any, form: Form) -> None:
+    """For those that ours takes too, but reads in another way."""
+    if name == "Normalize":  # torchvision's also takes a mean for each pixel
+        _require(all(np.shape(each)[1:] in ((), (1, 1)) for each in (step.mean, step.std)))
+    if name == "Pad":  # it may cut a side off after it has added the others
+        _require(np.min(step.padding) >= 0)
+    if name == "Grayscale" and not is_v2(step):  # a grey tensor keeps its one channel
+        _require(form is Form.PILLOW or step.num_output_channels == 1)
 
 
 def _check_interpolation(step: Any, form: Form) -> None:

@@ -127,8 +127,10 @@ def test_a_transform_of_tensors_has_an_equal(theirs, first, name, arguments):
 
 
 @pytest.mark.parametrize(("name", "arguments"), ON_BYTES)
-def test_a_transform_of_uint8_tensors_has_an_equal(theirs, name, arguments):
-    assert_replaced(theirs.Compose([theirs.PILToTensor(), getattr(theirs, name)(*arguments)]))
+def test_a_transform_of_uint8_tensors_has_an_equal(theirs, v1, name, arguments):
+    stays = theirs is v1 and (name, arguments) == ("Grayscale", (3,))
+    chain = theirs.Compose([theirs.PILToTensor(), getattr(theirs, name)(*arguments)])
+    assert_replaced(chain, slow=[name] * stays)
 
 
 @pytest.mark.parametrize(
@@ -227,6 +229,27 @@ def test_what_differs_from_ours_stays_as_it_is(v1, v2, torch):
         actual, slow_steps = run(chain, True)
         assert slow_steps == [name]
         assert np.array_equal(actual, run(chain, False)[0])
+
+
+def test_arguments_that_ours_would_read_otherwise_stay(v1, torch):
+    by_pixel = torch.rand(3, *IMAGE.shape[:2])
+    for first, step, pixels in (
+        (v1.ToTensor(), v1.Normalize(by_pixel, 1), IMAGE),
+        (v1.ToTensor(), v1.Pad((-70, 0, 30, 0), padding_mode="reflect"), IMAGE),
+        (v1.PILToTensor(), v1.Grayscale(3), IMAGE[..., :1]),
+        (v1.CenterCrop(9), v1.Pad(2, fill=300), IMAGE),
+    ):
+        assert_replaced(v1.Compose([first, step]), slow=[type(step).__name__], pixels=pixels)
+
+
+def test_making_floats_of_floats_has_an_equal(theirs, torch):
+    steps = [theirs.ToTensor(), theirs.ConvertImageDtype(torch.float32), theirs.CenterCrop(9)]
+    assert_replaced(theirs.Compose(steps))
+
+
+def test_a_later_step_can_view_a_uint8_tensor(theirs):
+    steps = [theirs.PILToTensor(), theirs.Pad(2), lambda image: image.view(-1)]
+    assert_replaced(theirs.Compose(steps), slow=["<lambda>"])
 
 
 def test_a_patched_class_stays_as_it_is(v1, monkeypatch):
