@@ -141,6 +141,10 @@ class Canvas(Deferred):
     def check_fill(self, fill: Fill) -> None:
         if isinstance(fill, tuple) and len(fill) not in (1, self.channels):
             raise ValueError(f"fill={fill} does not fit an image of {self.channels} channel(s)")
+        if fill and self.dtype.kind in "iu":
+            limits, values = np.iinfo(self.dtype), fill if isinstance(fill, tuple) else (fill,)
+            if not all(limits.min <= value <= limits.max for value in values):
+                raise ValueError(f"fill={fill} is outside the range of {self.dtype}")
 
     def cover(self, part: Any, planes: NDArray[Any]) -> None:
         """Set a part of the values. Both are given with the channels first."""

@@ -21,7 +21,13 @@ def map_frames(
     out = np.empty((*source.shape[:-3], *size, source.shape[-1]), source.dtype)
     for frame, slot in zip(as_frames(source), as_frames(out), strict=True):
         write(frame, slot)
-    if not is_bytes and pixels.dtype.kind in "iu":
-        limits = np.iinfo(pixels.dtype)
-        out = out.round().astype(np.float64).clip(limits.min, limits.max)
-    return out.astype(pixels.dtype, copy=False)
+    return out if is_bytes else from_floats(out, pixels.dtype)
+
+
+def from_floats(values: Pixels, dtype: np.dtype[Any]) -> Pixels:
+    """For an integer type they are rounded, and clamped to its range."""
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        highest = float(limits.max) if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
+        values = values.round().astype(np.float64).clip(limits.min, highest)
+    return values.astype(dtype, copy=False)

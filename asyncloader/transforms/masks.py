@@ -41,6 +41,7 @@ class MaskCanvas(Canvas):
             raise ValueError(
                 f'fill={fill} does not fit a mask; pass fill={{Mask: 0, "others": {fill}}}'
             )
+        super().check_fill(fill)
 
     def result(self) -> NDArray[Any]:
         pixels = super().result()

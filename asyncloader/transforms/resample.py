@@ -12,6 +12,7 @@ from PIL import Image
 
 from asyncloader import kernels
 from asyncloader.media.pixels import Pixels, as_frames, copied
+from asyncloader.transforms.frames import from_floats
 from asyncloader.transforms.normalization import UNCHANGED, Normalization
 
 Box = tuple[float, float, float, float]
@@ -156,10 +157,7 @@ class Blending(Resampling):
         shape = (*part.shape[:-3], len(self.rows), len(self.columns), part.shape[-1])
         source, out = np.require(part, np.float32, ["C", "A"]), np.empty(shape, np.float32)
         kernels.resize.resize_floats(as_frames(source), self._plan(corner), as_frames(out))
-        if pixels.dtype.kind in "iu":
-            limits = np.iinfo(pixels.dtype)
-            out = out.round().astype(float).clip(limits.min, np.nextafter(limits.max + 1.0, 0))
-        return out.astype(pixels.dtype, copy=False)
+        return from_floats(out, pixels.dtype)
 
     def _plan(self, corner: tuple[int, int]) -> "kernels.resize.Plan":
         (top, left, height, width), (kind, reach) = self._box, self._filter

@@ -240,6 +240,8 @@ BATCH, LABELS = np.zeros((2, 3, 8, 8), np.float32), np.array([0, 2])
         (lambda: T.TrivialAugmentWide(interpolation="lanczos"), "nearest, bilinear or bicubic"),
         (lambda: T.AutoAugment("mnist"), "not a valid AutoAugmentPolicy"),
         (lambda: T.RandomRotation(-5), "degrees must be"),
+        (lambda: T.Pad(1, fill=np.int64(-1))(T.Mask(IMAGE[..., 0])), "outside the range of uint8"),
+        (lambda: T.RandomRotation(5, fill=(0, 0, 300))(IMAGE), "outside the range of uint8"),
         (lambda: T.RandomRotation(5, fill=(1, 2))(IMAGE), "does not fit an image of 3"),
         (lambda: T.RandomRotation(5, fill=(1, 2, 3))(T.Mask(IMAGE[..., 0])), "does not fit a mask"),
         (lambda: T.RandomAffine(0, translate=(4, 4)), "translate must be two shares"),
@@ -272,3 +274,10 @@ BATCH, LABELS = np.zeros((2, 3, 8, 8), np.float32), np.array([0, 2])
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("transform", [T.GaussianBlur(3), T.Resize(3)], ids=repr)
+@pytest.mark.parametrize("dtype", [np.uint16, np.int32, np.int64])
+def test_the_highest_integers_do_not_wrap_around(transform, dtype):
+    highest = np.iinfo(dtype).max
+    assert transform(np.full((6, 6, 1), highest, dtype)).min() > 0.999 * highest
