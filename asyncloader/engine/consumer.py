@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from asyncloader.engine.demand_stage import DemandQueue
 from asyncloader.runtime import global_generators
@@ -15,6 +15,9 @@ from asyncloader.runtime.threads import give_up_place_in_pool
 
 if TYPE_CHECKING:
     from asyncloader.engine.draws import DrawWatch
+
+CallPart = Literal["stretch", "plain"]
+"""An async call's stretch on the loop may not have left when its plain function enters."""
 
 
 class Signal:
@@ -87,7 +90,7 @@ class Gate:
         self.is_abandoned = False
         """The consumer has left, for now or for good."""
         self.opened = Signal()
-        self.inside: set[object] = set()
+        self.inside: set[tuple[object, CallPart]] = set()
         """The seeded calls that are running at this moment."""
         self.suspended: set[object] = set()
         """The async ones that have begun. Held back, they would time out or keep a connection."""
@@ -95,15 +98,15 @@ class Gate:
         """Since when the consumer has been waiting for those to finish."""
         self._news = news
 
-    def try_enter(self, call: object, even_if_closed: bool = False) -> bool:
-        self.inside.add(call)
+    def try_enter(self, call: object, part: CallPart, even_if_closed: bool) -> bool:
+        self.inside.add((call, part))
         if self.is_open or even_if_closed or (self.closing_since and call in self.suspended):
             return True
-        self.leave(call)
+        self.leave(call, part)
         return False
 
-    def leave(self, call: object) -> None:
-        self.inside.discard(call)
+    def leave(self, call: object, part: CallPart) -> None:
+        self.inside.discard((call, part))
         if not self.is_open:
             self._news.set()
 

@@ -14,7 +14,7 @@ from time import perf_counter
 from types import CoroutineType, coroutine
 from typing import Any
 
-from asyncloader.engine.consumer import Consumer
+from asyncloader.engine.consumer import CallPart, Consumer
 from asyncloader.engine.route import NotNow
 from asyncloader.runtime import global_generators
 from asyncloader.runtime.awaitables import Unawaited
@@ -26,10 +26,8 @@ from asyncloader.runtime.threads import Executor
 
 _LONGEST_TRIAL = 0.1  # seconds of calls, if the first batch takes longer
 _TRIAL_SHARE = 0.02  # of the time since a step's last trial, so that short epochs pay little
-_MANY_TRIALS, _SHORTEST_TRIAL = (
-    16,
-    0.002,
-)  # after so many, as in a service, shorter ones are skipped
+_MANY_TRIALS = 16
+_SHORTEST_TRIAL = 0.002  # seconds; after many trials, as in a service, a shorter one is skipped
 
 
 @dataclass
@@ -161,8 +159,9 @@ class _SeededCall:
 
     def run(self, function: Callable[[], Any], finishes: bool) -> Any:
         """Call a plain function on this thread, or raise `NotNow`."""
-        may_pass = self._has_begun and self._may_pass_closed_gate()
-        if self._consumer and not self._consumer.gate.try_enter(self, may_pass):
+        consumer = self._consumer
+        # A stretch on the loop cannot meet a training step that holds the loop. A thread can.
+        if consumer and not consumer.gate.try_enter(self, "plain", self._is_overdue()):
             raise NotNow
         self.claim.acquire(may_nest=finishes)  # or it would meet the stretch that sent it here
         self._swap_in()
@@ -172,7 +171,7 @@ class _SeededCall:
             finishes = finishes and type(result) is not CoroutineType
             return result
         finally:
-            self._swap_out(started, finishes)
+            self._swap_out("plain", started, finishes)
 
     @coroutine
     def follow(self, awaitable: Awaitable[Any]) -> Generator[Any, Any, Any]:
@@ -188,7 +187,7 @@ class _SeededCall:
                     while not (self._watch.is_free or (seeded := self._try_enter())):
                         if self._is_letting_go or isinstance(value, BaseException):
                             break
-                        yield from self._wait().__await__()
+                        yield from self._wait(self._may_pass_closed_gate()).__await__()
                 except BaseException as error:
                     advance, value = stretches.throw, self._noted(error)
                     continue
@@ -199,7 +198,7 @@ class _SeededCall:
                     return done.value
                 finally:
                     if seeded:
-                        self._swap_out(started, finished)
+                        self._swap_out("stretch", started, finished)
                 try:
                     advance, value = stretches.send, (yield signal)
                 except BaseException as error:
@@ -207,7 +206,7 @@ class _SeededCall:
         finally:
             if self._consumer and self in self._consumer.gate.suspended:
                 self._consumer.gate.suspended.discard(self)
-                self._leave_gate()
+                self._leave_gate("stretch")
             with contextlib.suppress(ValueError):  # the collector closes it from another context
                 run_foreign_code.reset(token)
 
@@ -226,27 +225,28 @@ class _SeededCall:
             else:
                 self._give_back()
                 self.claim.give_up()
-                self._leave_gate()
+                self._leave_gate("plain")
 
     async def _run_on_thread(self, executor: Executor, function: Callable[[], Any]) -> Any:
         while not (self._watch.is_free or self._is_letting_go):
             try:
                 return await executor.run(self.run, function, False)
             except NotNow:
-                await self._wait()
+                await self._wait(self._is_overdue())
         return await executor.run(function)
 
     def _may_pass_closed_gate(self) -> bool:
-        consumer = self._consumer
-        if consumer is None or not consumer.may_be_drawing():
-            return True
-        return self._has_begun and consumer.has_been_away_long()
+        return self._consumer is None or not self._consumer.may_be_drawing() or self._is_overdue()
+
+    def _is_overdue(self) -> bool:
+        return bool(self._has_begun and self._consumer and self._consumer.has_been_away_long())
 
     def _try_enter(self) -> bool:
-        if self._consumer and not self._consumer.gate.try_enter(self, self._may_pass_closed_gate()):
+        may_pass = self._may_pass_closed_gate()
+        if self._consumer and not self._consumer.gate.try_enter(self, "stretch", may_pass):
             return False
         if not self.claim.acquire(blocking=self._consumer is None):
-            self._leave_gate()
+            self._leave_gate("stretch")
             return False
         if self._consumer and not self._has_begun:
             self._has_begun = True
@@ -254,11 +254,11 @@ class _SeededCall:
         self._swap_in()
         return True
 
-    async def _wait(self) -> None:
+    async def _wait(self, may_pass: bool) -> None:
         assert self._consumer
         gate = self._consumer.gate
         count = gate.opened.count
-        if gate.is_open or (gate.closing_since and self._has_begun) or self._may_pass_closed_gate():
+        if gate.is_open or (gate.closing_since and self._has_begun) or may_pass:
             await asyncio.sleep(0.001)  # for a call on a thread to end
         else:
             await gate.opened.wait(count, PATIENCE / 4 if self._has_begun else None)
@@ -270,7 +270,7 @@ class _SeededCall:
         if self._own:
             global_generators.restore(self._own)
 
-    def _swap_out(self, started: float, finished: bool) -> None:
+    def _swap_out(self, part: CallPart, started: float, finished: bool) -> None:
         watch = self._watch
         if watch.running is self:
             watch.running = None
@@ -284,13 +284,13 @@ class _SeededCall:
                 watch.observe(drew, perf_counter() - started, finished)
         finally:
             self.claim.release()
-            self._leave_gate()
+            self._leave_gate(part)
 
     def _give_back(self) -> None:
         with contextlib.suppress(IndexError):
             if state := self._consumers_state.pop():
                 global_generators.restore(state)
 
-    def _leave_gate(self) -> None:
+    def _leave_gate(self, part: CallPart) -> None:
         if self._consumer:
-            self._consumer.gate.leave(self)
+            self._consumer.gate.leave(self, part)

@@ -9,6 +9,7 @@ import pytest
 
 from asyncloader import CsvImageDataset, DataLoader, IterableDataset, TensorDataset, get_rng
 from asyncloader import transforms as T
+from asyncloader.engine import draws
 from asyncloader.runtime import global_generators
 from tests.support.images import encoded, picture
 from tests.support.loading import Numbers, collect, flat, plain, until
@@ -89,7 +90,29 @@ async def test_every_way_of_running_gives_the_same_and_leaves_the_step_alone(ind
     assert runs[0] == runs[1] == runs[2] == runs[3]
     assert len({repr(batch) for batch, _ in runs[0]}) == len(runs[0])
     seed_the_step()
-    assert [draws for _, draws in runs[0]] == [step() for _ in runs[0]]
+    assert [numbers for _, numbers in runs[0]] == [step() for _ in runs[0]]
+
+
+async def test_a_read_that_goes_on_to_a_thread_stays_clear_of_a_step_that_holds_the_loop(
+    index, monkeypatch
+):
+    def late(*args, run=draws._SeededCall.run, **options):
+        threading.Event().wait(0.001)  # as when the thread waits for a core
+        return run(*args, **options)
+
+    monkeypatch.setattr(draws._SeededCall, "run", late)
+
+    stepping, met = threading.Event(), []
+
+    def transform(_):
+        met.append(stepping.is_set())
+        return draw()
+
+    async for _ in DataLoader(Wrapping(index, transform=transform), 1, concurrency=4):
+        stepping.set()
+        draw(), threading.Event().wait(0.002)  # lets the threads run
+        stepping.clear()
+    assert met == [False] * SIZE
 
 
 async def test_epochs_differ_and_a_resumed_one_draws_the_same(index):
