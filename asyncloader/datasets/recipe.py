@@ -89,6 +89,10 @@ class Recipe:
         only_wraps = bool(self.members) and not self.steps
         return only_wraps and all(member.is_replaced() for member in self.members)
 
+    def stands_in_for_torch(self) -> bool:
+        """Whether steps of ours take the place of some that would draw from torch's generator."""
+        return any(member.stands_in_for_torch() for member in self.members)
+
     # For the loader.
 
     def all_steps(self) -> Iterator[Step]:

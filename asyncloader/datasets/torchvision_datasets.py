@@ -86,6 +86,7 @@ class _TorchvisionRecipe(Recipe):
         self._dataset = dataset
         translation = Translation(Form.PILLOW)
         self._rest = None if dataset.transform is None else translation.take(dataset.transform)
+        self._has_equals = bool(translation.steps)
         self._target_transform = dataset.target_transform
         note_slow_steps([step for step in (self._rest, self._target_transform) if step is not None])
         self._ends_in_pillow = translation.form is Form.PILLOW
@@ -102,6 +103,9 @@ class _TorchvisionRecipe(Recipe):
 
     def is_replaced(self) -> bool:
         return self._rest is None and self._target_transform is None
+
+    def stands_in_for_torch(self) -> bool:
+        return self._has_equals
 
     def _labelled(self, own: Sequence[Step]) -> Steps:
         """All of a sample's steps, given those that do what we have equals for."""

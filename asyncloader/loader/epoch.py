@@ -23,6 +23,7 @@ from asyncloader.loader.stats import LoaderStats, Recorder, Setting
 from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.exit import at_exit
 from asyncloader.runtime.fork import after_fork
+from asyncloader.runtime.global_generators import seed_if_torch_was_just_seeded
 from asyncloader.runtime.loop import background_loop, run_blocking, running_loop
 from asyncloader.runtime.sample import ReadCounters
 from asyncloader.runtime.steps import Where
@@ -53,6 +54,7 @@ class LoaderParts:
     on_failure: OnFailure | None
     threads_may_serve: bool = False
     """Workers were asked for in a way that says only that loading should be quick."""
+    has_own_seed: bool = True
 
     def for_recipe(self, recipe: Recipe) -> "LoaderParts":
         """With torchvision's code replaced, and none of the user's, threads load ahead."""
@@ -77,6 +79,8 @@ class Epoch:
 
     def __init__(self, parts: LoaderParts, position: Position, seed: int, order_seed: int) -> None:
         feed, recipe = parts.feed, parts.spec.recipe()
+        is_here = isinstance(parts.runner, LocalRunner)
+        self._follows_torch = is_here and not parts.has_own_seed and recipe.stands_in_for_torch()
         parts = parts.for_recipe(recipe)
         is_plain = feed.is_plain(recipe) and not is_async(parts.spec.collate_fn)
         spec = replace(parts.spec, plain=is_plain, live=feed.may_be_live())
@@ -172,6 +176,8 @@ class Epoch:
             self._reopen()
         if self._consumer.watches:
             self._consumer.note_return()
+        if self._follows_torch and (seed := seed_if_torch_was_just_seeded()) is not None:
+            self._reseed(seed)
         return now
 
     def _end_asking(self, asked_at: float) -> None:
@@ -313,6 +319,15 @@ class Epoch:
             )
         self._open()
         self._is_lost = self._was_cancelled = self.over = self.complete = False
+
+    def _reseed(self, seed: int) -> None:
+        """torchvision's own steps would draw from the generator as the script has now left it."""
+        if seed != self._window.seed and not self.over:
+            self._is_changing = True
+            self.pause()
+            self._seeds = seed, self._seeds[1]
+            self._window.reseed(seed)
+            self._is_changing = False
 
     def _resume(self, loop: asyncio.AbstractEventLoop) -> None:
         consumer = self._consumer

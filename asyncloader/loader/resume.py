@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from asyncloader.loader.epoch import Epoch, LoaderParts
@@ -16,7 +17,7 @@ class EpochCounter:
 
     def __init__(self, parts: LoaderParts, seed: int | None) -> None:
         feed = parts.feed
-        self._parts = parts
+        self._parts = replace(parts, has_own_seed=seed is not None)
         sampler: Any = feed.our_sampler()
         self._sampler = sampler
         self._distributed = isinstance(self._sampler, DistributedSampler)

@@ -1,9 +1,11 @@
 """The batches between being drawn and being delivered."""
 
+import functools
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from asyncloader.collate.nesting import size_of
@@ -96,6 +98,8 @@ class Window:
         self._batch_size = 1
         self._batch_bytes: int | None = None
         self._until_resize = 0
+        self.seed: int | None = None
+        """If set, it takes the place of the requests' own."""
 
     def __len__(self) -> int:
         return len(self._open)
@@ -113,12 +117,14 @@ class Window:
     ) -> None:
         """Take a request, which needs no work if its `result` is given."""
         with self._lock:
+            if self.seed is not None:
+                request.seed = self.seed
             if not self._open:
                 self.oldest = request.number
             self._open[request.number] = request, mark
             run = self._run
         if result:
-            self._complete(result)
+            self._complete(result, self.seed)
         elif run:
             run.submit(request)
             if self._batch_bytes is None:
@@ -135,7 +141,10 @@ class Window:
 
     def resume(self) -> None:
         if self._start_run and not (self._run and self._run.resume()):
-            run = self._start_run(self._complete if self._prepare is None else self._prepare_soon)
+            emit: Emit = self._complete if self._prepare is None else self._prepare_soon
+            if self.seed is not None:
+                emit = functools.partial(emit, seed=self.seed)  # type: ignore[call-arg]
+            run = self._start_run(emit)
             with self._lock:
                 self._run = run
                 undone = [entry for number, entry in self._open.items() if number not in self._done]
@@ -143,6 +152,15 @@ class Window:
                 run.submit(request)
         self.is_paused = False
         self.refill()
+
+    def reseed(self, seed: int) -> None:
+        """After a pause, have every batch that is still to come loaded with `seed`."""
+        with self._lock:
+            run, self._run, self._done, self.seed = self._run, None, {}, seed
+            for number, (request, mark) in self._open.items():
+                self._open[number] = replace(request, seed=seed), mark
+        if run:
+            run.stop()
 
     def refill(self, is_asked: bool = False) -> None:
         """With `is_asked`, the consumer wants a batch now."""
@@ -225,20 +243,20 @@ class Window:
             )
             self.capacity = wanted + self.producer.fills_late
 
-    def _prepare_soon(self, result: BatchResult) -> None:
+    def _prepare_soon(self, result: BatchResult, seed: int | None = None) -> None:
         def prepare() -> None:
             assert self._prepare
             try:
                 result.batch = self._prepare(result.batch)
             except Exception as error:
                 result.error = add_note(error, "while pinning a batch")
-            self._complete(result)
+            self._complete(result, seed)
 
         blocking_pool.submit(prepare)
 
-    def _complete(self, result: BatchResult) -> None:
+    def _complete(self, result: BatchResult, seed: int | None = None) -> None:
         with self._lock:
-            if result.number not in self._open:
+            if result.number not in self._open or seed != self.seed:
                 return
             self._done[result.number] = result
             is_due = not self._in_order or self.oldest == result.number

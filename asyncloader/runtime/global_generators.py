@@ -15,6 +15,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from asyncloader.runtime.fork import after_fork
+from asyncloader.runtime.loop import running_loop
+from asyncloader.runtime.seeds import fresh_seed
 from asyncloader.runtime.torch import imported_torch
 
 PATIENCE = 1.0
@@ -99,6 +101,18 @@ def _draw_from_each() -> tuple[float, float, Any]:
 
 def torch_generator() -> Any:
     return getattr(imported_torch(), "default_generator", None)
+
+
+def seed_if_torch_was_just_seeded() -> int | None:
+    """A seed drawn from torch's generator, if nothing has drawn from it since it was seeded."""
+    claim, generator = Claim(owner=object()), torch_generator()
+    if not claim.acquire(blocking=running_loop() is None):
+        return None
+    try:
+        unused = type(generator)().manual_seed(generator.initial_seed())
+        return fresh_seed() if generator.get_state().equal(unused.get_state()) else None
+    finally:
+        claim.release()
 
 
 class Claim:

@@ -289,3 +289,47 @@ def test_our_standard_datasets_give_tensors_too(cifar):
     ours = asyncloader.CIFAR10.__new__(asyncloader.CIFAR10)
     vars(ours).update(vars(cifar), image_type=None)
     assert_as_in_torch(cifar, DataLoader(ours, batch_size=4))
+
+
+def cropping(dataset, *more):
+    from torchvision import transforms as v1
+
+    dataset.transform = v1.Compose([v1.RandomResizedCrop(16), *more, v1.ToTensor()])
+    return dataset
+
+
+@pytest.mark.parametrize("seeds", [[3, 4, 5], [3, 3, 3]])
+@pytest.mark.parametrize("kind", ["ours", "torch's sampler", "own sampler", "own step"])
+def test_two_loaders_that_are_seeded_alike_before_each_batch_crop_alike(dataset, kind, seeds):
+    import torch
+
+    class Own(torch.utils.data.SequentialSampler):
+        def __iter__(self):
+            yield from range(COUNT)
+
+    sampler = {"torch's sampler": torch.utils.data.SequentialSampler, "own sampler": Own}.get(kind)
+    cropping(dataset, *[lambda image: image] * (kind == "own step"))
+    torch.manual_seed(3)
+    pair = [iter(DataLoader(dataset, 2, sampler=sampler and sampler(dataset))) for _ in range(2)]
+    labels = []
+    for seed in seeds:
+        first, second = ((torch.manual_seed(seed), next(batches))[1] for batches in pair)
+        assert torch.equal(first[0], second[0])
+        labels += first[1].tolist()
+    assert labels == list(dataset.targets)
+    assert [list(batches) for batches in pair] == [[], []]
+
+
+async def test_seeding_before_an_epoch_fixes_that_epoch_alone(dataset):
+    import torch
+
+    async def epoch(loader, seed=None):
+        if seed is not None:
+            torch.manual_seed(seed)
+        return torch.cat([images async for images, _ in loader]).tolist()
+
+    loader = DataLoader(cropping(dataset), 2)
+    first, second = await epoch(loader, 0), await epoch(loader)
+    assert second != first == await epoch(loader, 0) != await epoch(loader, 1)
+    seeded = [await epoch(DataLoader(dataset, 2, seed=7), seed) for seed in (0, 1)]
+    assert seeded[0] == seeded[1]
