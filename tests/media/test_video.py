@@ -4,6 +4,7 @@ import pickle
 import struct
 import sys
 import wave
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -65,6 +66,13 @@ def with_header_count(data, count):
     return data[:at] + struct.pack("<I", count) + data[at + 4 :]
 
 
+def av1():
+    """Under root, this encoder makes its caller's thread real-time, which children inherit."""
+    frames = moving_picture(50, 64, 64)
+    with ThreadPoolExecutor(1) as spare:
+        return spare.submit(encode, frames, "mp4", "libsvtav1", g=12, preset=12).result()
+
+
 SEEKABLE = {
     "b-frames": h264,
     "no b-frames": lambda: h264(params=":bframes=0"),
@@ -79,7 +87,7 @@ SEEKABLE = {
     "hevc": hevc,
     "hevc layers": lambda: hevc(":temporal-layers=3"),
     "vp9": lambda: encode(FRAMES, "webm", "libvpx-vp9", g=12),
-    "av1": lambda: encode(moving_picture(50, 64, 64), "mp4", "libsvtav1", g=12, preset=12),
+    "av1": av1,
     "mpeg4": lambda: mpeg4("mp4", bf=2),
     "mpeg2": lambda: encode(FRAMES, "mpegts", "mpeg2video", g=12, bf=2),
     "mjpeg": lambda: encode(FRAMES, "avi", "mjpeg", pix_fmt="yuvj420p"),
