@@ -198,7 +198,8 @@ class Consumer:
             watch.after_batch()
         drawing = [watch for watch in self.watches if watch.draws]
         if self._draws is not True and any(watch.draws_on_loop for watch in drawing):
-            self._state_left, self._has_loop_run = _state_of_generators(), self.own_loop is None
+            self._state_left = global_generators.under_claim(global_generators.save)
+            self._has_loop_run = self.own_loop is None
             if self.own_loop:
                 self.own_loop.call_soon(setattr, self, "_has_loop_run", True)
         self._left_at = perf_counter()
@@ -227,15 +228,5 @@ class Consumer:
     def note_return(self) -> None:
         """Learn whether the step that has just ended drew beside the loop."""
         before, self._state_left = self._state_left, None
-        if before and (after := _state_of_generators()):
+        if before and (after := global_generators.under_claim(global_generators.save)):
             self._draws = self._has_loop_run and not before.equals(after)
-
-
-def _state_of_generators() -> global_generators.State | None:
-    claim = global_generators.Claim(owner=object())
-    if not claim.acquire(blocking=running_loop() is None):
-        return None
-    try:
-        return global_generators.save()
-    finally:
-        claim.release()

@@ -23,7 +23,7 @@ from asyncloader.loader.stats import LoaderStats, Recorder, Setting
 from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.exit import at_exit
 from asyncloader.runtime.fork import after_fork
-from asyncloader.runtime.global_generators import seed_if_torch_was_just_seeded
+from asyncloader.runtime.global_generators import seed_if_torch_was_just_seeded, under_claim
 from asyncloader.runtime.loop import background_loop, run_blocking, running_loop
 from asyncloader.runtime.sample import ReadCounters
 from asyncloader.runtime.steps import Where
@@ -176,7 +176,7 @@ class Epoch:
             self._reopen()
         if self._consumer.watches:
             self._consumer.note_return()
-        if self._follows_torch and (seed := seed_if_torch_was_just_seeded()) is not None:
+        if self._follows_torch and (seed := under_claim(seed_if_torch_was_just_seeded)) is not None:
             self._reseed(seed)
         return now
 

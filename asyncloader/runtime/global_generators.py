@@ -8,9 +8,9 @@ import struct
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from asyncloader.runtime.fork import after_fork
 from asyncloader.runtime.loop import running_loop
 from asyncloader.runtime.seeds import fresh_seed
 from asyncloader.runtime.torch import imported_torch
+
+_T = TypeVar("_T")
 
 PATIENCE = 1.0
 """Seconds after which a call that has the generators to itself is taken to be stuck."""
@@ -105,12 +107,18 @@ def torch_generator() -> Any:
 
 def seed_if_torch_was_just_seeded() -> int | None:
     """A seed drawn from torch's generator, if nothing has drawn from it since it was seeded."""
-    claim, generator = Claim(owner=object()), torch_generator()
+    generator = torch_generator()
+    unused = type(generator)().manual_seed(generator.initial_seed())
+    return fresh_seed() if generator.get_state().equal(unused.get_state()) else None
+
+
+def under_claim(function: Callable[[], _T]) -> _T | None:
+    """Call it with the generators to itself. On a loop, None stands for having to wait."""
+    claim = Claim(owner=object())
     if not claim.acquire(blocking=running_loop() is None):
         return None
     try:
-        unused = type(generator)().manual_seed(generator.initial_seed())
-        return fresh_seed() if generator.get_state().equal(unused.get_state()) else None
+        return function()
     finally:
         claim.release()
 
