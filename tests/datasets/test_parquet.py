@@ -1,6 +1,5 @@
 """Parquet files that hold their images, as on the Hugging Face Hub."""
 
-import gc
 import json
 import pickle
 import threading
@@ -30,6 +29,7 @@ from asyncloader.storage import SourceChangedError
 from asyncloader.storage.http import hedging
 from tests.support.hub import NAMES, numbered_image, numbers_in, write_hub_file, write_hub_set
 from tests.support.images import encoded
+from tests.support.loading import until_freed
 from tests.support.server import Server, stall, status
 from tests.support.videos import encode, moving_picture, sequential_decode
 
@@ -239,7 +239,7 @@ def test_resuming_on_another_number_of_ranks(files):
 
 
 @pytest.mark.parametrize("on_disk", [False, True])
-def test_only_a_few_groups_are_held(files, monkeypatch, on_disk):
+async def test_only_a_few_groups_are_held(files, monkeypatch, on_disk):
     held, counts, load = weakref.WeakSet(), [], StoredColumn.load
 
     def watched(*arguments, **options):
@@ -252,9 +252,8 @@ def test_only_a_few_groups_are_held(files, monkeypatch, on_disk):
     loader = DataLoader(TableDataset(files, FIELDS), 4, shuffle=True, prefetch_factor=2)
     ids = ids_in(batch for batch in loader if not counts.append(len(held)))
     assert sorted(ids) == EVERYTHING
-    assert 8 <= max(counts) <= 13
-    gc.collect()
-    assert not held
+    assert 8 <= max(counts) <= 20  # a thread that has passed a batch on may hold its groups yet
+    await until_freed(lambda: held)
 
 
 def test_a_group_larger_than_max_bytes_comes_in_parts(remote, monkeypatch):

@@ -1,6 +1,7 @@
 """Small datasets and helpers for the loader's tests."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 import textwrap
@@ -28,6 +29,13 @@ def flat(batches):
 async def until(condition):
     """Wait for what other tasks or threads are about to do. The test's time limit bounds it."""
     while not condition():
+        await asyncio.sleep(0.001)
+
+
+async def until_freed(still_there):
+    """Wait until `still_there()` is false: a thread may have yet to leave a frame."""
+    while still_there():
+        gc.collect()
         await asyncio.sleep(0.001)
 
 

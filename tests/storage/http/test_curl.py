@@ -1,7 +1,6 @@
 """The shared connections, through the life of a process."""
 
 import asyncio
-import gc
 import pickle
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import pytest
 
 from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.storage import Reader, read_bytes
+from tests.support.loading import until_freed
 from tests.support.server import Server, short_body, stall
 
 
@@ -50,8 +50,7 @@ async def test_a_used_reader_pickles_and_can_be_collected(server):
     assert server.requests[1].headers["x-key"] == "1"
     gone = weakref.ref(*(backend.session for backend in reader._state().backends.values()))
     del reader
-    gc.collect()
-    assert gone() is None
+    await until_freed(gone)
 
 
 async def test_cancelling_hangs_up(server):
