@@ -123,7 +123,8 @@ def unless_done(future: "asyncio.Future[Any]", settle: Callable[[Any], None], va
 def _start() -> asyncio.AbstractEventLoop:
     global _loop_thread
     if sys.platform == "win32":
-        from asyncio import new_event_loop
+        # Windows' default loop cannot watch libcurl's sockets.
+        from asyncio import SelectorEventLoop as new_event_loop
     else:
         from uvloop import new_event_loop
 

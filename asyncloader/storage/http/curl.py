@@ -4,12 +4,12 @@ import asyncio
 import contextvars
 import os
 import re
-import resource
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pycurl
 
+from asyncloader.runtime.descriptors import spare_descriptors
 from asyncloader.storage.budget import SMALL_READ
 from asyncloader.storage.forks import no_fork
 from asyncloader.storage.http.sockets import BestSockets
@@ -261,10 +261,7 @@ def _refusal_by_proxy(handle: Any) -> int:
 
 def _connection_limit() -> int:
     """Three quarters of the descriptors that the process may still open."""
-    allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if allowed == resource.RLIM_INFINITY:
-        return _MOST_CONNECTIONS
-    return max(4, min((allowed - len(os.listdir("/dev/fd"))) * 3 // 4, _MOST_CONNECTIONS))
+    return max(4, min(spare_descriptors() * 3 // 4, _MOST_CONNECTIONS))
 
 
 # A forked child keeps its parent's client: closing it would end the parent's TLS sessions.
