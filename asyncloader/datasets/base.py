@@ -2,21 +2,28 @@
 
 import copy
 import inspect
-from collections.abc import AsyncIterator, Callable, Sized
+from collections.abc import AsyncIterator, Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from asyncloader.datasets.recipe import Recipe
+from asyncloader.runtime.reprs import is_ours, summary
 from asyncloader.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from asyncloader.datasets.combinators import ConcatDataset, Subset
+
+    # Few arguments tell a sample's type, so without a default datasets would need annotating.
+    T_co = typing_extensions.TypeVar("T_co", covariant=True, default=Any)
+else:
+    T_co = TypeVar("T_co", covariant=True)
 
 P = ParamSpec("P")
 T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 # Constructors wait for calls on the blocking pool, so many at once there would wait for ever.
 _opening_pool = ThreadPool("asyncloader-opening", 8)
@@ -37,8 +44,14 @@ class Dataset(Generic[T_co]):
         ):
             cls.__iter__ = None  # type: ignore[attr-defined]
 
-    async def __getitem__(self, index: Any) -> T_co:
-        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+    if TYPE_CHECKING:  # a subclass's may be async or plain, and may call the index anything
+
+        def __getitem__(self, index: Any, /) -> Any: ...
+
+    else:
+
+        async def __getitem__(self, index):
+            raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
 
     def __add__(self, other: "Dataset[T_co]") -> "ConcatDataset[T_co]":
         from asyncloader.datasets.combinators import ConcatDataset
@@ -61,7 +74,7 @@ class Dataset(Generic[T_co]):
             )
         return subset_at(self, np.flatnonzero(booleans))
 
-    def map(self, function: Callable[[Any], Any]) -> "Dataset[Any]":
+    def map(self, function: Callable[[Any], Any]) -> "ReadyDataset[Any]":
         """A dataset whose samples have gone through a function, which may be async."""
         from asyncloader.datasets.combinators import MappedDataset
 
@@ -80,13 +93,13 @@ class ReadyDataset(Dataset[T_co]):
         """A copy with another transform. It shares the index, and costs next to nothing."""
         return self._with("transform", transform)
 
-    def map(self, function: Callable[[Any], Any]) -> "ReadyDataset[Any]":
-        return cast(ReadyDataset[Any], super().map(function))
-
     def __repr__(self) -> str:
-        details = {name: value for name, value in self._details().items() if value is not None}
-        shown = "".join(f", {name}={value!r}" for name, value in details.items())
-        return f"<{type(self).__name__} of {len(self):,} samples{shown}>"
+        size = f"{len(self):,} samples" if knows_its_length(self) else ""
+        return summary(self, size, self._details())
+
+    def _measured(self) -> Iterable[Any]:
+        """The other datasets that `__len__` asks for their length."""
+        return ()
 
     def _details(self) -> dict[str, Any]:
         """What `repr` shows, unless it is None."""
@@ -111,10 +124,17 @@ class ReadyDataset(Dataset[T_co]):
     def __len__(self) -> int:
         raise NotImplementedError
 
-    async def __getitem__(self, index: Any) -> T_co:
+    async def __getitem__(self, index: Any, /) -> T_co:
         sample: T_co = await self._recipe(fused=False).load(index)
         return sample
 
     async def __aiter__(self) -> AsyncIterator[T_co]:
         for index in range(len(self)):
             yield await self[index]
+
+
+def knows_its_length(dataset: Any) -> bool:
+    """Whether `len` runs none of the user's code, which might read files or ask a database."""
+    if isinstance(dataset, ReadyDataset) and is_ours(type(dataset).__len__):
+        return all(map(knows_its_length, dataset._measured()))
+    return type(dataset) in (list, tuple, range, np.ndarray)

@@ -15,6 +15,7 @@ from asyncloader.datasets.recipe import Extended, Recipe, as_list
 from asyncloader.datasets.streams.plan import is_stream
 from asyncloader.datasets.user import overrides_loading, recipe_for
 from asyncloader.runtime.indices import index_array
+from asyncloader.runtime.reprs import shown_dataset
 from asyncloader.runtime.steps import foreign_step
 from asyncloader.samplers.blocks import Blocks, blocks_of, joined_blocks
 
@@ -99,7 +100,7 @@ class Subset(_View[T_co]):
         return cells
 
     def _details(self) -> dict[str, Any]:
-        return {"dataset": _Shown(self.dataset)}
+        return {"dataset": shown_dataset(self.dataset)}
 
     def _pass_on(self, change: Callable[[Any], Any]) -> None:
         self.dataset = change(self.dataset)
@@ -137,7 +138,10 @@ class MappedDataset(_View[Any]):
         return super().__getattribute__(name)
 
     def _details(self) -> dict[str, Any]:
-        return {"dataset": _Shown(self.dataset), "function": self.function}
+        return {"dataset": shown_dataset(self.dataset), "function": self.function}
+
+    def _measured(self) -> Iterable[Any]:
+        return [self.dataset]
 
     def _pass_on(self, change: Callable[[Any], Any]) -> None:
         self.dataset = change(self.dataset)
@@ -147,17 +151,6 @@ class MappedDataset(_View[Any]):
 
     def _blocks(self) -> Blocks | None:
         return blocks_of(self.dataset)
-
-
-class _Shown:
-    """A dataset within another one's `repr`. That of a list would show all its samples."""
-
-    def __init__(self, dataset: Any) -> None:
-        self._dataset = dataset
-
-    def __repr__(self) -> str:
-        dataset = self._dataset
-        return repr(dataset) if isinstance(dataset, ReadyDataset) else f"<{type(dataset).__name__}>"
 
 
 class ConcatDataset(_View[T_co]):
@@ -191,7 +184,7 @@ class ConcatDataset(_View[T_co]):
         return joined
 
     def _details(self) -> dict[str, Any]:
-        return {"datasets": list(map(_Shown, self.datasets))}
+        return {"datasets": list(map(shown_dataset, self.datasets))}
 
     def _pass_on(self, change: Callable[[Any], Any]) -> None:
         self.datasets = list(map(change, self.datasets))
@@ -242,7 +235,10 @@ class StackDataset(_View[Any]):
         return len(members_of(self.datasets)[0])
 
     def _details(self) -> dict[str, Any]:
-        return {"datasets": list(map(_Shown, members_of(self.datasets)))}
+        return {"datasets": list(map(shown_dataset, members_of(self.datasets)))}
+
+    def _measured(self) -> Iterable[Any]:
+        return members_of(self.datasets)[:1]
 
     def _pass_on(self, change: Callable[[Any], Any]) -> None:
         raise TypeError("a StackDataset has no transform; give its members theirs, or use map")

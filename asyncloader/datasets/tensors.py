@@ -28,6 +28,9 @@ class TensorDataset(ReadyDataset[tuple[Any, ...]]):
     def __len__(self) -> int:
         return len(self.tensors[0])
 
+    def _details(self) -> dict[str, Any]:
+        return {"shapes": [list(tensor.shape) for tensor in self.tensors]}
+
     def _recipe(self, fused: bool) -> Recipe:
         return _Rows(self.tensors, fused)
 

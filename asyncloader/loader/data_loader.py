@@ -22,6 +22,7 @@ from asyncloader.loader.stats import LoaderStats
 from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.loop import background_loop, run_blocking
+from asyncloader.runtime.reprs import TypeOnly, shown_dataset, summary
 from asyncloader.runtime.sample import ambient_seed
 from asyncloader.runtime.seeds import given_seed
 from asyncloader.runtime.tasks import TaskHost
@@ -195,6 +196,19 @@ class DataLoader(Generic[T_co]):
     def __bool__(self) -> bool:
         return True
 
+    def __repr__(self) -> str:
+        """The dataset, the sampler's type, and the settings that are not the default ones."""
+        settings = vars(self) | self._own._asdict()
+        order = "batch_sampler" if self.sampler is None else "sampler"
+        details = {order: None if settings[order] is None else TypeOnly(settings[order])}
+        details |= {
+            name: settings[name]
+            for name, parameter in _PARAMETERS.items()
+            if name in settings.keys() - {"dataset", "sampler", "batch_sampler"}
+            and settings[name] not in (parameter.default, default_collate, default_convert)
+        }
+        return summary(self, repr(shown_dataset(self.dataset)), details)
+
     def __iter__(self) -> BatchIterator:
         if "torchvision" in sys.modules:  # a user's own dataset may hand it our arrays
             from asyncloader.transforms.torchvision_guard import guard_torchvision
@@ -281,7 +295,8 @@ class DataLoader(Generic[T_co]):
         return self._counter.latest.stats() if self._counter.latest else LoaderStats()
 
 
-_FIXED_SETTINGS = inspect.signature(DataLoader).parameters.keys() - {"timeout", "progress"}
+_PARAMETERS = inspect.signature(DataLoader).parameters
+_FIXED_SETTINGS = _PARAMETERS.keys() - {"timeout", "progress"}
 
 
 def samples_of(stream: Any) -> BatchIterator:

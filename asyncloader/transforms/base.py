@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from asyncloader.runtime.reprs import brief
 from asyncloader.runtime.sample import get_rng
 from asyncloader.transforms.sample import Sample
 
@@ -35,7 +36,7 @@ class SampleTransform(ABC):
         return ()
 
     def __repr__(self) -> str:
-        arguments = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
+        arguments = (f"{name}={brief(v)}" for name, v in vars(self).items() if name[0] != "_")
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from asyncloader.runtime import steps as loading
 from asyncloader.runtime.awaitables import Unawaited
+from asyncloader.runtime.reprs import brief
 from asyncloader.transforms.albumentations_step import AlbumentationsStep, is_albumentations
 from asyncloader.transforms.base import Run, SampleTransform, Transform, as_one_value, is_ours
 from asyncloader.transforms.conversions import Conversions, Convert
@@ -58,7 +59,7 @@ class Compose:
 
     def __repr__(self) -> str:
         image_type = f", image_type={self.image_type!r}" if self.image_type else ""
-        return f"{type(self).__name__}({self.transforms!r}{image_type})"
+        return f"{type(self).__name__}({brief(self.transforms)}{image_type})"
 
 
 def check_step(step: Any) -> None:

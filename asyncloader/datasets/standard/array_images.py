@@ -69,6 +69,9 @@ class ArrayImageDataset(ReadyDataset[tuple[Any, Any]]):
     def __len__(self) -> int:
         return len(self.data)
 
+    def _details(self) -> dict[str, Any]:
+        return ({} if self.train else {"train": False}) | super()._details()
+
     def _recipe(self, fused: bool) -> Recipe:
         if len(self.data) != len(self.targets):
             raise ValueError(f"data has {len(self.data)} images, but targets {len(self.targets)}")

@@ -10,6 +10,7 @@ from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.iterable import IterableDataset
 from asyncloader.datasets.streams.plan import StreamPlan, is_stream, plan_for
 from asyncloader.datasets.streams.source import Pass, StreamSource
+from asyncloader.runtime.reprs import shown_dataset, summary
 from asyncloader.runtime.seeds import derive_seed
 
 
@@ -24,6 +25,9 @@ class ChainDataset(StreamSource, IterableDataset[Any]):
 
     def __len__(self) -> int:
         return sum(map(len, self.datasets))
+
+    def __repr__(self) -> str:
+        return summary(self, "", {"datasets": list(map(shown_dataset, self.datasets))})
 
     def _own_plan(self) -> StreamPlan:
         is_plain = all(m.is_bare and not (m.is_async or m.contexts) for m in self._members)

@@ -9,6 +9,7 @@ from asyncloader.datasets.streams.plan import StreamPlan, plan_for
 from asyncloader.datasets.streams.source import StreamSource
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.ranks import find_rank
+from asyncloader.runtime.reprs import shown_dataset
 from asyncloader.runtime.steps import Where, foreign_step
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class IterableDataset(Dataset[T_co]):
 
         return samples_of(_Derived(self._own_plan()))
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Any, /) -> Any:
         raise TypeError(f"{type(self).__name__} is a stream: go through it with `async for`")
 
     def __add__(self, other: Any) -> "ChainDataset":  # type: ignore[override]
@@ -43,7 +44,7 @@ class IterableDataset(Dataset[T_co]):
         """Give any iterable, async or not, the operators below."""
         return _Derived(plan_for(source))
 
-    def map(self, function: Callable[[Any], Any]) -> "IterableDataset[Any]":
+    def map(self, function: Callable[[Any], Any]) -> "IterableDataset[Any]":  # type: ignore[override]
         """Apply a function, sync or async, to many samples at once, keeping their order."""
         return self._with_step(function, filters=False)
 
@@ -93,6 +94,15 @@ class _Derived(IterableDataset[Any]):
         ):
             raise TypeError("the length of a filtered stream or a share of shards is not known")
         return len(range(plan.rank, len(plan.source), plan.world_size))
+
+    def __repr__(self) -> str:
+        """The operators, in the order in which they run."""
+        plan = self._given
+        parts = [repr(shown_dataset(plan.source))]
+        parts += [f"shard({plan.rank}, {plan.world_size})"] * (plan.world_size > 1)
+        parts += [f"shuffle({plan.buffer_size})"] * (plan.buffer_size > 0)
+        parts += ["filter(...)" if step.filters else "map(...)" for step in plan.steps]
+        return ".".join(parts)
 
     def _own_plan(self) -> StreamPlan:
         return self._given

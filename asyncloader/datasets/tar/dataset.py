@@ -16,6 +16,7 @@ from asyncloader.datasets.tar.interleave import OpenShard, interleave
 from asyncloader.datasets.tar.records import Record, RecordParser
 from asyncloader.datasets.tar.shares import Share, expand, shares_of
 from asyncloader.runtime.indices import whole_number
+from asyncloader.runtime.reprs import summary
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import open_reader, redact
@@ -105,7 +106,8 @@ class TarDataset(StreamSource, IterableDataset[Any]):
             )
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self.shards):,} shards>"
+        details = {"first": redact(self.shards[0]), "transform": self.transform}
+        return summary(self, f"{len(self.shards):,} shards", details)
 
     def with_transform(self, transform: Callable[[Any], Any] | None) -> Self:
         """A copy with another transform."""
