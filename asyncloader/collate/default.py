@@ -65,10 +65,7 @@ def stack(values: Sequence[Any], field: str) -> Any:
         elif kind is np.ndarray or isinstance(first, Deferred):
             if count == 1 or countOf(map(dtype_of, values), first.dtype) == count:
                 shape = _stacked_shape(values, field)
-                if kind is np.ndarray:
-                    return _stack_arrays(values, shape)
-                first.write_all(values, out := allocate(shape, first.dtype))
-                return out
+                return _stack_arrays(values, shape) if kind is np.ndarray else first.stack(values)
         elif isinstance(first, np.number | np.bool_) and first.dtype.kind != "m":
             return np.array(values, first.dtype)
     if isinstance(first, TEXT):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from asyncloader.engine.demand_stage import DemandQueue
 from asyncloader.runtime import global_generators
 from asyncloader.runtime.loop import call_soon, running_loop
+from asyncloader.runtime.memory import Allocator
 from asyncloader.runtime.tasks import TaskHosts
 from asyncloader.runtime.threads import give_up_place_in_pool
 
@@ -138,6 +139,9 @@ class Consumer:
 
     loop: asyncio.AbstractEventLoop = None  # type: ignore[assignment]
     """Where users' async code belongs. It is set before any work starts."""
+
+    allocator: Allocator | None = None
+    """Gives the pinned memory in which it wants its batches."""
 
     def __init__(self, on_cancelled: Callable[[asyncio.AbstractEventLoop], None]) -> None:
         self.news = Signal()

@@ -20,6 +20,7 @@ from asyncloader.engine.async_stage import AsyncStage
 from asyncloader.engine.batch import MISSING, PendingBatch
 from asyncloader.engine.consumer import Consumer
 from asyncloader.engine.errors import Namer, hint_at_missing_await, lighten
+from asyncloader.engine.for_device import for_device
 from asyncloader.engine.libraries import seed_other_libraries
 from asyncloader.engine.messages import BatchRequest, BatchResult, Emit, Failure, LoadSpec
 from asyncloader.engine.placement import LoopFor, Stages
@@ -65,7 +66,11 @@ class Engine:
         self._all_samples = Callbacks(guarded(self._on_all_samples), guarded(self._on_whole_error))
         self._gathered = Callbacks(self._on_collated, guarded(self._load_singly))
         self._collated = Callbacks(self._on_collated, guarded(self._on_collate_error))
-        self._collating_steps = _collating_steps(spec, recipe)
+        self._for_device = for_device(spec, consumer.allocator)
+        self._collate_fn = spec.collate_fn
+        if self._for_device and spec.collate_fn and spec.collate_fn in _OUR_COLLATES:
+            self._collate_fn = self._for_device.function(spec.collate_fn)
+        self._collating_steps = _collating_steps(spec, recipe, self._collate_fn)
         self._is_on_demand = spec.on_demand
         self._contexts = recipe.all_contexts()
         self._hosts, self._loop_for = consumer.hosts, loop_for
@@ -147,6 +152,8 @@ class Engine:
         if whole is None:
             return self._load_singly(batch)
         callbacks = self._gathered if whole.collates else self._all_samples
+        if whole.collates and self._for_device:
+            whole = whole._replace(steps=self._for_device.steps(whole.steps))
         return self._start(batch, [0], [whole.item], whole.steps, callbacks)
 
     def _load_singly(self, batch: PendingBatch, _: int = 0, error: Any = None) -> None:
@@ -265,10 +272,10 @@ class Engine:
 
     def _collate_here(self, batch: PendingBatch, samples: Any) -> None:
         """Ours draw nothing and are not async, so they need no step."""
-        assert self._spec.collate_fn
+        assert self._collate_fn
         started = perf_counter()
         try:
-            collated = self._spec.collate_fn(samples)
+            collated = self._collate_fn(samples)
         except Exception as error:
             return self._on_collate_error(batch, WHOLE_BATCH, error)
         batch.costs.collate = perf_counter() - started
@@ -308,11 +315,10 @@ class Engine:
             self._emit(BatchResult(batch.request.number, error=error))
 
 
-def _collating_steps(spec: LoadSpec, recipe: Recipe) -> Steps:
-    collate = spec.collate_fn
-    if collate is None or collate is default_convert:
+def _collating_steps(spec: LoadSpec, recipe: Recipe, collate: Callable[[Any], Any] | None) -> Steps:
+    if collate is None or spec.collate_fn is default_convert:
         return ()
-    if collate in _OUR_COLLATES:
+    if spec.collate_fn in _OUR_COLLATES:
         return (Step(collate, Where.CPU),)
     if is_async(collate) or not spec.plain:
         where = Where.CPU if (spec.concurrency or 1) > 1 else Where.OWN_THREAD

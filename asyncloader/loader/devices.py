@@ -10,12 +10,19 @@ from typing import Any
 from asyncloader.collate.nesting import members_of, parts_of, rebuild
 from asyncloader.collate.tensors import as_tensor, is_tensor
 from asyncloader.loader.gpu import Gpu, Transfer, accelerator_type, is_plain_cpu_tensor
+from asyncloader.runtime.byte_images import ByteImages
+from asyncloader.runtime.memory import Allocator
+
+_HOST_DEVICES = ("cpu",)
+"""Batches are there already, and our threads make their floats sooner than the consumer could."""
 
 
 class Destination:
     """Takes a collated batch through `prepare`, `start_copy` and `hand_over`, in that order.
 
     Attributes:
+        allocator: Gives pinned memory to collate into. None unless batches are pinned.
+        finishes_images: Whether a batch may hold `ByteImages`, a quarter of their floats' size.
         prepare: Converts and pins a batch. It blocks, and may be called from any thread. None
             unless batches are pinned.
         start_copy: Starts a batch's copy to the device, on the consumer's thread, and returns what
@@ -39,13 +46,15 @@ class Destination:
             raise ValueError(f"device={str(device)!r}, but torch finds no such accelerator")
 
         self._convert = (_as_numpy if output == "numpy" else as_tensor) if torch else None
-        self._device: Any = None if device is None or device.type == "cpu" else device
+        self._device: Any = None if device is None or device.type in _HOST_DEVICES else device
+        self.finishes_images = self._device is not None
+        self.allocator: Allocator | None = None
         self._to_gpu = device is not None and device.type == accelerator != "mps"
         self.prepare: Callable[[Any], Any] | None = None
         self.start_copy = None if self._device is None else self._start_copy
         if self._to_gpu or (pin_memory and accelerator not in (None, "mps")):
             self._gpu = Gpu(torch, device if self._to_gpu else torch.device(accelerator))
-            self.prepare = self._prepare
+            self.prepare, self.allocator = self._prepare, self._gpu.allocate
 
     def begin_epoch(self) -> None:
         """Call this on the consumer's thread, whose current GPU is the one that "cuda" means."""
@@ -58,11 +67,13 @@ class Destination:
             batch = batch.finish()
         elif self._convert and not self.prepare:
             batch = _map(self._convert, batch)
-        return batch if self._device is None else _map(self._move, batch, stop_at="to")
+        if self._device is None:
+            return batch
+        return _map(self._move, batch, stop_at=("to", "floats_on_device"))
 
     def _prepare(self, batch: Any) -> Any:
         with self._gpu.selected():
-            return _map(self._pin, _map(as_tensor, batch), stop_at="pin_memory")
+            return _map(self._pin, _map(as_tensor, batch), stop_at=("pin_memory",))
 
     def _pin(self, value: Any) -> Any:
         if is_plain_cpu_tensor(value):
@@ -82,9 +93,11 @@ class Destination:
             pairs.append((value, target := self._gpu.empty_like(value)))
             return target
 
-        return self._gpu.start_transfer(_map(reserve, batch, stop_at="to"), pairs)
+        return self._gpu.start_transfer(_map(reserve, batch, stop_at=("to",)), pairs)
 
     def _move(self, value: Any) -> Any:
+        if type(value) is ByteImages:
+            return value.floats_on_device(self._move)
         if is_tensor(value):
             if self._device.type == "mps" and str(value.dtype) == "torch.float64":
                 raise TypeError(
@@ -114,12 +127,12 @@ def _check_pinning(torch: Any, accelerator: str | None, pin_device: str) -> None
         raise ValueError(f"pin_memory_device={pin_device!r}, but the accelerator is {accelerator}")
 
 
-def _map(function: Callable[[Any], Any], value: Any, stop_at: str | None = None) -> Any:
-    """Apply `function` to the leaves, among them any container that has the method `stop_at`.
+def _map(function: Callable[[Any], Any], value: Any, stop_at: tuple[str, ...] = ()) -> Any:
+    """Apply `function` to the leaves, among them any container with a method in `stop_at`.
 
     A container in which nothing changes is kept, since not every kind can be rebuilt.
     """
-    parts = None if stop_at and _has_method(value, stop_at) else parts_of(value)
+    parts = None if any(_has_method(value, name) for name in stop_at) else parts_of(value)
     if parts is None:
         return function(value)
     members = members_of(parts)

@@ -83,7 +83,10 @@ class Epoch:
         self._follows_torch = is_here and not parts.has_own_seed and recipe.stands_in_for_torch()
         parts = parts.for_recipe(recipe)
         is_plain = feed.is_plain(recipe) and not is_async(parts.spec.collate_fn)
-        spec = replace(parts.spec, plain=is_plain, live=feed.may_be_live())
+        on_device = parts.destination.finishes_images
+        spec = replace(
+            parts.spec, plain=is_plain, live=feed.may_be_live(), finishes_on_device=on_device
+        )
         self.position = position
         self.over = self.complete = False
         self.iterators = 0
@@ -297,6 +300,7 @@ class Epoch:
 
     def _open(self) -> None:
         parts, consumer = self._parts, Consumer(functools.partial(_on_cancelled, weakref.ref(self)))
+        consumer.allocator = parts.destination.allocator
         start = EpochStart(
             self.position,
             *self._seeds,

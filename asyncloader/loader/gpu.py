@@ -1,9 +1,11 @@
 """Pinned memory, and copies to a GPU that overlap the training step."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asyncloader.runtime.torch import imported_torch
 
@@ -36,6 +38,7 @@ class Gpu:
         self._api = getattr(torch, device.type)
         self._follows_consumer = device.index is None
         self._copy_streams: dict[Any, Any] = {}
+        self._allocated = weakref.WeakValueDictionary[int, NDArray[np.uint8]]()
         # numpy lacks bfloat16 and the other short types, but can copy their bits.
         self._integers = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
@@ -50,8 +53,21 @@ class Gpu:
         """
         return self._api.device(self.device)
 
+    def allocate(self, size: int) -> NDArray[np.uint8]:
+        """Pinned bytes to collate into. Tensors on them must go through `pinned`."""
+        with self.selected():
+            tensor = self._torch.empty(size, dtype=self._torch.uint8, pin_memory=True)
+        array: NDArray[np.uint8] = tensor.numpy()
+        self._allocated[tensor.data_ptr()] = array
+        return array
+
     def pinned(self, tensor: Any) -> Any:
         """Like `pin_memory()`, which would start a team of threads for each of ours."""
+        if (array := self._allocated.get(tensor.untyped_storage().data_ptr())) is not None:
+            # Only through its own storage does torch know not to reuse it during a copy.
+            owner: Any = array.base
+            layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+            return tensor.new_empty(0).set_(owner.untyped_storage(), *layout)
         if tensor.is_pinned():
             return tensor
         copy = self._torch.empty_like(tensor, pin_memory=True)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 
 class Deferred(ABC):
@@ -21,10 +20,9 @@ class Deferred(ABC):
 
     @classmethod
     @abstractmethod
-    def write_all(cls, items: Sequence[Self], out: NDArray[Any]) -> None:
-        """Compute `items[i]` into `out[i]`. The items share a class, a shape and a dtype."""
+    def stack(cls, items: Sequence[Self]) -> Any:
+        """The batch of `items`, which share a class, a shape and a dtype."""
 
-    def compute(self) -> NDArray[Any]:
-        out = np.empty((1, *self.shape), self.dtype)
-        self.write_all([self], out)
-        return out.reshape(self.shape)
+    @abstractmethod
+    def compute(self) -> Any:
+        """This one's values."""

@@ -6,6 +6,8 @@ Fresh pages from the system cost more than the copy that fills them.
 import math
 import weakref
 from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,10 @@ _MOST_IDLE_BLOCKS = 16
 _idle: deque[memoryview] = deque(maxlen=_MOST_IDLE_BLOCKS)
 _in_use: dict[int, tuple[object, memoryview]] = {}
 
+Allocator = Callable[[int], NDArray[np.uint8]]
+batch_allocator = ContextVar[Allocator | None]("asyncloader.batch_allocator", default=None)
+"""Where set, it gives the bytes of large arrays: a batch for a GPU is made in pinned memory."""
+
 # Until it has freed one block this large, glibc hands smaller ones back to the system, and every
 # decoded image would start on fresh pages. This one's pages are never touched.
 np.empty(30 << 20, np.uint8)
@@ -32,6 +38,8 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALLEST_POOLED or dtype.hasobject:
         return np.empty(shape, dtype)
+    if allocator := batch_allocator.get():
+        return allocator(size).view(dtype).reshape(shape)
     block = _take_idle(size) or np.empty(size, np.uint8).data
     # Every view of the result, and every tensor made from one, keeps `owner` alive.
     owner = np.frombuffer(block, np.uint8, size)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from asyncloader.media.images.jpeg import REDUCTIONS, Jpeg
 from asyncloader.media.images.jpeg_part import decode_part
 from asyncloader.media.pixels import Pixels, copied, copy_pixels, owned
+from asyncloader.runtime.byte_images import ByteImages, Cover, finishes_on_device
 from asyncloader.runtime.deferred import Deferred
 from asyncloader.runtime.memory import allocate
 from asyncloader.transforms.normalization import Normalization, channels_first, channels_last
@@ -198,27 +199,66 @@ class Canvas(Deferred):
         self._write(out)
         return out
 
+    def compute(self) -> NDArray[Any]:
+        self._write(out := np.empty(self.shape, self.dtype))
+        return out
+
+    def as_batch(self) -> Any:
+        """For a canvas whose frames are the images of a batch."""
+        if not (finishes_on_device.get() and self._normalizes_like(self) and not self._covers):
+            return self.result()
+        assert self.normalization
+        return ByteImages(copied(self._resized()), self.normalization.terms, [], None)
+
     @classmethod
-    def write_all(cls, items: Sequence[Self], out: NDArray[Any]) -> None:
+    def stack(cls, items: Sequence[Self]) -> Any:
+        first = items[0]
+        if finishes_on_device.get() and all(item._normalizes_like(first) for item in items):
+            return cls._stack_bytes(items)
+        out = allocate((len(items), *first.shape), first.dtype)
         for item, slot in zip(items, out, strict=True):
             item._write(slot)
+        return out
+
+    @classmethod
+    def _stack_bytes(cls, items: Sequence[Self]) -> ByteImages:
+        *frames, channels, height, width = items[0].shape
+        pixels = allocate((len(items), *frames, height, width, channels), np.uint8)
+        covers, values = [], []
+        for number, item in enumerate(items):
+            copy_pixels(item._resized(), pixels[number])
+            for part, planes in item._covers:
+                covers.append(Cover((number, *part), planes.shape))
+                values.append(planes.reshape(-1))
+        assert items[0].normalization
+        terms = items[0].normalization.terms
+        return ByteImages(pixels, terms, covers, np.concatenate(values) if values else None)
+
+    def _normalizes_like(self, other: "Canvas") -> bool:
+        """Whether it holds bytes, which are to become floats in the same way as the other's."""
+        own, others = self.normalization, other.normalization
+        if not (own and others and self._pixels.dtype == np.uint8):
+            return False
+        return own is others or np.array_equal(own.terms, others.terms)
 
     def _write(self, out: NDArray[Any]) -> None:
-        pixels, channels, resampling = self._pixels, self.channels, self._resampling
         if self.normalization:
-            if resampling:
-                resampling.write_floats(pixels, channels, self.normalization, out)
+            if self._resampling:
+                self._resampling.write_floats(self._pixels, self.channels, self.normalization, out)
             else:
-                self.normalization.write(pixels, out)
+                self.normalization.write(self._pixels, out)
             for part, planes in self._covers:
                 out[part] = planes
-            return
-        if resampling:
-            pixels = resampling.apply(pixels, channels, channels)
-        if self.planar:
-            out[...] = channels_first(pixels[..., :channels])
+        elif self.planar:
+            out[...] = channels_first(self._resized())
         else:
-            copy_pixels(pixels[..., :channels], out)
+            copy_pixels(self._resized(), out)
+
+    def _resized(self) -> Pixels:
+        pixels, channels = self._pixels, self.channels
+        if self._resampling:
+            pixels = self._resampling.apply(pixels, channels, channels)
+        return pixels[..., :channels]
 
     def _decode(self, region: tuple[range, range] | None = None) -> tuple[int, int]:
         """Decode what a noted resize needs, or else `region` or all. Returns the pixels' corner."""

@@ -69,8 +69,8 @@ class _DeferredTensor(Deferred):
         self._array, self.shape, self.dtype = array, array.shape, array.dtype
 
     @classmethod
-    def write_all(cls, items: Sequence[Self], out: Any) -> None:
-        items[0]._array.write_all([item._array for item in items], out)
+    def stack(cls, items: Sequence[Self]) -> Any:
+        return items[0]._array.stack([item._array for item in items])
 
     def compute(self) -> Any:
         return shared_tensor(self._array.compute())

@@ -138,18 +138,18 @@ class ImagePipeline(Pipeline):
         return owned(pixels)
 
     @property
-    def batchwise(self) -> Callable[[Pixels], Pixels] | None:
+    def batchwise(self) -> Callable[[Pixels], Any] | None:
         """The transform for a whole batch `(N, H, W, C)`, if it is ours and draws nothing."""
         is_ours = not self.later or self._chain.only_wraps_floats
         if self._one_canvas and is_ours and not self._draws:
             return self._from_batch
         return None
 
-    def _from_batch(self, pixels: Pixels) -> Pixels:
+    def _from_batch(self, pixels: Pixels) -> Any:
         canvas = Canvas(pixels, pixels.shape[-1])
         for _, apply in self._canvas_steps:
             apply(canvas, None)
-        return canvas.result()
+        return canvas.as_batch()
 
     def _from_canvas(self, canvas: Canvas, may_hold_source: bool) -> Any:
         if not self._one_canvas:

@@ -15,6 +15,7 @@ from asyncloader.engine.batch import PendingBatch
 from asyncloader.engine.errors import Namer
 from asyncloader.engine.messages import BatchRequest, BatchResult, Emit
 from asyncloader.runtime.loop import background_loop, call_soon, on_loop, start_task
+from asyncloader.runtime.memory import Allocator, batch_allocator
 from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.seeds import derive_seed
 from asyncloader.runtime.steps import Where
@@ -49,8 +50,16 @@ class Dispatcher:
     All else runs on the background loop, where the groups in `_run` own every task.
     """
 
-    def __init__(self, pool: WorkerPool, payload: Payload, recipe: Recipe, emit: Emit) -> None:
+    def __init__(
+        self,
+        pool: WorkerPool,
+        payload: Payload,
+        recipe: Recipe,
+        emit: Emit,
+        allocator: Allocator | None,
+    ) -> None:
         self._pool = pool
+        self._allocator = allocator
         self._payload = payload
         self._emit: Emit | None = emit
         self._number = next(_run_numbers)
@@ -149,6 +158,7 @@ class Dispatcher:
                     self._loads.create_task(self._load(slot, slot.worker, request))
 
     async def _load(self, slot: _Slot, worker: Worker, request: BatchRequest) -> None:
+        batch_allocator.set(self._allocator)  # for this task alone
         try:
             result = await self._ask(slot, worker, "load", request)
         except WorkerLost as lost:

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from asyncloader.collate import default_collate
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.engine.consumer import Consumer
 from asyncloader.engine.messages import Emit, LoadSpec
@@ -44,7 +45,10 @@ class WorkerRunner:
         pool = WorkerPool(self._backend, self.engines, self._persistent)
         if not pool.serves_one_run:
             pool = self._pools.setdefault(background_loop(), pool)
-        return Dispatcher(pool, Payload.of(spec, recipe, self._worker_init_fn), recipe, emit)
+        payload = Payload.of(spec, recipe, self._worker_init_fn)
+        # Arrays inside a user's own batch class would be pinned without torch's knowledge.
+        allocator = consumer.allocator if spec.collate_fn is default_collate else None
+        return Dispatcher(pool, payload, recipe, emit, allocator)
 
     async def aclose(self) -> None:
         if pool := self._pools.get(loop := background_loop()):

@@ -105,10 +105,7 @@ def test_a_batch_is_written_as_its_samples_would_be(size):
         samples = [pipeline.from_bytes(FILES[0]) for pipeline in mix]
         samples += [pipeline.from_array(SMALL[:20, :20]) for pipeline in mix]
         samples.append(ImagePipeline(T.Compose(FLOATS), fused=True).from_array(picture(size, size)))
-        for margin in (0, 1):
-            batch = np.empty((len(samples), 3, size, size + margin), np.float32)[..., :size]
-            type(samples[0]).write_all(samples, batch)
-            assert np.array_equal(batch, [sample.compute() for sample in samples])
+        assert np.array_equal(samples[0].stack(samples), [sample.compute() for sample in samples])
 
 
 @pytest.mark.parametrize(
