@@ -58,6 +58,8 @@ class Transfer:
         self.size = self.status = self.retry_after = 0
         self.fault = 0  # libcurl's error code, explained in `detail`
         self.detail = self.location = ""
+        self.reason = ""  # the server's own words for a refusal
+        self.is_transient = False  # the refusal may pass, whatever its status says
         self.overdue = False  # it used up all of `timeout`
         self.head_ended = False  # the reply is known not to have broken off among its headers
 

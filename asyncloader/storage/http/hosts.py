@@ -30,6 +30,9 @@ class Host:
     renew_at = math.inf
     """When `prepare` must next be awaited, on the monotonic clock."""
 
+    needs_headers = False
+    """Whether `interpret` needs the headers of every reply."""
+
     def __init__(self, root: str, options: ReadOptions) -> None:
         self.root = root
         self.options = options
@@ -84,6 +87,9 @@ class Host:
 
     async def prepare(self) -> None:
         """Bring `settings` up to date."""
+
+    def interpret(self, reply: Transfer) -> None:
+        """Note on a reply what it means in this server's own dialect."""
 
     async def recover(self, reply: Transfer, sent_at: float) -> bool:
         """Try to put right what a refusal complains of; say whether to ask again."""

@@ -55,7 +55,7 @@ def has_unknown_encoding(reply: Transfer) -> bool:
 
 def may_pass(reply: Transfer) -> bool:
     if reply.status >= 400:
-        return reply.status in (408, 429) or reply.status >= 500
+        return reply.status in (408, 429) or reply.status >= 500 or reply.is_transient
     return reply.fault in _PASSING
 
 
@@ -72,7 +72,9 @@ def error_for(
     if refused:
         kind = _KINDS.get(reply.status, kind)
         cause = f"HTTP {reply.status} {_PHRASES.get(reply.status, '')}".strip()
-        if code := reply.parts and _BUCKET_CODE.search(reply.parts[0]):
+        if reply.reason:
+            cause += f" ({reply.reason})"
+        elif code := reply.parts and _BUCKET_CODE.search(reply.parts[0]):
             cause += f" ({code[1].decode()})"
         if reply.retry_after > LONGEST_RETRY_AFTER:
             cause += f", and the server asks for a wait of {reply.retry_after} s"

@@ -88,6 +88,7 @@ class Session:
                 finally:
                     request.close()
 
+            host.interpret(reply)
             first_host.has_answered |= reply.status > 0
             if reply.status < 400 and not (reply.size or reply.fault or reply.head_ended):
                 how = replace(how, headers=())  # empty or cut off: only its headers can tell
@@ -163,6 +164,7 @@ class Session:
             settings += how.settings
         keep_headers = (
             how.headers is not None
+            or host.needs_headers
             or host.has_redirected
             or not host.has_served
             # Room that is scarce goes to a few whole files, by their Content-Length.
