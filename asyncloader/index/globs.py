@@ -1,34 +1,71 @@
-"""The files that a table's name stands for."""
+"""The files that the names of tables or shards stand for."""
 
 import fnmatch
+import functools
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from asyncloader.index.source import absolute
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.storage import Reader, is_remote, redact
-from asyncloader.storage.uris import Location, is_bucket
+from asyncloader.storage.uris import Location, is_bucket, local_path, root_of
 
 _WILDCARD = re.compile(r"[*?[]")
 
 
-def expand_glob(location: Location, reader: Reader) -> list[str]:
-    """A file as it is, or what a pattern matches, in sorted order. A URL is never a pattern."""
-    name = os.fspath(location)
-    wildcard = _WILDCARD.search(name)
-    if wildcard and is_bucket(name) and ("*" in name or "?" in name):
-        folder = name[: name.rindex("/", 0, wildcard.start()) + 1]
-        pattern, listing = name.removeprefix(folder).split("/"), run_blocking(reader.list(folder))
-        found = [folder + key for key in listing if _matches(key.split("/"), pattern)]
-    elif wildcard and not is_remote(name) and not os.path.exists(absolute(name)):
-        found = list(filter(os.path.isfile, glob.glob(os.path.expanduser(name), recursive=True)))
-    else:
-        found = [name]
-    if not found:
-        raise FileNotFoundError(f"no file matches {redact(name)}")
-    return sorted(map(absolute, found))
+def expand_globs(locations: Iterable[Location], reader: Reader) -> list[str]:
+    """Each file as it is, and what each pattern matches, sorted. A URL is never a pattern."""
+
+    @functools.cache  # braces make many patterns for one folder
+    def listing(folder: str, recursive: bool) -> list[str]:
+        return run_blocking(reader.list(folder, recursive=recursive))
+
+    uris: list[str] = []
+    for location in locations:
+        name = local_path(location)
+        if not _is_pattern(name, reader):
+            found = [name]
+        elif is_remote(name):
+            found = _in_bucket(name, listing)
+        else:
+            paths = glob.glob(os.path.expanduser(name), recursive=True)
+            found = list(filter(os.path.isfile, paths))
+        if not found:
+            raise FileNotFoundError(f"no file matches {redact(name)}")
+        uris += sorted(map(absolute, found))
+    return uris
+
+
+def _is_pattern(name: str, reader: Reader) -> bool:
+    """A file's own name may hold a wildcard, and then stands for that file."""
+    if not _WILDCARD.search(name):
+        return False
+    if not is_remote(name):
+        return not os.path.exists(absolute(name))
+    if not (is_bucket(name) and _first_wildcard(name)):
+        return False
+    if "*" in name:
+        return True
+    try:
+        run_blocking(reader.stat(name))
+    except FileNotFoundError:
+        return True
+    return False
+
+
+def _first_wildcard(uri: str) -> re.Match[str] | None:
+    return _WILDCARD.search(uri, root_of(uri).rfind("@") + 1)  # not in a password
+
+
+def _in_bucket(uri: str, listing: Callable[[str, bool], list[str]]) -> list[str]:
+    wildcard = _first_wildcard(uri)
+    assert wildcard
+    folder = uri[: uri.rindex("/", 0, wildcard.start()) + 1]
+    pattern = uri.removeprefix(folder).split("/")
+    keys = listing(folder, len(pattern) > 1 or pattern == ["**"])
+    return [folder + key for key in keys if _matches(key.split("/"), pattern)]
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

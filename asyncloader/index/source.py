@@ -22,6 +22,7 @@ from asyncloader.index.ranged import RangedFile
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage import FileVersion, Reader, is_remote, redact
+from asyncloader.storage.uris import local_path
 
 BLOCK_BYTES = 1 << 20
 HEAD_ROWS = 200
@@ -225,5 +226,5 @@ def decoded(block: bytes) -> str:
 
 def absolute(location: str | os.PathLike[str]) -> str:
     """A URL as it is, or a path that a change of working directory does not affect."""
-    name = os.fspath(location)
+    name = local_path(location)
     return name if is_remote(name) else os.path.join(os.getcwd(), os.path.expanduser(name))

@@ -12,7 +12,7 @@ from asyncloader.index.cells import Cells, Places, values_of
 from asyncloader.index.columns import Column
 from asyncloader.index.delimited import CsvFormat
 from asyncloader.index.formats import find_format
-from asyncloader.index.globs import expand_glob
+from asyncloader.index.globs import expand_globs
 from asyncloader.index.memory import MemoryFormat
 from asyncloader.index.parquet import ParquetFormat
 from asyncloader.index.source import IndexFile, IndexFileError, Origin, TextOptions, absolute
@@ -50,7 +50,7 @@ def open_table(
         known_names: Names that the user has given for columns, which help to tell a header.
     """
     reader, options = reader or Reader(), options or TextOptions()
-    uris = [uri for location in locations_of(source) for uri in expand_glob(location, reader)]
+    uris = expand_globs(locations_of(source), reader)
     files = [IndexFile(uri, reader, options.encoding) for uri in uris]
     folders = {absolute(base)} if base is not None else set(map(parent, uris)) or {os.getcwd()}
     if not files:

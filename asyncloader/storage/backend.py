@@ -44,8 +44,8 @@ class Backend(Protocol):
     def stream(self, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
         """A file of any size, in chunks."""
 
-    async def list(self, uri: str) -> list[str]:
-        """The sorted names of all files under a folder, relative to it."""
+    async def list(self, uri: str, recursive: bool) -> list[str]:
+        """The sorted names of the files in a folder, relative to it."""
 
     async def version(self, uri: str) -> FileVersion: ...
 

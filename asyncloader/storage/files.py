@@ -15,7 +15,7 @@ from asyncloader.storage.budget import MOST_BYTES_IN_FLIGHT, SMALL_READ, Reserva
 from asyncloader.storage.errors import ReadError, source_changed, too_large
 from asyncloader.storage.forks import no_fork
 from asyncloader.storage.schemes import SCHEMES
-from asyncloader.storage.uris import redact, resembles_uri
+from asyncloader.storage.uris import local_path, redact, resembles_uri
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class LocalFiles:
         self._usual_size = 0.0
 
     async def read(self, uri: str, reservation: Reservation) -> bytes:
-        size = await blocking_pool.run(os.path.getsize, uri)
+        size = await blocking_pool.run(os.path.getsize, local_path(uri))
         await reservation.grow(min(size, self.max_bytes))
         return await blocking_pool.run(self.read_blocking, uri)
 
@@ -58,8 +58,8 @@ class LocalFiles:
             current_counters().bytes_read += len(chunk)
             yield chunk
 
-    async def list(self, uri: str) -> list[str]:
-        return await blocking_pool.run(lambda: sorted(_names_under(uri)))
+    async def list(self, uri: str, recursive: bool) -> list[str]:
+        return await blocking_pool.run(lambda: sorted(_names_under(local_path(uri), recursive)))
 
     async def version(self, uri: str) -> FileVersion:
         return await blocking_pool.run(_version_at, uri)
@@ -135,12 +135,12 @@ def _version(descriptor: int) -> FileVersion:
     return FileVersion(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}")
 
 
-def _names_under(folder: str) -> Iterator[str]:
+def _names_under(folder: str, recursive: bool) -> Iterator[str]:
     """Links to folders are passed over, since they may form a loop."""
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from (f"{entry.name}/{name}" for name in _names_under(entry.path))
+            if recursive and entry.is_dir(follow_symlinks=False):
+                yield from (f"{entry.name}/{name}" for name in _names_under(entry.path, True))
             elif entry.is_file():
                 yield entry.name
 
@@ -158,9 +158,9 @@ class _OpenFile(io.FileIO):
 
 def _open(path: str) -> int:
     try:
-        return os.open(path, _FLAGS)
+        return os.open(local_path(path), _FLAGS)
     except OSError:  # its message quotes the path, with any password or signature in it
-        if not resembles_uri(path):
+        if not resembles_uri(local_path(path)):
             raise
     hint = "" if "://" in path else "; pass a URI as a str, since pathlib turns // into /"
     raise ReadError(f"{redact(path)} is neither a path nor a URI ({', '.join(SCHEMES)}){hint}")

@@ -164,11 +164,11 @@ class Reader:
             async for chunk in chunks:
                 yield chunk
 
-    async def list(self, uri: Location) -> list[str]:
-        """The sorted names of all files under a local or a bucket's folder, relative to it."""
+    async def list(self, uri: Location, *, recursive: bool = True) -> list[str]:
+        """The sorted names of the files in a local or a bucket's folder, relative to it."""
         uri = os.fspath(uri)
         backend = await self._backend(uri)
-        return await on_loop(background_loop(), backend.list(uri))
+        return await on_loop(background_loop(), backend.list(uri, recursive))
 
     async def _backend(self, uri: str) -> Backend:
         return await self._remote_backend(uri) if is_remote(uri) else self._files

@@ -6,7 +6,7 @@ In a URL, `%`, `?` and `#` are syntax. In a path or a bucket's key they are part
 import os
 import posixpath
 import re
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from asyncloader.storage.schemes import SCHEMES, scheme_of
 
@@ -16,6 +16,8 @@ _ROOT = re.compile(
     "|".join(f"{name}://[^/{'' if each.is_bucket else '?#'}]*" for name, each in SCHEMES.items()),
     re.IGNORECASE | re.ASCII,
 )
+_FILE_URI = re.compile(r"file://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
+_DRIVE = re.compile(r"/?([A-Za-z]:.*)", re.DOTALL)
 _URL_SUFFIX = re.compile(r"[?#].*", re.DOTALL)
 _PLAIN_NAME = re.compile(r"(?:[\w~-][\w.~-]*/)*[\w~-][\w.~-]*", re.ASCII)
 # Up to where a host begins, also after stray text or once pathlib has dropped a slash.
@@ -35,6 +37,24 @@ def is_bucket(uri: str) -> bool:
 
 def resembles_uri(path: str) -> bool:
     return _SCHEME.match(path) is not None
+
+
+def local_path(location: Location) -> str:
+    """The path that a file:// URI names. Anything else stays as it is."""
+    name = os.fspath(location)
+    if not (uri := _FILE_URI.fullmatch(name)):
+        return name
+    host, path = uri[1], unquote(uri[2], errors="surrogateescape")
+    host = "" if host.lower() == "localhost" else host
+    if os.name == "nt":
+        drive = _DRIVE.fullmatch(host + path)
+        return drive[1] if drive else f"//{host}{path}" if host else path
+    if host or not path:
+        raise ValueError(
+            f"{redact(name)} is not a file on this machine: "
+            "file:// must be followed by an absolute path, as in file:///data/a.jpg"
+        )
+    return path
 
 
 def root_of(uri: str) -> str:
@@ -62,7 +82,7 @@ def join(base: Location, name: str) -> str:
     if is_remote(name):
         return name
     if not is_remote(base):
-        return os.path.join(base, name)
+        return os.path.join(local_path(base), local_path(name))
     root, path, suffix = _split(base)
     if _PLAIN_NAME.fullmatch(name):
         return f"{root}{path.rstrip('/')}/{name}{suffix}"
@@ -78,7 +98,7 @@ def parent(uri: Location) -> str:
     """The folder that holds `uri`. A URL's query is kept."""
     uri = os.fspath(uri)
     if not is_remote(uri):
-        return os.path.dirname(uri)
+        return os.path.dirname(local_path(uri))
     root, path, suffix = _split(uri)
     return f"{root}{path.rpartition('/')[0]}{suffix}"
 

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from asyncloader.index import IndexFileError, TextOptions, open_table, read_index, source
-from asyncloader.index.globs import expand_glob
+from asyncloader.index.globs import expand_globs
 from asyncloader.index.numbers import as_it_is
 from asyncloader.storage import Reader
 from tests.support.indexes import table, written
@@ -173,12 +173,13 @@ def test_a_bucket_is_matched_as_a_folder_is(tmp_path, pattern):
         (tmp_path / key).touch()
 
     class Listed(Reader):
-        async def list(self, uri):
-            folder = uri.removeprefix("s3://bucket/")
-            return [key.removeprefix(folder) for key in keys if key.startswith(folder)]
+        async def list(self, uri, *, recursive):
+            folder = tmp_path / uri.removeprefix("s3://bucket/")
+            return await super().list(folder, recursive=recursive)
 
-    local = [os.path.relpath(path, tmp_path) for path in expand_glob(tmp_path / pattern, Reader())]
-    assert expand_glob(f"s3://bucket/{pattern}", Listed()) == [f"s3://bucket/{k}" for k in local]
+    local = expand_globs([tmp_path / pattern], Reader())
+    remote = [f"s3://bucket/{os.path.relpath(path, tmp_path)}" for path in local]
+    assert expand_globs([f"s3://bucket/{pattern}"], Listed()) == remote
 
 
 def test_a_later_column_is_never_from_a_changed_file(tmp_path):

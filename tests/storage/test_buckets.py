@@ -61,6 +61,8 @@ async def test_lists_and_reads_any_name(store):
     assert await reader.list(f"{store.uri}/photos") == sorted(NAMES)
     assert await reader.list(f"{store.uri}/photos/") == sorted(NAMES)
     assert await reader.list(f"{store.uri}/nothing") == []
+    flat = sorted(name for name in NAMES if "/" not in name)
+    assert await reader.list(f"{store.uri}/photos", recursive=False) == flat
     assert "photos2/x" in await reader.list(store.uri)
     for name in NAMES:
         assert await reader.read(join(f"{store.uri}/photos", name)) == name.encode()

@@ -15,6 +15,7 @@ from asyncloader.datasets.tar.fields import IMAGES, Decoder, Field, alternatives
 from asyncloader.datasets.tar.interleave import OpenShard, interleave
 from asyncloader.datasets.tar.records import Record, RecordParser
 from asyncloader.datasets.tar.shares import Share, expand, shares_of
+from asyncloader.index.globs import expand_globs
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.reprs import summary
 from asyncloader.runtime.sample import current_counters
@@ -30,7 +31,8 @@ class TarDataset(StreamSource, IterableDataset[Any]):
     """Streams tar shards in the WebDataset layout, yielding `(image, label)` by default.
 
     Args:
-        shards: A path or URL, a brace pattern such as `"train-{000..146}.tar"`, or a list of them.
+        shards: A path or URI, a pattern such as `"train-{000..146}.tar"` or `"train-*.tar"`, or a
+            list of them.
         transform: Applied to the first field.
         target_transform: Applied to the second field.
         image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
@@ -73,7 +75,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         max_bytes: int = MAX_BYTES,
     ) -> None:
         check_image_type(image_type)
-        self.shards = expand(shards)
+        names = expand(shards)
         self.transform = transform
         self.target_transform = target_transform
         self.image_type = image_type
@@ -87,7 +89,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
             shuffle
         )
         self._reader = open_reader(
-            *self.shards,
+            *names,
             cache=cache,
             cache_size=cache_size,
             immutable=immutable,
@@ -98,6 +100,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
             retries=retries,
             max_bytes=max_bytes,
         )
+        self.shards = expand_globs(names, self._reader)
         if not isinstance(fields, Sequence):  # a set would swap them from run to run
             raise TypeError(f"fields must be a string, a list or a tuple, not {fields!r}")
         if len(self._field_names()) < (1 if target_transform is None else 2):

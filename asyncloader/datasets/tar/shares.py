@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import bracex
 
-from asyncloader.index.source import absolute
 from asyncloader.storage import is_remote, redact
 from asyncloader.storage.uris import Location
 
@@ -22,18 +21,18 @@ class Share(NamedTuple):
 
 
 def expand(patterns: Location | Iterable[Location]) -> list[str]:
-    """The URIs that one or more brace patterns stand for."""
+    """The paths, URIs and globs that one or more brace patterns stand for."""
     uris: list[str] = []
     for given in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
         pattern = os.fspath(given)
         if not is_remote(pattern):
             pattern = pattern.replace(os.sep, "/")  # a backslash would escape a brace
         try:
-            uris += map(absolute, bracex.iexpand(pattern, keep_escapes=True, limit=MOST_SHARDS))
+            uris += bracex.iexpand(pattern, keep_escapes=True, limit=MOST_SHARDS)
         except bracex.ExpansionLimitException:
             raise ValueError(f"{redact(pattern)} names more than {MOST_SHARDS:,} shards") from None
     if not uris:
-        raise ValueError("shards is empty: give a path, a URL, a brace pattern or a list of them")
+        raise ValueError("shards is empty: give a path, a URL, a pattern or a list of them")
     return uris
 
 

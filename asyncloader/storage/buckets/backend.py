@@ -22,7 +22,7 @@ class BucketBackend(HttpBackend):
     async def identity(self, uri: str) -> Identity:
         return await self._bucket(uri).identity()
 
-    async def list(self, uri: str) -> list[str]:
+    async def list(self, uri: str, recursive: bool) -> list[str]:
         bucket = self._bucket(uri)
         folder = uri[len(bucket.root) + 1 :].rstrip("/")
         prefix = f"{folder}/" if folder else ""
@@ -30,7 +30,7 @@ class BucketBackend(HttpBackend):
         token = ""
         tokens = {token}
         while True:
-            how = RequestOptions(url=functools.partial(bucket.page_url, prefix, token))
+            how = RequestOptions(url=functools.partial(bucket.page_url, prefix, token, recursive))
             page = await self.session.get(uri, how)
             try:
                 keys, token = await cpu_pool.run(bucket.provider.parse_page, page.body())

@@ -104,8 +104,9 @@ class Bucket(Host):
             raise IsADirectoryError(f"{uri} is a bucket, not a file in it")
         return self.provider.object_url(self._access, key)
 
-    def page_url(self, prefix: str, token: str) -> str:
-        fields = {k: v for k, v in self.provider.page_query(prefix, token).items() if v}
+    def page_url(self, prefix: str, token: str, recursive: bool) -> str:
+        asked = self.provider.page_query(prefix, token) | {"delimiter": "" if recursive else "/"}
+        fields = {name: value for name, value in sorted(asked.items()) if value}
         query = filter(None, (urlencode(fields, quote_via=quote), self._access.query))
         return f"{self._access.url}?{'&'.join(query)}"
 

@@ -44,7 +44,7 @@ class HttpBackend:
     def stream(self, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
         return stream_remote(self.session, uri, on_open)
 
-    async def list(self, uri: str) -> list[str]:
+    async def list(self, uri: str, recursive: bool) -> list[str]:
         raise ValueError(f"a web server's folder cannot be listed: {redact(uri)}")
 
     async def version(self, uri: str) -> FileVersion:
