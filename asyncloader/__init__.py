@@ -43,6 +43,7 @@ _MODULE_OF = {
     "SequentialSampler": "samplers.sequential",
     "Batcher": "serving",
     "Overloaded": "serving",
+    "ConnectionOptions": "storage",
     "read_bytes": "storage",
     "RayActors": "workers.choice",
     "get_worker_info": "workers.info",

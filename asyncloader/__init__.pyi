@@ -38,6 +38,7 @@ from .samplers.random import WeightedRandomSampler as WeightedRandomSampler
 from .samplers.sequential import SequentialSampler as SequentialSampler
 from .serving import Batcher as Batcher
 from .serving import Overloaded as Overloaded
+from .storage import ConnectionOptions as ConnectionOptions
 from .storage import read_bytes as read_bytes
 from .workers.choice import RayActors as RayActors
 from .workers.info import get_worker_info as get_worker_info

@@ -14,7 +14,7 @@ Sampler SequentialSampler RandomSampler SubsetRandomSampler WeightedRandomSample
 DistributedSampler BucketBatchSampler DataLoader get_worker_info get_rng default_collate
 default_convert pad_sequence pad_collate concat_collate CsvImageDataset CsvVideoDataset ImageFolder
 TarDataset MNIST FashionMNIST CIFAR10 CIFAR100 CocoDetection CocoCaptions read_bytes decode_image
-decode_video transforms Batcher Overloaded RayActors TableDataset fields
+decode_video transforms Batcher Overloaded RayActors TableDataset fields ConnectionOptions
 """
 
 

@@ -1,8 +1,10 @@
 """From a path or URI to bytes."""
 
 from asyncloader.storage.backend import FileVersion
+from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.errors import (
     AccessDeniedError,
+    NotAllowedError,
     NotFoundError,
     ReadError,
     ReadTimeoutError,
@@ -16,7 +18,9 @@ from asyncloader.storage.uris import is_remote, join, parent, redact
 
 __all__ = [
     "AccessDeniedError",
+    "ConnectionOptions",
     "FileVersion",
+    "NotAllowedError",
     "NotFoundError",
     "ReadError",
     "ReadTimeoutError",

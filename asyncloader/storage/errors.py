@@ -18,8 +18,12 @@ class AccessDeniedError(ReadError, PermissionError):
     """The server answered 401 or 403, or credentials could not be had."""
 
 
+class NotAllowedError(ReadError, PermissionError):
+    """The URI, or a place that it leads to, is outside what `allow` names."""
+
+
 class ReadTimeoutError(ReadError, TimeoutError):
-    """The last try ran past `timeout`."""
+    """The last try ran past `timeout`, or the read past its `deadline`."""
 
 
 class TooLargeError(ReadError):

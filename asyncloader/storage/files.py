@@ -18,6 +18,7 @@ from asyncloader.storage.schemes import SCHEMES
 from asyncloader.storage.uris import local_path, redact, resembles_uri
 
 T = TypeVar("T")
+Opener = Callable[[str], int]
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CHUNK = 1 << 20
@@ -29,8 +30,9 @@ _SLOW_AFTER = 16  # how many more slow reads than quick ones change `slow`, and 
 class LocalFiles:
     """The `Backend` for paths. It notices when reading means waiting for a disk or a network."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, opener: Opener | None = None) -> None:
         self.max_bytes = max_bytes
+        self._open = opener or _open
         self.slow = False
         # Threads race on these, which at worst loses one read's say.
         self._score = 0
@@ -45,13 +47,13 @@ class LocalFiles:
         self, uri: str, start: int, stop: int, version: FileVersion, reservation: Reservation
     ) -> bytes:
         await reservation.grow(stop - start)
-        return await blocking_pool.run(_read_range, uri, start, stop, version)
+        return await blocking_pool.run(_read_range, uri, self._open, start, stop, version)
 
     async def stream(self, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
         with no_fork:
             from aiofiles.threadpool.binary import AsyncFileIO
 
-        opened = await blocking_pool.run(_OpenFile, uri)
+        opened = await blocking_pool.run(_OpenFile, uri, self._open)
         on_open(opened.size, None)
         file = AsyncFileIO(opened, asyncio.get_running_loop(), _SharedThreads())
         while chunk := await file.read(_CHUNK):
@@ -62,7 +64,7 @@ class LocalFiles:
         return await blocking_pool.run(lambda: sorted(_names_under(local_path(uri), recursive)))
 
     async def version(self, uri: str) -> FileVersion:
-        return await blocking_pool.run(_version_at, uri)
+        return await blocking_pool.run(_version_at, uri, self._open)
 
     def concurrency(self) -> int:
         fitting = MOST_BYTES_IN_FLIGHT // (self._usual_size + 1)
@@ -76,7 +78,7 @@ class LocalFiles:
     def read_if_small(self, path: str, most: int = SMALL_READ) -> bytes | None:
         """Read on this thread, unless the file's stated size is above `most`."""
         started = perf_counter()
-        descriptor = _open(path)
+        descriptor = self._open(path)
         try:
             size = os.fstat(descriptor).st_size
             if size > self.max_bytes:
@@ -115,8 +117,8 @@ class LocalFiles:
         raise too_large(path, self.max_bytes)
 
 
-def _read_range(path: str, start: int, stop: int, version: FileVersion) -> bytes:
-    with io.BufferedReader(_OpenFile(path)) as file:
+def _read_range(path: str, opener: Opener, start: int, stop: int, version: FileVersion) -> bytes:
+    with io.BufferedReader(_OpenFile(path, opener)) as file:
         file.seek(start)
         data = file.read(stop - start)
         if _version(file.fileno()) != version:  # afterwards, to notice a write during the read
@@ -125,8 +127,8 @@ def _read_range(path: str, start: int, stop: int, version: FileVersion) -> bytes
     return data
 
 
-def _version_at(path: str) -> FileVersion:
-    with _OpenFile(path) as file:
+def _version_at(path: str, opener: Opener) -> FileVersion:
+    with _OpenFile(path, opener) as file:
         return _version(file.fileno())
 
 
@@ -148,8 +150,8 @@ def _names_under(folder: str, recursive: bool) -> Iterator[str]:
 class _OpenFile(io.FileIO):
     """Closed by whoever holds it last: a thread may be opening or reading it when we cancel."""
 
-    def __init__(self, path: str) -> None:
-        super().__init__(path, opener=lambda *_: _open(path))
+    def __init__(self, path: str, opener: Opener) -> None:
+        super().__init__(path, opener=lambda *_: opener(path))
         self.size = os.fstat(self.fileno()).st_size
 
     def __del__(self) -> None:

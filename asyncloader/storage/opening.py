@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.forks import no_fork
-from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
 from asyncloader.storage.reader import Reader
 from asyncloader.storage.uris import Location, is_remote
 
@@ -16,7 +17,8 @@ def open_reader(
     cache_size: int | None = None,
     immutable: bool = False,
     origin: Location | None = None,
-    headers: Mapping[str, str] | None = None,
+    headers: Headers | None = None,
+    connection: ConnectionOptions | None = None,
     storage_options: Mapping[str, Any] | None = None,
     timeout: float = TIMEOUT,
     retries: int = RETRIES,
@@ -37,6 +39,7 @@ def open_reader(
     return make(
         origin=origin or next((place for place in places if place and is_remote(place)), None),
         headers=headers,
+        connection=connection,
         storage_options=storage_options,
         timeout=timeout,
         retries=retries,

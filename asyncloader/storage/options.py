@@ -2,10 +2,16 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
+
+from asyncloader.storage.allow import Allowed
+from asyncloader.storage.connection import ConnectionOptions
+
+HeaderFunction = Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
+Headers = Mapping[str, str] | HeaderFunction
 
 TIMEOUT = 60.0
 RETRIES = 10
@@ -23,6 +29,9 @@ class ReadOptions:
     timeout: float
     retries: int
     max_bytes: int
+    header_function: HeaderFunction | None = field(default=None, repr=False)
+    connection: ConnectionOptions = field(default_factory=ConnectionOptions)
+    allow: Allowed | None = None
 
     def __post_init__(self) -> None:
         for name in ("timeout", "retries", "max_bytes"):
@@ -38,10 +47,25 @@ class ReadOptions:
         for name, value in self.storage_options.items():
             if isinstance(value, str) and _CONTROL.search(value):
                 raise ValueError(f"storage_options[{name!r}] holds a line break or the like")
-        for name, value in self.headers.items():
-            if not _HEADER_NAME.fullmatch(name):
-                raise ValueError("a name in headers holds a space, a colon or the like")
-            if not isinstance(value, str):
-                raise TypeError(f"headers[{name!r}] must be a str, not {type(value).__name__}")
-            if _CONTROL.search(value):
-                raise ValueError(f"headers[{name!r}] holds a line break or a control character")
+        if not isinstance(self.connection, ConnectionOptions):
+            kind = type(self.connection).__name__
+            raise TypeError(f"connection must be a ConnectionOptions, not {kind}")
+
+    @property
+    def has_secrets(self) -> bool:
+        """Whether there is anything that only `origin` may be sent."""
+        return bool(self.headers or self.header_function or self.connection.client_cert)
+
+
+def checked_headers(headers: object) -> dict[str, str]:
+    if not isinstance(headers, Mapping):
+        kind = type(headers).__name__
+        raise TypeError(f"headers must be a dict, or a function that returns one, not {kind}")
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise ValueError("a name in headers holds a space, a colon or the like")
+        if not isinstance(value, str):
+            raise TypeError(f"headers[{name!r}] must be a str, not {type(value).__name__}")
+        if _CONTROL.search(value):
+            raise ValueError(f"headers[{name!r}] holds a line break or a control character")
+    return dict(headers)

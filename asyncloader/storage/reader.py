@@ -2,21 +2,35 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
+import math
 import operator
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 from asyncloader.runtime.awaitables import on_any_loop
 from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.runtime.threads import blocking_pool
+from asyncloader.storage.allow import Allowed
 from asyncloader.storage.backend import Backend, FileVersion, OnOpen, RemoteBackend
 from asyncloader.storage.budget import ByteBudget
-from asyncloader.storage.errors import too_large
+from asyncloader.storage.connection import ConnectionOptions
+from asyncloader.storage.errors import ReadTimeoutError, too_large
 from asyncloader.storage.files import LocalFiles
 from asyncloader.storage.forks import no_fork
-from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, ReadOptions
+from asyncloader.storage.options import (
+    MAX_BYTES,
+    RETRIES,
+    TIMEOUT,
+    HeaderFunction,
+    Headers,
+    ReadOptions,
+    checked_headers,
+)
+from asyncloader.storage.real_paths import open_real_path
 from asyncloader.storage.schemes import Scheme, scheme_of
 from asyncloader.storage.uris import Location, is_remote, redact, root_of
 
@@ -46,8 +60,9 @@ class Reader:
     A read runs in its caller's task, or in one on the background loop that ends with the call.
 
     Args:
-        origin: The only scheme, host and port (or bucket) that is sent `headers`.
-        headers: Extra request headers, such as a token.
+        origin: The only scheme, host and port (or bucket) that is sent `headers` and a certificate.
+        headers: Extra request headers, or a plain or async function that returns them.
+        connection: A User-Agent, the certificates to trust, and one to show.
         storage_options: A bucket's endpoint and credentials, where the usual places will not do.
         timeout: Seconds for one whole request, body included; for a stream, seconds of silence.
         retries: How often a read is repeated after a fault that may pass.
@@ -58,19 +73,28 @@ class Reader:
         self,
         *,
         origin: Location | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
+        connection: ConnectionOptions | None = None,
         storage_options: Mapping[str, Any] | None = None,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
         max_bytes: int = MAX_BYTES,
     ) -> None:
-        root = root_of(os.fspath(origin or ""))
-        given = dict(headers or {}), dict(storage_options or {})
-        self._set_up(ReadOptions(root, *given, timeout, retries, max_bytes))
+        options = ReadOptions(
+            origin=root_of(os.fspath(origin or "")),
+            headers={} if callable(headers) else checked_headers(headers or {}),
+            header_function=headers if callable(headers) else None,
+            connection=connection or ConnectionOptions(),
+            storage_options=dict(storage_options or {}),
+            timeout=timeout,
+            retries=retries,
+            max_bytes=max_bytes,
+        )
+        self._set_up(options)
 
     def _set_up(self, options: ReadOptions) -> None:
         self.options = options
-        self._files = LocalFiles(options.max_bytes)
+        self._files = LocalFiles(options.max_bytes, open_real_path if options.allow else None)
         self._states: dict[asyncio.AbstractEventLoop, _LoopState] = {}
         self._first_versions: dict[str, FileVersion] = {}
 
@@ -189,7 +213,11 @@ class Reader:
 async def read_bytes(
     uri: Location,
     *,
-    headers: Mapping[str, str] | None = None,
+    allow: Location | Iterable[Location] | None = None,
+    allow_private: bool | None = None,
+    deadline: float = math.inf,
+    headers: Headers | None = None,
+    connection: ConnectionOptions | None = None,
     storage_options: Mapping[str, Any] | None = None,
     timeout: float = TIMEOUT,
     retries: int = RETRIES,
@@ -199,32 +227,79 @@ async def read_bytes(
 
     Args:
         uri: What to read.
-        headers: Extra request headers, such as a token. They go to `uri`'s origin alone.
+        allow: The only schemes, origins and folders to read, also after redirects and links, as in
+            `["https://", "s3://bucket/public", "/data"]`. Pass it if `uri` comes from a caller.
+        allow_private: Whether a web server may have a loopback or private address. By default,
+            only those may whose origin `allow` names.
+        deadline: Seconds for the whole read: all its tries, redirects and pauses.
+        headers: Extra request headers, or a plain or async function that returns them. They go
+            to `uri`'s origin alone.
+        connection: A User-Agent, the certificates to trust, and one to show to `uri`'s origin.
         storage_options: A bucket's endpoint and credentials, where the usual places will not do.
         timeout: Seconds for one whole request, body included.
         retries: How often the read is repeated after a fault that may pass.
         max_bytes: The largest file to read, after any decompression.
     """
-    given = tuple((headers or {}).items()), tuple((storage_options or {}).items())
-    reader = _shared_reader(root_of(os.fspath(uri)), *given, timeout, retries, max_bytes)
-    return await reader.read(uri)
+    uri = os.fspath(uri)
+    if allow is None and allow_private is not None:
+        raise ValueError("allow_private needs allow=, such as ['https://', 'http://']")
+    allowed = None if allow is None else Allowed.parse(allow, allow_private)
+    reader = _shared_reader(
+        root_of(uri),
+        allowed,
+        _hashable(headers),
+        connection,
+        tuple((storage_options or {}).items()),
+        timeout,
+        retries,
+        max_bytes,
+    )
+    if allowed is None and deadline == math.inf:
+        return await reader.read(uri)
+    if not isinstance(deadline, Real) or math.isnan(deadline):
+        raise TypeError(f"deadline must be a number of seconds from now, not {deadline!r}")
+    limit = asyncio.timeout(None if deadline == math.inf else deadline)
+    try:
+        async with limit:
+            return await reader.read(await allowed.checked(uri) if allowed else uri)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    raise ReadTimeoutError(f"cannot read {redact(uri)}: not done within deadline={deadline:g} s")
+
+
+def _hashable(headers: Headers | None) -> tuple[tuple[str, str], ...] | HeaderFunction:
+    if callable(headers):
+        return headers if isinstance(headers, Hashable) else headers.__call__
+    return tuple(checked_headers(headers).items()) if headers else ()
 
 
 @functools.lru_cache(maxsize=128)
 def _shared_reader(
     origin: str,
-    headers: tuple[tuple[str, str], ...],
+    allowed: Allowed | None,
+    headers: tuple[tuple[str, str], ...] | HeaderFunction,
+    connection: ConnectionOptions | None,
     storage_options: tuple[tuple[str, Any], ...],
     timeout: float,
     retries: int,
     max_bytes: int,
 ) -> Reader:
     """Calls that share a reader share its credentials, its budget and its sense of what is slow."""
-    return Reader(
+    reader = Reader(
         origin=origin,
-        headers=dict(headers),
+        headers=headers if callable(headers) else dict(headers),
+        connection=connection,
         storage_options=dict(storage_options),
         timeout=timeout,
         retries=retries,
         max_bytes=max_bytes,
     )
+    if allowed:
+        if allowed.has_any_web_server and reader.options.has_secrets:
+            raise ValueError(
+                "headers and client_cert would go to any host that a caller names; list the "
+                "origins in allow=, not a whole scheme (a User-Agent goes in connection=)"
+            )
+        reader._set_up(dataclasses.replace(reader.options, allow=allowed))
+    return reader

@@ -23,7 +23,8 @@ from asyncloader.index.source import absolute
 from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import open_reader
-from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.connection import ConnectionOptions
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
 from asyncloader.storage.uris import Location
 from asyncloader.transforms.compose import Chain, as_steps
 from asyncloader.transforms.image_types import ImageType
@@ -62,7 +63,8 @@ class CocoDetection(PairDataset):
         cache_size: int | None = None,
         immutable: bool = False,
         origin: Location | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
+        connection: ConnectionOptions | None = None,
         storage_options: Mapping[str, Any] | None = None,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
@@ -81,6 +83,7 @@ class CocoDetection(PairDataset):
             immutable=immutable,
             origin=origin,
             headers=headers,
+            connection=connection,
             storage_options=storage_options,
             timeout=timeout,
             retries=retries,

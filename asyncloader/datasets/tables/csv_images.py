@@ -12,7 +12,8 @@ from asyncloader.index.reading import Classes
 from asyncloader.index.table import locations_of
 from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.storage import open_reader
-from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.connection import ConnectionOptions
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
 from asyncloader.storage.uris import Location
 from asyncloader.transforms.image_types import ImageType
 
@@ -55,7 +56,8 @@ class CsvImageDataset(PairDataset):
         cache_size: int | None = None,
         immutable: bool = False,
         origin: Location | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
+        connection: ConnectionOptions | None = None,
         storage_options: Mapping[str, Any] | None = None,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
@@ -70,6 +72,7 @@ class CsvImageDataset(PairDataset):
             immutable=immutable,
             origin=origin,
             headers=headers,
+            connection=connection,
             storage_options=storage_options,
             timeout=timeout,
             retries=retries,

@@ -14,7 +14,8 @@ from asyncloader.index.reading import Classes
 from asyncloader.index.table import locations_of
 from asyncloader.media.video.clip import MAX_CLIP_BYTES
 from asyncloader.storage import open_reader
-from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.connection import ConnectionOptions
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
 from asyncloader.storage.uris import Location
 from asyncloader.transforms.image_types import ImageType
 
@@ -63,7 +64,8 @@ class CsvVideoDataset(PairDataset):
         cache_size: int | None = None,
         immutable: bool = False,
         origin: Location | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
+        connection: ConnectionOptions | None = None,
         storage_options: Mapping[str, Any] | None = None,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
@@ -81,6 +83,7 @@ class CsvVideoDataset(PairDataset):
             immutable=immutable,
             origin=origin,
             headers=headers,
+            connection=connection,
             storage_options=storage_options,
             timeout=timeout,
             retries=retries,

@@ -22,7 +22,8 @@ from asyncloader.index.columns import Column
 from asyncloader.index.table import locations_of
 from asyncloader.samplers.blocks import Blocks
 from asyncloader.storage import Reader, open_reader
-from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.connection import ConnectionOptions
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
 from asyncloader.storage.uris import Location
 from asyncloader.transforms.image_types import ImageType, check_image_type
 from asyncloader.transforms.paths import entries
@@ -71,7 +72,8 @@ class TableDataset(ReadyDataset[Any]):
         cache_size: int | None = None,
         immutable: bool = False,
         origin: Location | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
+        connection: ConnectionOptions | None = None,
         storage_options: Mapping[str, Any] | None = None,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
@@ -86,6 +88,7 @@ class TableDataset(ReadyDataset[Any]):
             immutable=immutable,
             origin=origin,
             headers=headers,
+            connection=connection,
             storage_options=storage_options,
             timeout=timeout,
             retries=retries,

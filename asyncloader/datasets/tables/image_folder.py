@@ -25,7 +25,8 @@ from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.media.images.formats import IMAGE_EXTENSIONS
 from asyncloader.runtime.steps import steps_of
 from asyncloader.storage import is_remote, join, open_reader, redact
-from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.connection import ConnectionOptions
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
 from asyncloader.storage.uris import Location
 from asyncloader.transforms.compose import steps_for_any_value
 from asyncloader.transforms.image_types import ImageType
@@ -66,7 +67,8 @@ class ImageFolder(PairDataset):
         cache_size: int | None = None,
         immutable: bool = False,
         origin: Location | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
+        connection: ConnectionOptions | None = None,
         storage_options: Mapping[str, Any] | None = None,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
@@ -85,6 +87,7 @@ class ImageFolder(PairDataset):
             immutable=immutable,
             origin=origin,
             headers=headers,
+            connection=connection,
             storage_options=storage_options,
             timeout=timeout,
             retries=retries,

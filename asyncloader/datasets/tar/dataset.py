@@ -22,7 +22,8 @@ from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.storage import open_reader, redact
 from asyncloader.storage.cache import CachedReader
-from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.connection import ConnectionOptions
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
 from asyncloader.storage.uris import Location
 from asyncloader.transforms.image_types import ImageType, check_image_type
 
@@ -68,7 +69,8 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         cache_size: int | None = None,
         immutable: bool = False,
         origin: Location | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
+        connection: ConnectionOptions | None = None,
         storage_options: Mapping[str, Any] | None = None,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
@@ -95,6 +97,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
             immutable=immutable,
             origin=origin,
             headers=headers,
+            connection=connection,
             storage_options=storage_options,
             timeout=timeout,
             retries=retries,

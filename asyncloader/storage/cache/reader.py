@@ -21,7 +21,8 @@ from asyncloader.storage.cache.copies import Copies, Copy, Reply
 from asyncloader.storage.cache.sources import Source, Sources, digest
 from asyncloader.storage.cache.store import Store
 from asyncloader.storage.cache.streams import CachedStream
-from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT
+from asyncloader.storage.connection import ConnectionOptions
+from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
 from asyncloader.storage.reader import Reader
 from asyncloader.storage.uris import Location, is_bucket, is_remote, root_of
 
@@ -48,7 +49,8 @@ class CachedReader(Reader):
         *,
         immutable: bool = False,
         origin: Location | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
+        connection: ConnectionOptions | None = None,
         storage_options: Mapping[str, Any] | None = None,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
@@ -57,6 +59,7 @@ class CachedReader(Reader):
         super().__init__(
             origin=origin,
             headers=headers,
+            connection=connection,
             storage_options=storage_options,
             timeout=timeout,
             retries=retries,

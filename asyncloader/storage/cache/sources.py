@@ -5,6 +5,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import xxhash
@@ -12,6 +13,7 @@ import xxhash
 from asyncloader.storage.backend import Identity
 from asyncloader.storage.cache import release_0_1
 from asyncloader.storage.cache.signatures import split_signature
+from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import is_bucket, root_of
 
@@ -37,16 +39,15 @@ class Source(NamedTuple):
 
 
 class Sources:
-    """Makes a reader's `Source`s. Never blocks, and pickles."""
+    """Makes a reader's `Source`s. Its methods never block, and it pickles."""
 
     def __init__(self, options: ReadOptions) -> None:
         settings = {**options.headers, **options.storage_options}
         self._scope = _scope(settings, _LIKE_A_CREDENTIAL)
         self._scope_in_0_1 = _scope(settings, release_0_1.LIKE_A_CREDENTIAL)
-        headers = sorted(options.headers.items())
-        self._headers = digest((options.origin, headers) if headers else None)
         # Each process gets its own tokens, but those of one dataset stand for one user.
         self._token_holder = secrets.token_hex(8)
+        self._headers = _asker(options, self._token_holder)
 
     def name_of(self, uri: str) -> str:
         return f"{self._scope} {_split_url(uri)[0] if _may_hold_secrets(uri) else uri}"
@@ -66,6 +67,16 @@ class Sources:
 def digest(value: object) -> str:
     """Secrets reach the disk only through this."""
     return hashlib.blake2b(ascii(value).encode(), digest_size=8).hexdigest()
+
+
+def _asker(options: ReadOptions, token_holder: str) -> str:
+    """A digest of the options that a server may know the reader by, or that say which to trust."""
+    headers = token_holder if options.header_function else sorted(options.headers.items())
+    asker: object = (options.origin, headers) if options.has_secrets else None
+    if (connection := options.connection) != ConnectionOptions():
+        certificate = connection.client_cert and Path(connection.client_cert).read_bytes()
+        asker = asker, connection.user_agent, connection.ca_certs, certificate
+    return digest(asker)
 
 
 def _scope(settings: Mapping[str, Any], left_out: re.Pattern[str]) -> str:

@@ -11,17 +11,21 @@ from urllib.parse import quote_from_bytes, urlsplit
 
 import pycurl
 
-from asyncloader.storage.errors import ReadError
+from asyncloader.storage.connection import ConnectionOptions
+from asyncloader.storage.errors import AccessDeniedError, ReadError
 from asyncloader.storage.forks import no_fork
 from asyncloader.storage.http.curl import Settings, Transfer
+from asyncloader.storage.http.header_function import RenewedHeaders
+from asyncloader.storage.http.public_address import PublicAddress
 from asyncloader.storage.options import ReadOptions
-from asyncloader.storage.uris import redact, root_of
+from asyncloader.storage.uris import Location, redact, root_of
 
 _UNSENDABLE = re.compile(r"[^!-~]+")
 _LOWER_CASE_ESCAPE = re.compile(r"%\w?[a-f]")
 _HOST_LABEL = re.compile(r"[^/@.:]+(?=[^@]*$)")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_CERTIFICATE_REFUSED = re.compile(r"alert (?:\w+ )?(?:certificate|unknown ca)")
 
 
 class Host:
@@ -42,13 +46,24 @@ class Host:
         self.hint = ""
         self._changed_at = -math.inf
         self.headers: Mapping[str, str] = {}
+        self._renewed_headers: RenewedHeaders | None = None
+        self._certificate: Settings = ()
         if origin_of(root) == origin_of(options.origin):
             self.headers = options.headers
-        elif options.headers:
+            self._certificate = _client_certificate(options.connection)
+            if options.header_function:
+                self._renewed_headers = RenewedHeaders(options.header_function, options.timeout)
+        elif options.has_secrets:
+            kept = "headers and client_cert" if options.connection.client_cert else "headers"
             given_for = redact(options.origin) or "a remote origin, and none was given"
-            self.hint = f"headers were not sent, as they go only to {given_for} (see origin=)"
+            self.hint = f"{kept} were not sent, as they go only to {given_for} (see origin=)"
         self.has_own_range = any(name.lower() == "range" for name in self.headers)
         """Whether the user asks for a part. That part then stands for the whole file."""
+        name = options.allow and options.allow.host_to_keep_public(root)
+        self._public_address = PublicAddress(name, options.timeout) if name else None
+        self._connect_to: Settings = ()
+        self.has_request_hooks = bool(options.allow or self._renewed_headers)
+        """Whether `before_request` has anything to do."""
         self.configure(root, {})
 
     def configure(self, url: str, headers: Mapping[str, str], extra: Settings = ()) -> None:
@@ -56,11 +71,14 @@ class Host:
         fields = {**self.headers, **headers}.items()
         self._lines = [(f"{k}: {v}" if v.strip() else f"{k};").encode() for k, v in fields]
         self._configuration = url, headers, extra
-        self._environment = _from_environment(url)
+        self._environment = _from_environment(url, self.options.connection)
         self.settings: Settings = (
             (pycurl.HTTPHEADER, self._lines),
             (pycurl.MAXFILESIZE_LARGE, self.options.max_bytes),
+            (pycurl.USERAGENT, self.options.connection.user_agent),
             *self._environment,
+            *self._certificate,
+            *self._connect_to,
             *extra,
         )
 
@@ -85,6 +103,38 @@ class Host:
             root = self.root  # libcurl will refuse it
         return _UNSENDABLE.sub(_escape, root + uri[len(self.root) :])
 
+    async def before_request(self, uri: str) -> None:
+        """Refuse what `allow` does not name, and settle the address and the user's headers."""
+        if self.options.allow:
+            self.options.allow.check_remote(uri)
+        if self._renewed_headers:
+            self._use_headers(await self._renewed_headers.current())
+        if self._public_address:
+            connect_to = await self._public_address.settings()
+            if connect_to != self._connect_to:
+                self._connect_to = connect_to
+                self.configure(*self._configuration)
+
+    async def after_failure(self, reply: Transfer, sent_at: float) -> bool:
+        """Whether to ask again at once, since something has been put right."""
+        if reply.fault and (alert := _CERTIFICATE_REFUSED.search(reply.detail)):
+            problem = "refuses client_cert" if self._certificate else "wants a client certificate"
+            advice = self.hint or "see connection="
+            raise AccessDeniedError(f"{redact(self.root)} {problem} (TLS {alert[0]}); {advice}")
+        if self._public_address and not reply.status:
+            self._public_address.try_another(sent_at)
+        if self._renewed_headers and reply.status in (401, 403):
+            if self._changed_at <= sent_at:
+                self._use_headers(await self._renewed_headers.after_refusal(self.headers))
+            if self._changed_at >= sent_at:
+                return True
+        return await self.recover(reply, sent_at)
+
+    def _use_headers(self, headers: Mapping[str, str]) -> None:
+        if headers != self.headers:
+            self.headers, self._changed_at = headers, monotonic()
+            self.configure(*self._configuration)
+
     async def prepare(self) -> None:
         """Bring `settings` up to date."""
 
@@ -95,7 +145,7 @@ class Host:
         """Try to put right what a refusal complains of; say whether to ask again."""
         url = self._configuration[0]
         # Someone who is told to set SSL_CERT_FILE does so, and tries again in the same process.
-        if reply.fault and _from_environment(url) != self._environment:
+        if reply.fault and _from_environment(url, self.options.connection) != self._environment:
             self.configure(*self._configuration)
             self._changed_at = monotonic()
         return self._changed_at > sent_at
@@ -122,14 +172,24 @@ def _target(url: str) -> str:
     return redact(root) + path if root.lower().startswith("http:") and any(proxies) else path
 
 
-def _from_environment(url: str) -> Settings:
-    return _trust() if url.lower().startswith("https") else _plain_proxy()
+def _client_certificate(connection: ConnectionOptions) -> Settings:
+    given = {
+        pycurl.SSLCERT: connection.client_cert,
+        pycurl.SSLKEY: connection.client_key,
+        pycurl.KEYPASSWD: connection.key_password,
+    }
+    return tuple((option, os.fsencode(value)) for option, value in given.items() if value)
 
 
-def _trust() -> Settings:
+def _from_environment(url: str, connection: ConnectionOptions) -> Settings:
+    return _trust(connection.ca_certs) if url.lower().startswith("https") else _plain_proxy()
+
+
+def _trust(given: Location | None) -> Settings:
     """One source of certificates: given a folder too, libcurl would reload the file every time."""
-    bundle = next(filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), None)
-    if not bundle and (folder := os.environ.get("SSL_CERT_DIR")):
+    bundle = given or next(filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), None)
+    folder = bundle or os.environ.get("SSL_CERT_DIR")
+    if folder and os.path.isdir(folder):
         return (pycurl.CAINFO, None), (pycurl.CAPATH, os.fsencode(folder))
     if not (bundle := bundle or ssl.get_default_verify_paths().cafile):
         with no_fork:

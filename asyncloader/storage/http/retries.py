@@ -87,7 +87,7 @@ def error_for(
     elif reply.fault in (pycurl.E_BAD_CONTENT_ENCODING, pycurl.E_WRITE_ERROR):
         cause = "its body is not the one whole compressed stream that its Content-Encoding promises"
     elif reply.fault in _BAD_TRUST:
-        cause = f"{reply.detail}; SSL_CERT_FILE names the certificates to trust"
+        cause = f"{reply.detail}; ca_certs or SSL_CERT_FILE names the certificates to trust"
     else:  # libcurl's details may quote a proxy's password
         cause = pycurl.easy_strerror(reply.fault)
     if failures > 1:

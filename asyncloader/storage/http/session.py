@@ -75,9 +75,12 @@ class Session:
         """Ask until the answer is good, or raise. A large body waits for room in `reservation`."""
         host = first_host = self.host(root_of(uri))
         failures = stalls = redirects = recoveries = 0
+        url = uri
         while True:
             if host.renew_at <= monotonic():
                 await host.prepare()
+            if host.has_request_hooks:
+                await host.before_request(url if redirects else uri)
             async with self.client.slots:
                 if not redirects:
                     url = how.url() if how.url else host.url_for(uri)
@@ -104,7 +107,7 @@ class Session:
             self.client.stop(reply)
             if reservation and reservation.wanted:
                 reservation.release()
-            if recoveries < _MOST_RECOVERIES and await host.recover(reply, request.started):
+            if recoveries < _MOST_RECOVERIES and await host.after_failure(reply, request.started):
                 recoveries += 1
             elif reply.status in _REDIRECTS and reply.location:
                 host.has_redirected = True
