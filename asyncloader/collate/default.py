@@ -27,9 +27,10 @@ _SHAPE_ADVICE = "resize them in the transform, or pass collate_fn=pad_collate"
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack each field of the samples along a new first axis.
 
-    Arrays and numbers become numpy arrays, or tensors if the samples hold any tensor. Strings
-    become a list. Tuples, lists, mappings and dataclasses keep their kind. No value is ever
-    changed: what cannot be stacked exactly raises an error that names the field and the samples.
+    Arrays and numbers become numpy arrays, or tensors if the samples hold any tensor or the loader
+    has `output="torch"`. Strings become a list. Tuples, lists, mappings and dataclasses keep their
+    kind. No value is ever changed: what cannot be stacked exactly raises an error that names the
+    field and the samples.
     """
     return FieldWalk(stack, into_lists=True)(batch)
 

@@ -5,7 +5,7 @@ from operator import countOf
 from typing import Any
 
 from asyncloader.collate.nesting import PLAIN_LEAVES, SEQUENCES, map_leaves, parts_of, rebuild
-from asyncloader.collate.tensors import as_tensor, is_tensor
+from asyncloader.collate.tensors import as_tensor, is_tensor, wants_tensors
 from asyncloader.runtime.deferred import Deferred
 
 
@@ -38,14 +38,14 @@ class FieldWalk:
     def __init__(self, join: Callable[[Sequence[Any], str], Any], *, into_lists: bool) -> None:
         self._join = join
         self._into_lists = into_lists
-        self._saw_tensor = False
+        self._gives_tensors = wants_tensors.get()
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         if not len(samples):
             raise ValueError("cannot collate an empty batch")
         batch = self._walk(samples, "sample")
         # Torch code expects the labels beside its tensors to be tensors too.
-        return map_leaves(as_tensor, batch) if self._saw_tensor else batch
+        return map_leaves(as_tensor, batch) if self._gives_tensors else batch
 
     def _walk(self, values: Sequence[Any], field: str) -> Any:
         first = values[0]
@@ -56,7 +56,8 @@ class FieldWalk:
             return tuple([self._walk(column, f"{field}[{key}]") for key, column in columns])
         parts = parts_of(first)
         if parts is None or (isinstance(first, list) and not self._enters(values, field)):
-            self._saw_tensor |= first.is_tensor if isinstance(first, Deferred) else is_tensor(first)
+            is_deferred = isinstance(first, Deferred)
+            self._gives_tensors |= first.is_tensor if is_deferred else is_tensor(first)
             return self._join(values, field)
         if len(set(map(type, values))) > 1:
             require_alike(field, "type", map(_kind_of, values))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from asyncloader.datasets.blocking import BatchMethod, BlockingDataset
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.runtime.reprs import is_ours, summary
 from asyncloader.runtime.threads import ThreadPool
@@ -53,6 +54,8 @@ class Dataset(Generic[T_co]):
         async def __getitem__(self, index):
             raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
 
+        __getitems__ = BatchMethod()
+
     def __add__(self, other: "Dataset[T_co]") -> "ConcatDataset[T_co]":
         from asyncloader.datasets.combinators import ConcatDataset
 
@@ -79,6 +82,10 @@ class Dataset(Generic[T_co]):
         from asyncloader.datasets.combinators import MappedDataset
 
         return MappedDataset(self, function)
+
+    def blocking(self) -> BlockingDataset[T_co]:
+        """The same samples for code that cannot await: its `[index]` returns the sample itself."""
+        return BlockingDataset(self)
 
 
 class ReadyDataset(Dataset[T_co]):

@@ -5,6 +5,7 @@ from typing import Any
 
 from asyncloader.collate.digest import digest
 from asyncloader.datasets.base import Dataset, ReadyDataset
+from asyncloader.datasets.blocking import BlockingDataset, is_batch_method
 from asyncloader.datasets.combined import Concatenated, Remapped
 from asyncloader.datasets.recipe import Recipe, WholeBatch, as_list
 from asyncloader.runtime.awaitables import is_async
@@ -14,6 +15,8 @@ from asyncloader.runtime.torch import imported_torch
 
 
 def recipe_for(dataset: Any, fused: bool) -> Recipe:
+    if type(dataset) is BlockingDataset:
+        return recipe_for(dataset.dataset, fused)
     if isinstance(dataset, ReadyDataset) and not overrides_loading(type(dataset)):
         recipe = dataset._recipe(fused)
     elif type(dataset) in (list, tuple, range):
@@ -25,6 +28,14 @@ def recipe_for(dataset: Any, fused: bool) -> Recipe:
     if hasattr(dataset, "__aenter__"):
         recipe.contexts = (*recipe.contexts, dataset)
     return recipe
+
+
+def is_plain_dataset(dataset: Any) -> bool:
+    """Whether `dataset[index]` is all that there is to loading a sample."""
+    if type(dataset) is BlockingDataset or hasattr(dataset, "__aenter__"):
+        return False
+    # A subclass of a ready dataset may return the coroutine of the method that it overrides.
+    return not (isinstance(dataset, ReadyDataset) or is_async(dataset.__getitem__))
 
 
 def _replacement(dataset: Any, fused: bool) -> Recipe | None:
@@ -63,6 +74,7 @@ class _UsersMethods(Recipe):
     def __init__(self, dataset: Any) -> None:
         get = getattr(dataset, "__getitem__", None)
         get_many = getattr(dataset, "__getitems__", None)
+        get_many = None if is_batch_method(get_many) else get_many
         if get_many and getattr(type(dataset), "__getitem__", None) in (None, Dataset.__getitem__):
             get = _singly(get_many)
         if get is None:

@@ -15,6 +15,7 @@ from asyncloader.collate import (
     pad_collate,
 )
 from asyncloader.collate.nesting import size_of
+from asyncloader.collate.tensors import with_tensors
 from asyncloader.datasets.recipe import Group, Recipe, Steps
 from asyncloader.engine.async_stage import AsyncStage
 from asyncloader.engine.batch import MISSING, PendingBatch
@@ -320,13 +321,14 @@ def _collating_steps(spec: LoadSpec, recipe: Recipe, collate: Callable[[Any], An
         return ()
     if spec.collate_fn in _OUR_COLLATES:
         return (Step(collate, Where.CPU),)
+    call = with_tensors(collate) if spec.collates_tensors else collate
     if is_async(collate) or not spec.plain:
         where = Where.CPU if (spec.concurrency or 1) > 1 else Where.OWN_THREAD
         where = Where.CALLER_LOOP if is_async(collate) else where
-        return (Step(collate, where, foreign=True, owner=collate),)
+        return (Step(call, where, foreign=True, owner=collate),)
     # It may share state with the plain dataset, so it gets the dataset's thread.
     owners = (step.owner for step in recipe.all_steps() if step.where is Where.ON_DEMAND)
-    return (Step(collate, Where.ON_DEMAND, foreign=True, owner=next(owners, collate)),)
+    return (Step(call, Where.ON_DEMAND, foreign=True, owner=next(owners, collate)),)
 
 
 def collates_in_place(samples: Any, is_on_demand: bool) -> bool:

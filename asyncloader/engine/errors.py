@@ -53,7 +53,11 @@ def _short(value: Any) -> str:
 
 def hint_at_missing_await(error: BaseException) -> None:
     if type(error) in (TypeError, AttributeError) and "coroutine" in str(error):
-        add_note(error, "asyncloader's datasets are awaited: use `await dataset[i]` in `async def`")
+        add_note(
+            error,
+            "asyncloader's datasets are awaited: use `await dataset[i]` in `async def`, "
+            "or `dataset.blocking()[i]`",
+        )
 
 
 def lighten(error: BaseException) -> None:

@@ -37,6 +37,8 @@ class LoadSpec:
     live: bool = False
     """The items cannot be had again, so an error must cost no more than its own sample."""
     replace_torchvision: bool = True
+    collates_tensors: bool = False
+    """Our collate functions give tensors when the user's `collate_fn` calls them."""
     finishes_on_device: bool = False
     """Images may stay bytes, as the batch goes to a device that will make floats of them."""
 

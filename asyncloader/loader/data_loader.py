@@ -155,6 +155,7 @@ class DataLoader(Generic[T_co]):
             prefetch_factor=self.prefetch_factor,
             asked_ahead=any([self.num_workers, own.concurrency, self.prefetch_factor, own.runner]),
             replace_torchvision=own.replace_torchvision,
+            collates_tensors=own.output == "torch",
         )
         runner = choose_runner(
             own.runner,
@@ -299,9 +300,10 @@ _PARAMETERS = inspect.signature(DataLoader).parameters
 _FIXED_SETTINGS = _PARAMETERS.keys() - {"timeout", "progress"}
 
 
-def samples_of(stream: Any) -> BatchIterator:
-    """A stream's samples, for `async for` without a loader."""
-    loader: DataLoader[Any] = DataLoader(stream, batch_size=None, seed=ambient_seed())
+def samples_of(stream: Any, seed: int | None = None) -> BatchIterator:
+    """A stream's samples, for iterating it without a loader."""
+    seed = ambient_seed() if seed is None else seed
+    loader: DataLoader[Any] = DataLoader(stream, batch_size=None, seed=seed)
     assert isinstance(loader._parts.feed, StreamFeed)
     loader._parts.feed.is_iterated_by_hand = True
     return aiter(loader)

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import importlib.machinery
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -28,15 +27,21 @@ class _Finder:
         self._callback = callback
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = name == self._name and importlib.machinery.PathFinder.find_spec(name, path)
-        if not spec:
+        if name != self._name:
+            return None
+        # The other finders have their say: they may know the module's place, or hook it too.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in later)), None)
+        if not (spec and spec.loader):
             return None
         execute = spec.loader.exec_module
 
         def execute_and_call(module: ModuleType) -> None:
+            if module.__spec__ is not spec:  # one loader may serve a whole archive
+                return execute(module)  # type: ignore[no-any-return]
             with self._around():
                 execute(module)
-            self._callback(module)
+            return self._callback(module)
 
         spec.loader.exec_module = execute_and_call
         return spec

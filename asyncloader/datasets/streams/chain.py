@@ -5,6 +5,7 @@ import itertools
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from typing import Any
 
+from asyncloader.datasets.blocking import is_called_by_torch, samples_blocking
 from asyncloader.datasets.combined import OneOf
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.iterable import IterableDataset
@@ -36,7 +37,10 @@ class ChainDataset(StreamSource, IterableDataset[Any]):
         return super()._own_plan()
 
     def __iter__(self) -> Iterator[Any]:
-        """For members that are plain streams."""
+        if is_called_by_torch():
+            return samples_blocking(self)
+        if any(member.is_async or not member.is_bare for member in self._members):
+            return super().__iter__()
         return itertools.chain.from_iterable(member.source for member in self._members)
 
     async def _records(self, this_pass: Pass) -> AsyncGenerator[Any, None]:

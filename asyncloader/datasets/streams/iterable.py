@@ -1,12 +1,14 @@
 """The stream protocol and its operators."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from asyncloader.datasets.base import Dataset, T_co
+from asyncloader.datasets.blocking import is_called_by_torch, samples_blocking
 from asyncloader.datasets.streams.plan import StreamPlan, plan_for
 from asyncloader.datasets.streams.source import StreamSource
+from asyncloader.runtime.imports import when_imported
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.ranks import find_rank
 from asyncloader.runtime.reprs import shown_dataset
@@ -28,6 +30,18 @@ class IterableDataset(Dataset[T_co]):
 
         return samples_of(_Derived(self._own_plan()))
 
+    def __iter__(self) -> Iterator[T_co]:
+        """For torch's loader. Other code says that it means to block, with `blocking()`."""
+        plan = self._plan()
+        if plan.source is self and not plan.is_async:  # a later base class has the samples
+            return super().__iter__()  # type: ignore[misc, no-any-return]
+        if not is_called_by_torch():
+            raise TypeError(
+                f"{type(self).__name__} is an async stream: go through it with `async for`, or "
+                "through its blocking() with `for`"
+            )
+        return samples_blocking(self)
+
     def __getitem__(self, index: Any, /) -> Any:
         raise TypeError(f"{type(self).__name__} is a stream: go through it with `async for`")
 
@@ -35,6 +49,10 @@ class IterableDataset(Dataset[T_co]):
         from asyncloader.datasets.streams.chain import ChainDataset
 
         return ChainDataset([self, other])
+
+    def blocking(self) -> "IterableDataset[T_co]":  # type: ignore[override]
+        """The same samples for code that cannot await: `for` goes through them."""
+        return _Blocking(self._plan())
 
     def where(self, mask: Any) -> NoReturn:
         raise TypeError(f"{type(self).__name__} is a stream: use filter(predicate)")
@@ -78,9 +96,13 @@ class IterableDataset(Dataset[T_co]):
     def _own_plan(self) -> StreamPlan:
         if isinstance(self, StreamSource):
             return StreamPlan(self, is_async=True, ready=self, buffer_size=self._shuffle_buffer)
-        if not hasattr(self, "__iter__"):
+        if type(self).__iter__ is IterableDataset.__iter__ and not hasattr(super(), "__iter__"):
             raise NotImplementedError(f"{type(self).__name__} must define __aiter__ or __iter__")
         return StreamPlan(self, is_async=False)
+
+
+# torch's loader and the frameworks tell a stream by this class.
+when_imported("torch.utils.data", lambda data: data.IterableDataset.register(IterableDataset))
 
 
 class _Derived(IterableDataset[Any]):
@@ -106,3 +128,8 @@ class _Derived(IterableDataset[Any]):
 
     def _own_plan(self) -> StreamPlan:
         return self._given
+
+
+class _Blocking(_Derived):
+    def __iter__(self) -> Iterator[Any]:
+        return samples_blocking(self)

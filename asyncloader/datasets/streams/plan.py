@@ -20,7 +20,8 @@ from asyncloader.runtime.torch import imported_torch
 
 
 def is_torch_stream(dataset: Any) -> bool:
-    return isinstance(dataset, getattr(imported_torch(".utils.data"), "IterableDataset", ()))
+    """By its bases: to `isinstance`, our streams are torch's too."""
+    return getattr(imported_torch(".utils.data"), "IterableDataset", None) in type(dataset).__mro__
 
 
 def _is_stream_dataset(dataset: Any) -> bool:
