@@ -18,13 +18,23 @@ from asyncloader.index.source import absolute
 from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.media.images.formats import IMAGE_EXTENSIONS
 from asyncloader.storage import is_remote, open_reader, redact
+from asyncloader.storage.archives.paths import (
+    as_folder,
+    file_holding,
+    has_archive_suffix,
+    may_enter_archive,
+)
 from asyncloader.storage.uris import is_bucket
 
 logger = logging.getLogger("asyncloader")
 
 
 def is_folder(location: str) -> bool:
-    """A bucket has no folders to ask about, so there the name's ending tells."""
+    """A bucket or an archive has no folders to ask about, so there the name's ending tells."""
+    path = as_folder(absolute(location))
+    if may_enter_archive(path) if is_remote(path) else file_holding(path) != path:
+        name = redact(location).replace(os.sep, "/").removesuffix("?...").rpartition("/")[2]
+        return has_archive_suffix(location) or "." not in name
     if is_bucket(location):
         return location.count("/") == 2 or "." not in location.rpartition("/")[2]
     return os.path.isdir(os.path.expanduser(location))

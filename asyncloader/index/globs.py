@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from asyncloader.index.source import absolute
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.storage import Reader, is_remote, redact
+from asyncloader.storage.archives.paths import file_holding
 from asyncloader.storage.uris import Location, is_bucket, local_path, root_of
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -27,8 +28,8 @@ def expand_globs(locations: Iterable[Location], reader: Reader) -> list[str]:
         name = local_path(location)
         if not _is_pattern(name, reader):
             found = [name]
-        elif is_remote(name):
-            found = _in_bucket(name, listing)
+        elif is_remote(name) or _is_in_archive(name):
+            found = _in_listing(absolute(name), listing)
         else:
             paths = glob.glob(os.path.expanduser(name), recursive=True)
             found = list(filter(os.path.isfile, paths))
@@ -42,27 +43,34 @@ def _is_pattern(name: str, reader: Reader) -> bool:
     """A file's own name may hold a wildcard, and then stands for that file."""
     if not _WILDCARD.search(name):
         return False
-    if not is_remote(name):
+    if not (is_remote(name) or _is_in_archive(name)):
         return not os.path.exists(absolute(name))
-    if not (is_bucket(name) and _first_wildcard(name)):
+    if not ((is_bucket(name) or not is_remote(name)) and _first_wildcard(absolute(name))):
         return False
     if "*" in name:
         return True
     try:
-        run_blocking(reader.stat(name))
+        run_blocking(reader.stat(absolute(name)))
     except FileNotFoundError:
         return True
     return False
 
 
+def _is_in_archive(path: str) -> bool:
+    return file_holding(absolute(path)) != absolute(path)
+
+
 def _first_wildcard(uri: str) -> re.Match[str] | None:
-    return _WILDCARD.search(uri, root_of(uri).rfind("@") + 1)  # not in a password
+    """Not in a password, nor in the name of a local archive."""
+    return _WILDCARD.search(
+        uri, root_of(uri).rfind("@") + 1 if is_remote(uri) else len(file_holding(uri))
+    )
 
 
-def _in_bucket(uri: str, listing: Callable[[str, bool], list[str]]) -> list[str]:
+def _in_listing(uri: str, listing: Callable[[str, bool], list[str]]) -> list[str]:
     wildcard = _first_wildcard(uri)
     assert wildcard
-    folder = uri[: uri.rindex("/", 0, wildcard.start()) + 1]
+    folder = uri[: uri.replace(os.sep, "/").rindex("/", 0, wildcard.start()) + 1]
     pattern = uri.removeprefix(folder).split("/")
     keys = listing(folder, len(pattern) > 1 or pattern == ["**"])
     return [folder + key for key in keys if _matches(key.split("/"), pattern)]

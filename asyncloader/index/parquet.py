@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from asyncloader.index.blocks import Block, Chunks, compact, gather, map_ahead, repeating_columns
 from asyncloader.index.memory import head_of
-from asyncloader.index.ranged import RangedFile
 from asyncloader.index.source import HEAD_ROWS, PARQUET, IndexFile
 from asyncloader.index.strings import bytes_of, is_text
 from asyncloader.storage import Reader, ReadError
+from asyncloader.storage.ranged import RangedFile
 
 if TYPE_CHECKING:
     from pyarrow.parquet import FileMetaData, ParquetFile

@@ -18,10 +18,11 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from asyncloader.index.ranged import RangedFile
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage import FileVersion, Reader, is_remote, redact
+from asyncloader.storage.archives.paths import file_holding
+from asyncloader.storage.ranged import RangedFile
 from asyncloader.storage.uris import local_path
 
 BLOCK_BYTES = 1 << 20
@@ -82,14 +83,15 @@ class IndexFile(Origin):
     reader: Reader
     encoding: str = "utf-8"
     ranged: FileVersion | None = None
-    """Set for a remote Parquet file, which is read in parts where it lies."""
+    """Set for Parquet that is remote or in an archive, and is read in parts where it lies."""
     _descriptor: int | None = None
     _digest: str = ""
 
     @contextlib.contextmanager
     def fetched(self) -> Iterator[Self]:
-        """The file, to be opened many times. Remote text is spooled to disk, to spare memory."""
-        if self.is_copy or self.ranged or not is_remote(self.uri):
+        """The file, to be opened many times. Text from afar or in an archive is spooled to disk."""
+        is_plain_file = not is_remote(self.uri) and file_holding(self.uri) == self.uri
+        if self.is_copy or self.ranged or is_plain_file:
             yield self
             return
         if self.uri.partition("?")[0].endswith(".parquet") and (ranged := self._as_parquet()):
@@ -155,8 +157,8 @@ class IndexFile(Origin):
         if size > self._most_bytes:
             raise self.error(
                 None,
-                f"a remote index may have {self._most_bytes:,} bytes, and this one has more; "
-                "raise max_bytes= past that, or save a local copy",
+                f"a remote index may have {self._most_bytes:,} bytes, as may one in an archive, "
+                "and this one has more; raise max_bytes= past that, or save a local copy",
             )
 
     def _as_parquet(self) -> Self | None:

@@ -4,6 +4,7 @@ from asyncloader.storage.backend import FileVersion
 from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.errors import (
     AccessDeniedError,
+    ArchiveError,
     NotAllowedError,
     NotFoundError,
     ReadError,
@@ -18,6 +19,7 @@ from asyncloader.storage.uris import is_remote, join, parent, redact
 
 __all__ = [
     "AccessDeniedError",
+    "ArchiveError",
     "ConnectionOptions",
     "FileVersion",
     "NotAllowedError",

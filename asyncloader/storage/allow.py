@@ -86,6 +86,11 @@ class Allowed:
         if not (place and any(each.holds(place) for each in self.places)):
             raise _outside(uri)
 
+    def names_host_of(self, uri: str) -> bool:
+        """Whether an entry has this very server or bucket, and not only its scheme."""
+        place = _place_of(uri)
+        return bool(place and any(each.host and each.holds(place) for each in self.places))
+
     def host_to_keep_public(self, root: str) -> str | None:
         """The name of the web server at `root`, unless it may have any address."""
         place = _place_of(root)

@@ -34,6 +34,10 @@ class RedirectError(ReadError):
     """Redirects went on and on, or led away from HTTP."""
 
 
+class ArchiveError(ReadError):
+    """A zip or tar file, or a file in one, is damaged or is stored in a way that cannot be read."""
+
+
 class SourceChangedError(ReadError):
     """A file was replaced between two of its parts: a stream's chunks, or ranges."""
 

@@ -1,8 +1,11 @@
 """Reading local files."""
 
 import asyncio
+import contextlib
+import functools
 import io
 import os
+import sys
 from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import Executor, Future
 from time import perf_counter
@@ -47,7 +50,7 @@ class LocalFiles:
         self, uri: str, start: int, stop: int, version: FileVersion, reservation: Reservation
     ) -> bytes:
         await reservation.grow(stop - start)
-        return await blocking_pool.run(_read_range, uri, self._open, start, stop, version)
+        return await blocking_pool.run(self.read_part, uri, start, stop, version)
 
     async def stream(self, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
         with no_fork:
@@ -64,7 +67,7 @@ class LocalFiles:
         return await blocking_pool.run(lambda: sorted(_names_under(local_path(uri), recursive)))
 
     async def version(self, uri: str) -> FileVersion:
-        return await blocking_pool.run(_version_at, uri, self._open)
+        return await blocking_pool.run(self.version_blocking, uri)
 
     def concurrency(self) -> int:
         fitting = MOST_BYTES_IN_FLIGHT // (self._usual_size + 1)
@@ -94,7 +97,41 @@ class LocalFiles:
         finally:
             finished = perf_counter()
             os.close(descriptor)
-        # Every call above also waited for the GIL. So did `close`, which waits for nothing else.
+        self._count(len(data), started, finished)
+        return data
+
+    def read_part(self, path: str, start: int, stop: int, version: FileVersion) -> bytes:
+        """Read on this thread, within `version`."""
+        started = perf_counter()
+        descriptor = self._open(path)
+        try:
+            data = _read_at(descriptor, path, start, stop)
+            if _version(descriptor) != version:  # afterwards, to notice a write during the read
+                raise source_changed(path)
+        finally:
+            finished = perf_counter()
+            os.close(descriptor)
+        self._count(len(data), started, finished)
+        return data
+
+    @contextlib.contextmanager
+    def open_version(
+        self, path: str, version: FileVersion
+    ) -> Iterator[Callable[[int, int], bytes]]:
+        """For many parts in a row. What was read holds only if the block ends without an error."""
+        with _OpenFile(path, self._open) as file:
+            try:
+                yield functools.partial(_read_at, file.fileno(), path)
+            finally:
+                if _version(file.fileno()) != version:
+                    raise source_changed(path)
+
+    def version_blocking(self, path: str) -> FileVersion:
+        with _OpenFile(path, self._open) as file:
+            return _version(file.fileno())
+
+    def _count(self, size: int, started: float, finished: float) -> None:
+        # Every call until `finished` also waited for the GIL. So did `close`, and for nothing else.
         excused = 6 * (perf_counter() - finished) + size * _SECONDS_PER_CACHED_BYTE
         if finished - started - excused > _SLOW_SECONDS:
             self._score = min(self._score + 1, _SLOW_AFTER)
@@ -104,8 +141,7 @@ class LocalFiles:
             self._score -= 1
         else:
             self.slow = False
-        current_counters().bytes_read += len(data)
-        return data
+        current_counters().bytes_read += size
 
     def _read_on(self, descriptor: int, path: str, start: bytes) -> bytes:
         """Finish a file whose stated size was no guide, such as a pipe."""
@@ -117,19 +153,18 @@ class LocalFiles:
         raise too_large(path, self.max_bytes)
 
 
-def _read_range(path: str, opener: Opener, start: int, stop: int, version: FileVersion) -> bytes:
-    with io.BufferedReader(_OpenFile(path, opener)) as file:
-        file.seek(start)
-        data = file.read(stop - start)
-        if _version(file.fileno()) != version:  # afterwards, to notice a write during the read
+def _read_at(descriptor: int, path: str, start: int, stop: int) -> bytes:
+    data = b""
+    while (missing := min(stop - start - len(data), 1 << 30)) > 0:
+        if sys.platform == "win32":  # no other thread has this descriptor
+            os.lseek(descriptor, start + len(data), os.SEEK_SET)
+            part = os.read(descriptor, missing)
+        else:
+            part = os.pread(descriptor, missing, start + len(data))
+        if not part:
             raise source_changed(path)
-    current_counters().bytes_read += len(data)
+        data += part
     return data
-
-
-def _version_at(path: str, opener: Opener) -> FileVersion:
-    with _OpenFile(path, opener) as file:
-        return _version(file.fileno())
 
 
 def _version(descriptor: int) -> FileVersion:

@@ -9,17 +9,22 @@ import operator
 import os
 from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from asyncloader.runtime.awaitables import on_any_loop
 from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.allow import Allowed
+from asyncloader.storage.archives.archive import OpenArchives
+from asyncloader.storage.archives.backend import ArchiveBackend, LocalArchiveBackend, Names
+from asyncloader.storage.archives.directory import Directory
+from asyncloader.storage.archives.local import LocalFilesAndArchives
+from asyncloader.storage.archives.paths import as_folder, may_enter_archive
+from asyncloader.storage.archives.remote import Parse, RemoteArchiveBackend
 from asyncloader.storage.backend import Backend, FileVersion, OnOpen, RemoteBackend
 from asyncloader.storage.budget import ByteBudget
 from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.errors import ReadTimeoutError, too_large
-from asyncloader.storage.files import LocalFiles
 from asyncloader.storage.forks import no_fork
 from asyncloader.storage.options import (
     MAX_BYTES,
@@ -42,6 +47,7 @@ class _LoopState:
         self.loop = loop
         self.budget = ByteBudget()
         self.backends: dict[Scheme, RemoteBackend] = {}
+        self.archive_backends: dict[Scheme | None, Any] = {}
         self._options = options
 
     async def backend(self, scheme: Scheme) -> RemoteBackend:
@@ -92,22 +98,24 @@ class Reader:
         )
         self._set_up(options)
 
-    def _set_up(self, options: ReadOptions) -> None:
+    def _set_up(self, options: ReadOptions, archives: OpenArchives | None = None) -> None:
         self.options = options
-        self._files = LocalFiles(options.max_bytes, open_real_path if options.allow else None)
+        self._archives = archives or OpenArchives()
+        opener = open_real_path if options.allow else None
+        self._files = LocalFilesAndArchives(options.max_bytes, opener, self._archives)
         self._states: dict[asyncio.AbstractEventLoop, _LoopState] = {}
         self._first_versions: dict[str, FileVersion] = {}
 
     def __getstate__(self) -> Any:
-        return self.options
+        return self.options, self._archives
 
     def __setstate__(self, state: Any) -> None:
-        self._set_up(state)
+        self._set_up(*state)
 
     def uncached(self) -> "Reader":
         """For a table, which may well grow: `immutable` speaks only of the files that it names."""
         plain = Reader.__new__(Reader)
-        plain._set_up(self.options)
+        plain._set_up(self.options, self._archives)
         return plain
 
     def must_await(self, uris: Iterable[Location]) -> bool:
@@ -128,8 +136,10 @@ class Reader:
         uri = os.fspath(uri)
         if scheme := scheme_of(uri):
             state = self._states.get(asyncio.get_running_loop())
-            if state and (backend := state.backends.get(scheme)):  # as for all of a loader's reads
-                return await state.budget.run(backend.read, uri)
+            if state:  # as for all of a loader's reads
+                backends = state.archive_backends if self._may_enter(uri) else state.backends
+                if backend := backends.get(scheme):
+                    return await state.budget.run(backend.read, uri)
         elif (data := await blocking_pool.run(self._files.read_if_small, uri)) is not None:
             return data
         state, read = self._state(), (await self._backend(uri)).read
@@ -191,16 +201,46 @@ class Reader:
     async def list(self, uri: Location, *, recursive: bool = True) -> list[str]:
         """The sorted names of the files in a local or a bucket's folder, relative to it."""
         uri = os.fspath(uri)
-        backend = await self._backend(uri)
+        backend = await self._backend(as_folder(uri))
         return await on_loop(background_loop(), backend.list(uri, recursive))
 
+    async def list_archive(self, uri: str) -> Names | None:
+        """As `list`, with folders as "name/"; None unless `uri` is, or is in, an archive."""
+        if isinstance(backend := await self._backend(as_folder(uri)), ArchiveBackend):
+            return await on_loop(background_loop(), backend.list_with_folders(uri))
+        return None
+
     async def _backend(self, uri: str) -> Backend:
-        return await self._remote_backend(uri) if is_remote(uri) else self._files
+        if is_remote(uri):
+            return await self._remote_backend(uri)
+        if not may_enter_archive(uri):
+            return self._files
+        if None not in (backends := self._state().archive_backends):
+            backends[None] = LocalArchiveBackend(
+                self._files, self._archives, self.options.max_bytes
+            )
+        return cast(Backend, backends[None])
 
     async def _remote_backend(self, uri: str) -> RemoteBackend:
         if not (scheme := scheme_of(uri)):
             raise ValueError(f"{redact(uri)} is not remote")
-        return await self._state().backend(scheme)
+        state = self._state()
+        plain = await state.backend(scheme)
+        if not self._may_enter(uri):
+            return plain
+        if scheme not in state.archive_backends:
+            settings = self._archives, self.options.max_bytes, self._find_directory
+            state.archive_backends.setdefault(scheme, RemoteArchiveBackend(plain, *settings))
+        return cast(RemoteBackend, state.archive_backends[scheme])
+
+    def _may_enter(self, uri: str) -> bool:
+        """Opening an archive may take far more than `max_bytes`, so strangers cannot name one."""
+        if not may_enter_archive(uri):
+            return False
+        return self.options.allow is None or self.options.allow.names_host_of(uri)
+
+    async def _find_directory(self, uri: str, version: FileVersion, parse: Parse) -> Directory:
+        return await parse()
 
     def _state(self) -> _LoopState:
         loop = background_loop()

@@ -83,7 +83,7 @@ def join(base: Location, name: str) -> str:
         return name
     if not is_remote(base):
         return os.path.join(local_path(base), local_path(name))
-    root, path, suffix = _split(base)
+    root, path, suffix = split(base)
     if _PLAIN_NAME.fullmatch(name):
         return f"{root}{path.rstrip('/')}/{name}{suffix}"
     if not is_bucket(base):
@@ -99,11 +99,12 @@ def parent(uri: Location) -> str:
     uri = os.fspath(uri)
     if not is_remote(uri):
         return os.path.dirname(local_path(uri))
-    root, path, suffix = _split(uri)
+    root, path, suffix = split(uri)
     return f"{root}{path.rpartition('/')[0]}{suffix}"
 
 
-def _split(uri: str) -> tuple[str, str, str]:
+def split(uri: str) -> tuple[str, str, str]:
+    """A remote URI's scheme and host, its path, and its query with any fragment."""
     root = root_of(uri)
     suffix = None if is_bucket(uri) else _URL_SUFFIX.search(uri)
     end = suffix.start() if suffix else len(uri)

@@ -21,11 +21,11 @@ from asyncloader import (
 )
 from asyncloader import fields as F
 from asyncloader import transforms as T
-from asyncloader.index import IndexFileError, ranged, row_groups
+from asyncloader.index import IndexFileError, row_groups
 from asyncloader.index.stored import StoredColumn
 from asyncloader.loader.feeds import blocks as reading
 from asyncloader.samplers import block_orders, blocks
-from asyncloader.storage import SourceChangedError
+from asyncloader.storage import SourceChangedError, ranged
 from asyncloader.storage.http import hedging
 from tests.support.hub import NAMES, numbered_image, numbers_in, write_hub_file, write_hub_set
 from tests.support.images import encoded

@@ -107,6 +107,8 @@ class TableDataset(ReadyDataset[Any]):
         image_type: ImageType | None,
     ) -> None:
         check_image_type(image_type)
+        for files in contents.files.values():
+            files.open_archive()
         self._contents = contents
         self.reader = reader
         self.transform = transform

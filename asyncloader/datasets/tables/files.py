@@ -1,5 +1,6 @@
 """Where the files of one field are, and how to read them."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
@@ -14,8 +15,11 @@ from asyncloader.index.arrays import to_numpy
 from asyncloader.index.index import last_parts
 from asyncloader.index.paths import index_of
 from asyncloader.index.templates import Template
+from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.steps import within_concurrency
-from asyncloader.storage import Reader, redact
+from asyncloader.storage import Reader, is_remote, redact
+from asyncloader.storage.archives.archive import is_tar
+from asyncloader.storage.archives.paths import splits
 
 
 class Files(ABC):
@@ -36,6 +40,9 @@ class Files(ABC):
     @abstractmethod
     def read(self, item: Any) -> Awaitable[bytes]:
         """On the background loop. It is also used if only another field must overlap."""
+
+    def open_archive(self) -> None:  # noqa: B027
+        """Do now what each worker would otherwise do for itself. It blocks."""
 
     @abstractmethod
     def describe(self, row: int) -> str:
@@ -64,6 +71,15 @@ class NamedFiles(Files):
 
     def read(self, item: str) -> Awaitable[bytes]:
         return within_concurrency(self.reader.read, item)
+
+    def open_archive(self) -> None:
+        """Only a remote tar takes long. With `immutable`, no read may be needed at all."""
+        if self.index.local or not len(self.index) or getattr(self.reader, "immutable", False):
+            return
+        (uri,) = self.locate(np.array([0]))
+        if is_remote(uri) and any(is_tar(archive) for archive, _ in splits(uri)):
+            with contextlib.suppress(OSError):  # the row will raise it, or be skipped
+                run_blocking(self.reader.stat(uri))
 
     def describe(self, row: int) -> str:
         return redact(self.index.uris(np.array([row]))[0])

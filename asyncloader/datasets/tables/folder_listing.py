@@ -1,13 +1,15 @@
-"""The files under a local folder or a bucket's prefix, and the classes that its folders name."""
+"""The files in a folder, a bucket or an archive, and the classes that its folders name."""
 
 import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from asyncloader.index.source import absolute
 from asyncloader.media.images.formats import IMAGE_EXTENSIONS
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.storage import Reader, is_remote
+from asyncloader.storage.archives.paths import as_folder, has_archive_suffix, may_enter_archive
 from asyncloader.storage.cache import is_cache
 from asyncloader.storage.uris import Location
 
@@ -36,11 +38,15 @@ class FolderListing:
     def __init__(self, root: Location, reader: Reader) -> None:
         self.root = root
         self._keys: dict[str, list[str]] | None = None
-        """A bucket has no folders to walk, so all its names are held, by their first part."""
+        """A bucket or an archive has no folders to walk: its names are held, by first part."""
         files: list[str] = []
-        if is_remote(root):
+        uri, keys = absolute(root), None
+        if may_enter_archive(as_folder(uri)):
+            keys = run_blocking(reader.list_archive(uri))
+        self.is_whole_archive = keys is not None and has_archive_suffix(uri)
+        if keys is not None or is_remote(root):
             self._keys = defaultdict(list)
-            for key in run_blocking(reader.list(os.fspath(root))):
+            for key in run_blocking(reader.list(uri)) if keys is None else keys:
                 folder, slash, _ = key.partition("/")
                 (self._keys[folder] if slash else files).append(key)
             folders = list(self._keys)
@@ -62,10 +68,17 @@ class FolderListing:
         own = [folder for folder in folders if folder == name or folder not in classes]
         return [path for folder in own for path in self._files_under(folder)]
 
+    def wrapper(self) -> str | None:
+        """The one folder of an archive that was made of a folder, if it has only folders in it."""
+        if not (self.is_whole_archive and len(self.classes) == 1):
+            return None
+        images = list(filter(has_image_extension, self.files_of(self.classes[0], ())))
+        return self.classes[0] if images and all(path.count("/") > 1 for path in images) else None
+
     def _files_under(self, folder: str) -> list[str]:
         """In torchvision's order: by folder and then by name."""
         if self._keys is not None:
-            keys = self._keys.get(folder, ())
+            keys = (key for key in self._keys.get(folder, ()) if key[-1] != "/")
             shown = (key for key in keys if not any(map(is_hidden, key.split("/")[1:])))
             return sorted(shown, key=lambda key: key.rpartition("/")[::2])
         top, found = os.path.join(self.root, folder), {}

@@ -38,7 +38,7 @@ class ImageFolder(PairDataset):
     Hidden files and folders are passed over.
 
     Args:
-        root: A folder, or a prefix at s3://, gs:// or az://.
+        root: A folder, a prefix at s3://, gs:// or az://, or a zip or tar file anywhere.
         transform: Applied to the image. May be async.
         target_transform: Applied to the class number. May be async.
         loader: Takes the place of reading and decoding: it is given the path, and may be async.
@@ -114,6 +114,11 @@ class ImageFolder(PairDataset):
             raise ValueError(
                 f"the folder {unlisted[0]!r} in {redact(directory)} is not among the "
                 f"{len(classes):,} classes; add it to classes=, or override find_classes"
+            )
+        if self._given_classes is None and (wrapper := listing.wrapper()):
+            raise ValueError(
+                f"all of {redact(directory)} is in the one folder {wrapper!r}; pass "
+                f"{redact(join(directory, wrapper))!r}, or classes=[{wrapper!r}] if that is a class"
             )
         if not listing.classes:
             raise FileNotFoundError(

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
@@ -12,6 +12,9 @@ import xxhash
 from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
+from asyncloader.storage.archives.directory import Directory
+from asyncloader.storage.archives.paths import file_holding
+from asyncloader.storage.archives.remote import Parse
 from asyncloader.storage.backend import FileVersion, Identity, OnOpen
 from asyncloader.storage.budget import Reservation
 from asyncloader.storage.cache import release_0_1
@@ -75,7 +78,7 @@ class CachedReader(Reader):
         self._record = CoalescedCalls(functools.partial(_record_all, self._copies))
 
     def __getstate__(self) -> Any:
-        return self.options, self.store, self.immutable, self._sources
+        return super().__getstate__(), self.store, self.immutable, self._sources
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state[0])
@@ -92,7 +95,7 @@ class CachedReader(Reader):
         """A JSON value that changes when the source does; None if only `fetch` can tell."""
         if not is_remote(uri):
             try:
-                status = os.stat(uri)
+                status = os.stat(file_holding(uri))
             except OSError:
                 return None
             # Files written together share their times, and a link may move between them.
@@ -142,10 +145,24 @@ class CachedReader(Reader):
         uri = os.fspath(uri)
         if version is None or not is_remote(uri):
             return await super().read_range(uri, start, stop, version=version)
+        read = functools.partial(super().read_range, uri, start, stop, version=version)
+        return await self._kept(f"range {start} {stop}", uri, version, read)
+
+    async def _find_directory(self, uri: str, version: FileVersion, parse: Parse) -> Directory:
+        async def make() -> bytes:
+            return await blocking_pool.run((await parse()).to_bytes)
+
+        kept = await self._kept("directory", uri, version, make)
+        return await blocking_pool.run(Directory.from_bytes, kept)
+
+    async def _kept(
+        self, what: str, uri: str, version: FileVersion, make: Callable[[], Awaitable[bytes]]
+    ) -> bytes:
+        """Bytes that follow from one version of a remote file."""
         source = await self._source(uri)
-        name = f"range {start} {stop} {digest((version, source.endpoint))} {source.name}"
+        name = f"{what} {digest((version, source.endpoint))} {source.name}"
         if (data := await blocking_pool.run(self._read_entry, name)) is None:
-            data = await super().read_range(uri, start, stop, version=version)
+            data = await make()
             await blocking_pool.run(self.store.put, [Blob(name, data, None)])
         return data
 

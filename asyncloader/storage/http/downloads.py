@@ -5,14 +5,15 @@ import contextlib
 import os
 import tempfile
 import weakref
+from collections.abc import AsyncGenerator, Callable
 
 import xxhash
 
 from asyncloader.runtime.threads import blocking_pool
-from asyncloader.storage.backend import FileVersion
+from asyncloader.storage.backend import FileVersion, OnOpen
 from asyncloader.storage.errors import source_changed, too_large
-from asyncloader.storage.http.session import Session
-from asyncloader.storage.http.streaming import stream_remote
+
+Stream = Callable[[str, OnOpen], AsyncGenerator[bytes, None]]
 
 _MOST_FILES = 16
 _DIGEST = "xxh3 "
@@ -52,8 +53,8 @@ class _TemporaryCopy:
 class Downloads:
     """Keeps the files that were used last. Callers that want the same one share its download."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, stream: Stream, max_bytes: int) -> None:
+        self._stream, self._max_bytes = stream, max_bytes
         self._copies: dict[str, _TemporaryCopy] = {}  # the least recently used first
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -85,13 +86,13 @@ class Downloads:
             return copy
 
     async def _fill(self, uri: str, copy: _TemporaryCopy) -> _TemporaryCopy:
-        most = self._session.options.max_bytes  # for a body of no stated size, which may not end
+        most = self._max_bytes  # for a body of no stated size, which may not end
 
         def on_open(size: int | None, validator: str | None) -> None:
             nonlocal most
             most, copy.validator = size or most, validator
 
-        async with contextlib.aclosing(stream_remote(self._session, uri, on_open)) as chunks:
+        async with contextlib.aclosing(self._stream(uri, on_open)) as chunks:
             async for chunk in chunks:
                 if copy.size + len(chunk) > most:
                     raise too_large(uri, most)

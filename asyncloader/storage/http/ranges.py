@@ -10,7 +10,7 @@ from asyncloader.storage.errors import ReadError, source_changed
 from asyncloader.storage.http.curl import Transfer
 from asyncloader.storage.http.downloads import Downloads, is_digest
 from asyncloader.storage.http.session import WHOLE, RequestOptions, Session
-from asyncloader.storage.http.streaming import UNCAPPED
+from asyncloader.storage.http.streaming import UNCAPPED, stream_remote
 from asyncloader.storage.uris import redact
 from asyncloader.storage.validators import is_strong
 
@@ -30,7 +30,9 @@ class RangeReader:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._downloads = Downloads(session)
+        self._downloads = Downloads(
+            functools.partial(stream_remote, session), session.options.max_bytes
+        )
         self._how = RequestOptions(
             headers=(),
             good=(*WHOLE, 206, 416),

@@ -3,24 +3,42 @@
 import asyncio
 import bisect
 import concurrent.futures
+import functools
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asyncloader.runtime.loop import background_loop, run_blocking
 from asyncloader.runtime.steps import read_together
-from asyncloader.storage import FileVersion, Reader
+from asyncloader.storage.backend import FileVersion
+
+if TYPE_CHECKING:
+    from asyncloader.storage.reader import Reader
 
 _MOST_IN_A_REQUEST = 16 << 20
 _BRIDGED_GAP = 512  # a request's headers are about as long
+
+
+async def read_in_parts(
+    read: Callable[[int, int], Awaitable[bytes]], span: range, most: int
+) -> bytes:
+    """A span of any length, from overlapped reads of at most `most` bytes."""
+    if len(span) <= most:
+        return await read(span.start, span.stop) if span else b""
+    parts = await read_together(lambda at: read(at, min(at + most, span.stop)), span[::most])
+    return b"".join(parts)
 
 
 class RangedFile(io.RawIOBase):
     """Once `stopped` is done, a read raises `CancelledError`, even one that is under way."""
 
     def __init__(
-        self, reader: Reader, uri: str, version: FileVersion, stopped: "Future[None] | None" = None
+        self,
+        reader: "Reader",
+        uri: str,
+        version: FileVersion,
+        stopped: "Future[None] | None" = None,
     ) -> None:
         self._reader, self._uri, self._version = reader, uri, version
         self._stopped = stopped
@@ -69,10 +87,6 @@ class RangedFile(io.RawIOBase):
         return fetched.result()
 
     async def _read_span(self, span: range) -> bytes:
+        read = functools.partial(self._reader.read_range, self._uri, version=self._version)
         most = min(_MOST_IN_A_REQUEST, self._reader.options.max_bytes)
-
-        async def read(start: int) -> bytes:
-            stop = min(start + most, span.stop)
-            return await self._reader.read_range(self._uri, start, stop, version=self._version)
-
-        return b"".join(await read_together(read, span[::most]))
+        return await read_in_parts(read, span, most)
