@@ -24,7 +24,7 @@ from asyncloader.storage.archives.paths import (
     has_archive_suffix,
     may_enter_archive,
 )
-from asyncloader.storage.uris import is_bucket
+from asyncloader.storage.uris import is_bucket, root_of
 
 logger = logging.getLogger("asyncloader")
 
@@ -36,8 +36,8 @@ def is_folder(location: str) -> bool:
         name = redact(location).replace(os.sep, "/").removesuffix("?...").rpartition("/")[2]
         return has_archive_suffix(location) or "." not in name
     if is_bucket(location):
-        return location.count("/") == 2 or "." not in location.rpartition("/")[2]
-    return os.path.isdir(os.path.expanduser(location))
+        return location == root_of(location) or "." not in location.rpartition("/")[2]
+    return os.path.isdir(absolute(location))
 
 
 def open_folder(root: str, labelled: bool, **settings: Any) -> PairDataset:

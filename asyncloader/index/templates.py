@@ -12,7 +12,7 @@ from asyncloader.index.columns import Column
 from asyncloader.index.strings import matching
 from asyncloader.index.table import Table
 from asyncloader.storage import is_remote, redact
-from asyncloader.storage.uris import is_bucket
+from asyncloader.storage.uris import is_bucket, local_path
 
 _SPEC = re.compile(r"(0\d\d?)?(d|\.\d\d?f)|(0>?\d\d?)?")
 _CELLS_FOR = {"d": r"^[-+]?\d{1,99}(\.0*)?$", "f": r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$"}
@@ -44,7 +44,7 @@ class Template:
             return
         shown = f"{setting}={redact(source)!r}"
         try:
-            parts = list(string.Formatter().parse(os.path.expanduser(source)))
+            parts = list(string.Formatter().parse(os.path.expanduser(local_path(source))))
         except ValueError as error:
             raise ValueError(f"{shown} is not a template: {error}") from None
         for text, name, spec, conversion in parts:

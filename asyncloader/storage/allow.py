@@ -17,7 +17,7 @@ from asyncloader.storage.errors import NotAllowedError
 from asyncloader.storage.uris import Location, local_path, redact
 
 _WEB_PORTS = {"http": 80, "https": 443}
-_SCHEMES = (*_WEB_PORTS, "s3", "gs", "az")
+_SCHEMES = (*_WEB_PORTS, "s3", "gs", "az", "hf")
 """Those whose every request goes through `Host.before_request`, redirects included."""
 
 _LONGEST_URI = 1 << 15

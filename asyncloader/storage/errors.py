@@ -30,6 +30,10 @@ class TooLargeError(ReadError):
     """The content is larger than `max_bytes`."""
 
 
+class EncodingError(ReadError):
+    """A body could not be decoded as its Content-Encoding says."""
+
+
 class RedirectError(ReadError):
     """Redirects went on and on, or led away from HTTP."""
 

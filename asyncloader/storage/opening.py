@@ -1,6 +1,8 @@
 """From a dataset's keywords to its reader."""
 
+import dataclasses
 import functools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +10,7 @@ from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.forks import no_fork
 from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
 from asyncloader.storage.reader import Reader
-from asyncloader.storage.uris import Location, is_remote
+from asyncloader.storage.uris import Location, is_remote, root_of
 
 
 def open_reader(
@@ -36,7 +38,7 @@ def open_reader(
         make = functools.partial(CachedReader, Store(cache, cache_size), immutable=immutable)
     elif cache_size is not None:
         raise ValueError("cache_size needs cache=, a folder")
-    return make(
+    reader = make(
         origin=origin or next((place for place in places if place and is_remote(place)), None),
         headers=headers,
         connection=connection,
@@ -45,3 +47,6 @@ def open_reader(
         retries=retries,
         max_bytes=max_bytes,
     )
+    named = frozenset(root_of(os.fspath(place)) for place in (origin, *places) if place)
+    reader._set_up(dataclasses.replace(reader.options, named_roots=named))
+    return reader

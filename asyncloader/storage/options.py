@@ -32,6 +32,8 @@ class ReadOptions:
     header_function: HeaderFunction | None = field(default=None, repr=False)
     connection: ConnectionOptions = field(default_factory=ConnectionOptions)
     allow: Allowed | None = None
+    named_roots: frozenset[str] | None = field(default=None, repr=False)
+    """The roots in a dataset's own arguments. None if every URI is the caller's, not a cell's."""
 
     def __post_init__(self) -> None:
         for name in ("timeout", "retries", "max_bytes"):

@@ -263,7 +263,7 @@ async def read_bytes(
     retries: int = RETRIES,
     max_bytes: int = MAX_BYTES,
 ) -> bytes:
-    """Read a file, an http(s) URL, or an object at s3://, gs:// or az://.
+    """Read a path, or a URI: http(s)://, s3://, gs://, az://, hf://, file:// or one of fsspec's.
 
     Args:
         uri: What to read.
@@ -289,7 +289,7 @@ async def read_bytes(
         allowed,
         _hashable(headers),
         connection,
-        tuple((storage_options or {}).items()),
+        _SharedOptions(storage_options or {}),
         timeout,
         retries,
         max_bytes,
@@ -308,6 +308,13 @@ async def read_bytes(
     raise ReadTimeoutError(f"cannot read {redact(uri)}: not done within deadline={deadline:g} s")
 
 
+class _SharedOptions(dict[str, Any]):
+    """Hashed by its names alone, since fsspec's options hold dicts and lists."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
 def _hashable(headers: Headers | None) -> tuple[tuple[str, str], ...] | HeaderFunction:
     if callable(headers):
         return headers if isinstance(headers, Hashable) else headers.__call__
@@ -320,7 +327,7 @@ def _shared_reader(
     allowed: Allowed | None,
     headers: tuple[tuple[str, str], ...] | HeaderFunction,
     connection: ConnectionOptions | None,
-    storage_options: tuple[tuple[str, Any], ...],
+    storage_options: _SharedOptions,
     timeout: float,
     retries: int,
     max_bytes: int,
@@ -330,7 +337,7 @@ def _shared_reader(
         origin=origin,
         headers=headers if callable(headers) else dict(headers),
         connection=connection,
-        storage_options=dict(storage_options),
+        storage_options=storage_options,
         timeout=timeout,
         retries=retries,
         max_bytes=max_bytes,

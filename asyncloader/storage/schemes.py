@@ -1,8 +1,9 @@
-"""The table of URI schemes. Anything else is a local path.
+"""The table of URI schemes. Any other is fsspec's, and file:// is a local path.
 
 A backend is imported when it is first used, so local reads load no HTTP client.
 """
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -43,16 +44,35 @@ def _azure(options: "ReadOptions") -> "RemoteBackend":
     return BucketBackend(Azure, options)
 
 
+def _hub(options: "ReadOptions") -> "RemoteBackend":
+    from asyncloader.storage.buckets import BucketBackend, Hub
+
+    return BucketBackend(Hub, options)
+
+
+def _fsspec(options: "ReadOptions") -> "RemoteBackend":
+    from asyncloader.storage.fsspec_schemes import FsspecBackend
+
+    return FsspecBackend(options)
+
+
 SCHEMES = {
     "http": Scheme(_http, is_bucket=False),
     "https": Scheme(_http, is_bucket=False),
     "s3": Scheme(_s3, is_bucket=True),
     "gs": Scheme(_gcs, is_bucket=True),
     "az": Scheme(_azure, is_bucket=True),
+    "hf": Scheme(_hub, is_bucket=True),
 }
+FSSPEC = Scheme(_fsspec, is_bucket=True)
+
+# One letter is a drive.
+REMOTE_SCHEME = re.compile(r"(?!file://)[a-z][a-z0-9+._-]+://", re.IGNORECASE | re.ASCII)
 
 
 def scheme_of(uri: str) -> Scheme | None:
     """None for a local path."""
     name, separator, _ = uri.partition("://")
-    return SCHEMES.get(name.lower()) if separator else None
+    if not separator:
+        return None
+    return SCHEMES.get(name.lower()) or (FSSPEC if REMOTE_SCHEME.match(uri) else None)

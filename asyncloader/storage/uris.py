@@ -3,17 +3,20 @@
 In a URL, `%`, `?` and `#` are syntax. In a path or a bucket's key they are part of the name.
 """
 
+import contextlib
 import os
 import posixpath
 import re
 from urllib.parse import quote, unquote
 
-from asyncloader.storage.schemes import SCHEMES, scheme_of
+from asyncloader.storage.schemes import FSSPEC, REMOTE_SCHEME, SCHEMES, scheme_of
 
 Location = str | os.PathLike[str]
 
+_HUB_REPOSITORY = r"(?:(?-i:datasets|models|spaces)/)?[^/]*/[^/@]*"
+_HUB_REVISION = r"@(?:(?-i:refs/convert|refs/pr)/)?[^/]*"
 _ROOT = re.compile(
-    "|".join(f"{name}://[^/{'' if each.is_bucket else '?#'}]*" for name, each in SCHEMES.items()),
+    rf"https?://[^/?#]*|hf://{_HUB_REPOSITORY}(?:{_HUB_REVISION})?|{REMOTE_SCHEME.pattern}[^/]*",
     re.IGNORECASE | re.ASCII,
 )
 _FILE_URI = re.compile(r"file://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
@@ -58,7 +61,7 @@ def local_path(location: Location) -> str:
 
 
 def root_of(uri: str) -> str:
-    """The scheme and host or bucket, as written; empty for a local path."""
+    """The scheme and the host, bucket or repository, as written; empty for a local path."""
     match = _ROOT.match(uri)
     return match[0] if match else ""
 
@@ -70,7 +73,8 @@ def redact(uri: Location) -> str:
         return uri
     if userinfo := _USERINFO.match(uri, scheme.end()):
         uri = scheme[0] + uri[userinfo.end() :]
-    return uri if is_bucket(uri) else _URL_SUFFIX.sub("?...", uri)
+    has_no_query = is_bucket(uri) and scheme_of(uri) is not FSSPEC
+    return uri if has_no_query else _URL_SUFFIX.sub("?...", uri)
 
 
 def join(base: Location, name: str) -> str:
@@ -82,7 +86,10 @@ def join(base: Location, name: str) -> str:
     if is_remote(name):
         return name
     if not is_remote(base):
-        return os.path.join(local_path(base), local_path(name))
+        folder = local_path(base)
+        with contextlib.suppress(ValueError):  # reading it raises, for its sample alone
+            return os.path.join(folder, local_path(name))
+        return name
     root, path, suffix = split(base)
     if _PLAIN_NAME.fullmatch(name):
         return f"{root}{path.rstrip('/')}/{name}{suffix}"

@@ -29,8 +29,8 @@ async def test_errors_name_the_path(tmp_path):
         await anext(Reader().stream(tmp_path / "missing"))
     with pytest.raises(IsADirectoryError, match=tmp_path.name):
         await read_bytes(tmp_path)
-    with pytest.raises(ReadError, match=r"^ftp://host/a is neither a path nor"):
-        await read_bytes("ftp://user:secret@host/a")
+    with pytest.raises(ReadError, match=r"^nosuch://host/a is neither a path nor"):
+        await read_bytes("nosuch://user:secret@host/a")
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from asyncloader.runtime.steps import steps_of
 from asyncloader.storage import is_remote, join, open_reader, redact
 from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.options import MAX_BYTES, RETRIES, TIMEOUT, Headers
-from asyncloader.storage.uris import Location
+from asyncloader.storage.uris import Location, local_path
 from asyncloader.transforms.compose import steps_for_any_value
 from asyncloader.transforms.image_types import ImageType
 
@@ -38,7 +38,7 @@ class ImageFolder(PairDataset):
     Hidden files and folders are passed over.
 
     Args:
-        root: A folder, a prefix at s3://, gs:// or az://, or a zip or tar file anywhere.
+        root: A folder anywhere but on a web server, or a zip or tar file anywhere.
         transform: Applied to the image. May be async.
         target_transform: Applied to the class number. May be async.
         loader: Takes the place of reading and decoding: it is given the path, and may be async.
@@ -77,7 +77,7 @@ class ImageFolder(PairDataset):
         if loader is not None and cache is not None:
             raise ValueError("cache has no effect on what a loader reads; pass one or the other")
         image = Image(0, mode, apply_exif=apply_exif, max_pixels=max_pixels)
-        self.root = os.path.expanduser(root) if isinstance(root, str) else root
+        self.root = os.path.expanduser(local_path(root)) if isinstance(root, str) else root
         self.loader = loader
         self.extensions = None if is_valid_file else IMAGE_EXTENSIONS
         reader = open_reader(

@@ -1,89 +1,31 @@
-"""What the three clouds have in common: fresh credentials and paged listings."""
+"""A bucket as a host: its credentials are found, kept fresh, and sought again after a refusal."""
 
 import asyncio
 import contextlib
-import functools
+import copy
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import os
+import string
 from time import monotonic
 from typing import Any
-from urllib.parse import quote, urlencode
-from xml.etree import ElementTree
+from urllib.parse import quote
 
-from asyncloader.runtime.extras import import_extra
+import pycurl
+
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.backend import Identity
+from asyncloader.storage.buckets.provider import Access, Provider
 from asyncloader.storage.errors import AccessDeniedError
 from asyncloader.storage.forks import no_fork
-from asyncloader.storage.http.curl import Settings, Transfer
+from asyncloader.storage.http.curl import Transfer
 from asyncloader.storage.http.hosts import Host
 from asyncloader.storage.options import ReadOptions
+from asyncloader.storage.uris import is_bucket
 
 # The clouds' libraries refresh credentials some minutes before they expire, if they are asked.
 _RENEW_EVERY = 30.0
 _SEARCH_EVERY = 5.0
-
-library = functools.partial(import_extra, extra="buckets", needed_for="reading from a bucket")
-
-
-def parse_xml(body: bytes, tag: str) -> ElementTree.Element:
-    page = ElementTree.fromstring(body)
-    if not page.tag.endswith(tag):
-        raise ValueError(f"it is a <{page.tag}>, not a <{tag}>")
-    return page
-
-
-@dataclass(frozen=True, repr=False)
-class Access:
-    """Where a bucket is, and what proves the right to read it."""
-
-    url: str
-    headers: Mapping[str, str] = field(default_factory=dict)
-    query: str = ""
-    signing: Settings = ()
-
-    @property
-    def anonymous(self) -> bool:
-        return not (self.headers or self.query or self.signing)
-
-
-@dataclass(repr=False)
-class Provider(ABC):
-    """One bucket's dialect. The fields after `bucket` are its `storage_options`."""
-
-    bucket: str
-    endpoint: str | None = None
-    anonymous: bool = False
-
-    @abstractmethod
-    def find_credentials(self) -> None:
-        """Search the usual places afresh. Blocks."""
-
-    @abstractmethod
-    def identity(self) -> Identity:
-        """What `find_credentials` found. Blocks, but needs no network."""
-
-    @abstractmethod
-    def access(self) -> Access:
-        """Access that will last some minutes yet. Blocks."""
-
-    @abstractmethod
-    def page_query(self, prefix: str, token: str) -> dict[str, str]:
-        """What asks for a page of the listing. Empty values are left out."""
-
-    @abstractmethod
-    def parse_page(self, body: bytes) -> tuple[list[str], str]:
-        """A page's keys, and the token of the next page if there is one."""
-
-    def object_url(self, access: Access, key: str) -> str:
-        url = f"{access.url}/{quote(key)}"
-        return f"{url}?{access.query}" if access.query else url
-
-    def follow(self, reply: Transfer) -> bool:
-        """Take note if a refusal says that the bucket is elsewhere."""
-        return False
+_ABOUT_CREDENTIALS = (400, 401, 403, 409)
 
 
 class Bucket(Host):
@@ -91,24 +33,22 @@ class Bucket(Host):
         super().__init__(root, options)
         self.provider = provider
         self.renew_at = -math.inf
-        self._access = Access("")
+        self._access = Access("", anonymous=True)
         self._identity: Identity | None = None
-        self._found: Identity | None = None
         self._lock = asyncio.Lock()
         self._searched_at = -math.inf
         self._failure: Exception | None = None
         self._usual_hint = self.hint
 
     def url_for(self, uri: str) -> str:
+        if not is_bucket(uri):  # a redirect that stays with the provider
+            return quote(uri, safe=string.punctuation, errors="surrogateescape")
         if not (key := uri[len(self.root) + 1 :]):
             raise IsADirectoryError(f"{uri} is a bucket, not a file in it")
         return self.provider.object_url(self._access, key)
 
     def page_url(self, prefix: str, token: str, recursive: bool) -> str:
-        asked = self.provider.page_query(prefix, token) | {"delimiter": "" if recursive else "/"}
-        fields = {name: value for name, value in sorted(asked.items()) if value}
-        query = filter(None, (urlencode(fields, quote_via=quote), self._access.query))
-        return f"{self._access.url}?{'&'.join(query)}"
+        return self.provider.page_url(self._access, prefix, token, recursive)
 
     async def identity(self) -> Identity:
         """Known even if no token can be had, so that a cache can serve without a network."""
@@ -120,22 +60,40 @@ class Bucket(Host):
         return self._identity
 
     async def prepare(self) -> None:
+        if self._access.url:
+            # One read renews the access, while the others go on with the one that they have.
+            self.renew_at = monotonic() + _RENEW_EVERY
+            if not self._lock.locked():
+                async with self._lock:
+                    await self._renew(search=False)
+            return
         async with self._lock:
             # After a failed search, the reads that queued behind it do not each repeat it.
-            if self.renew_at <= monotonic() and (self._access.url or self._may_search()):
-                await self._renew(search=not self._access.url)
+            if not self._access.url and self._may_search():
+                await self._renew(search=True)
         if not self._access.url:
             raise self._explained_failure() from self._failure
 
+    def is_own(self, url: str) -> bool:
+        return self.provider.is_own(url)
+
+    def interpret(self, reply: Transfer) -> None:
+        self.provider.interpret(reply)
+
     async def recover(self, reply: Transfer, sent_at: float) -> bool:
-        if reply.status not in (301, 307, 400, 401, 403):
+        if reply.status < 300 or reply.is_transient:
             return bool(reply.fault) and await super().recover(reply, sent_at)
+        is_refusal = reply.status in _ABOUT_CREDENTIALS
+        if not (is_refusal or reply.status in (301, 302, 307)):
+            return False
         async with self._lock:
-            if self.provider.follow(reply):
+            learnt = self._changed_at <= sent_at and self.provider.learn_from(reply)
+            if learnt:
                 await self._renew(search=False)
-            elif not self.provider.anonymous and self._may_search():
+            is_unchanged = is_refusal and self._changed_at <= sent_at
+            if is_unchanged and not self.provider.anonymous and self._may_search():
                 await self._renew(search=True)  # the user may have logged in, or got new keys
-        return self._changed_at > sent_at
+        return learnt or self._changed_at > sent_at
 
     def _may_search(self) -> bool:
         return monotonic() - self._searched_at >= _SEARCH_EVERY
@@ -143,11 +101,9 @@ class Bucket(Host):
     async def _renew(self, search: bool) -> None:
         try:
             if search:
-                self._found = await blocking_pool.run(self._search)
-                # Until `access` succeeds, requests still go out with any earlier credentials.
-                self._identity = self._identity if self._access.url else self._found
-            self._use(await blocking_pool.run(self._new_access))
-            self._identity = self._found
+                await self._search()
+            else:
+                self._use(await blocking_pool.run(_new_access, self.provider))
         except Exception as error:  # the access that we have, if any, is good for some minutes
             self._failure = error
         else:
@@ -159,22 +115,29 @@ class Bucket(Host):
         if self._failure:
             self.hint = f"renewing the credentials raised {type(self._failure).__name__}"
         elif self._access.anonymous and not self.provider.anonymous:
-            self.hint = "no credentials were found, so none were sent (see storage_options)"
+            advice = self.provider.how_to_log_in
+            self.hint = f"no credentials were found, so none were sent ({advice})"
         else:
             self.hint = self._usual_hint
 
-    def _search(self) -> Identity:
-        with no_fork:
-            self.provider.find_credentials()
-            return self.provider.identity()
-
-    def _new_access(self) -> Access:
-        with no_fork:
-            return self.provider.access()
+    async def _search(self) -> None:
+        """On a copy, so that a search that fails or finds nothing leaves what we have alone."""
+        provider = copy.copy(self.provider)
+        identity = await blocking_pool.run(_find_credentials, provider)
+        if not self._access.url:
+            self._identity = identity
+        access = await blocking_pool.run(_new_access, provider)
+        if self._access.anonymous or not access.anonymous:
+            self.provider, self._identity = provider, identity
+            self.needs_headers = provider.needs_headers
+            self._use(access)
 
     def _use(self, access: Access) -> None:
         if access != self._access:
-            self.configure(access.url, access.headers, access.signing)
+            settings = access.settings
+            if access.ca_certs and not self.options.connection.ca_certs:
+                settings += (pycurl.CAINFO, os.fsencode(access.ca_certs)), (pycurl.CAPATH, None)
+            self.configure(access.url, access.headers, settings)
             self._access, self._changed_at = access, monotonic()
 
     def _explained_failure(self) -> Exception:
@@ -182,3 +145,14 @@ class Bucket(Host):
         if isinstance(failure, ModuleNotFoundError):
             return ModuleNotFoundError(failure.msg, name=failure.name)
         return AccessDeniedError(f"cannot open {self.root}: {type(failure).__name__}: {failure}")
+
+
+def _find_credentials(provider: Provider) -> Identity:
+    with no_fork:
+        provider.find_credentials()
+        return provider.identity()
+
+
+def _new_access(provider: Provider) -> Access:
+    with no_fork:
+        return provider.access()

@@ -1,5 +1,6 @@
 """Amazon S3, and the servers that speak its protocol."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +9,25 @@ from urllib.parse import unquote_plus
 import pycurl
 
 from asyncloader.storage.backend import Identity
-from asyncloader.storage.buckets.bucket import Access, Provider, library, parse_xml
+from asyncloader.storage.buckets.provider import Access, Provider, library, listing_url, parse_xml
 from asyncloader.storage.http.curl import Transfer
 
-_AMAZON = re.compile(r"https://s3[\w.-]*\.amazonaws\.com(\.cn)?")
 _AMAZON_REGION = re.compile(r"\bs3\.[a-z0-9-]+\.(?=amazonaws\.com)")
-_HOST_LABEL = re.compile(r"[a-z0-9-]{3,63}")
+_REGION = re.compile(r"[A-Za-z0-9-]{1,63}")
+_ERROR_FIELD = re.compile(rb"<(Code|Region)>([\w-]{1,64})</")
+# Content-Encoding is only a label that the object was stored with.
+_AS_STORED = (pycurl.ACCEPT_ENCODING, "identity"), (pycurl.HTTP_CONTENT_DECODING, 0)
+# Refusals that may pass, although their status is 400.
+_TRANSIENT = re.compile(
+    r"RequestTimeout.*|PriorRequestNotComplete|BadDigest|SlowDown|.*Throttl.*|TooManyRequests.*"
+    r"|.*LimitExceeded.*|ProvisionedThroughputExceeded.*|TransactionInProgress.*"
+)
+_NO_REGION = (None, "aws-global")
+_ELSEWHERE = ("PermanentRedirect", "TemporaryRedirect", "IllegalLocationConstraintException")
+
+
+class _Unsent(Exception):
+    """Stops a request of botocore's once its URL is known."""
 
 
 @dataclass(repr=False)
@@ -28,6 +42,7 @@ class S3(Provider):
         if bool(self.access_key_id) != bool(self.secret_access_key):
             raise ValueError("storage_options needs both access_key_id and secret_access_key")
         self._places: dict[str | None, tuple[str, str]] = {}
+        self._must_ask_region = False
 
     def find_credentials(self) -> None:
         session: Any = library("botocore.session").Session(profile=self.profile)
@@ -47,9 +62,13 @@ class S3(Provider):
         return Identity(endpoint, ascii(tuple(self._credentials.get_frozen_credentials()[:3])))
 
     def access(self) -> Access:
+        if self._must_ask_region:
+            self._must_ask_region = False
+            self.region = self._ask_region() or self.region
         url, region = self._place()
+        ca_certs = self._session.get_config_variable("ca_bundle")
         if self._credentials is None:
-            return Access(url)
+            return Access(url, settings=_AS_STORED, ca_certs=ca_certs, anonymous=True)
         keys = self._credentials.get_frozen_credentials()
         signing = (
             (pycurl.AWS_SIGV4, f"aws:amz:{region}:s3"),
@@ -57,7 +76,8 @@ class S3(Provider):
             (pycurl.USERNAME, keys.access_key),
             (pycurl.PASSWORD, keys.secret_key),
         )
-        return Access(url, {"x-amz-security-token": keys.token} if keys.token else {}, "", signing)
+        headers = {"x-amz-security-token": keys.token} if keys.token else {}
+        return Access(url, headers, settings=_AS_STORED + signing, ca_certs=ca_certs)
 
     def _place(self) -> tuple[str, str]:
         if self.region not in self._places:
@@ -66,26 +86,60 @@ class S3(Provider):
 
     def _locate(self) -> tuple[str, str]:
         """The bucket's URL and region. botocore's client knows every setting that bears on them."""
+        urls = []
+
+        def stop(request: Any, **_: Any) -> None:
+            urls.append(request.url)
+            raise _Unsent
+
+        with self._client() as client, contextlib.suppress(_Unsent):
+            client.meta.events.register_first("request-created.s3", stop)
+            client.get_object(Bucket=self.bucket, Key="key")
+        region = client.meta.region_name
+        return urls[0].removesuffix("/key"), "us-east-1" if region in _NO_REGION else region
+
+    def _ask_region(self) -> str:
+        """S3 says where a bucket is even as it refuses."""
+        with self._client() as client:
+            try:
+                reply = client.head_bucket(Bucket=self.bucket)
+            except library("botocore.exceptions").ClientError as error:
+                reply = error.response
+        region = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", "")
+        return region if _REGION.fullmatch(region) else ""
+
+    def _client(self) -> contextlib.closing[Any]:
         config = library("botocore.config").Config(signature_version=library("botocore").UNSIGNED)
-        found = self._session.create_client(
+        client = self._session.create_client(
             "s3", region_name=self.region, endpoint_url=self.endpoint, config=config
-        ).meta
-        endpoint = found.endpoint_url.rstrip("/")
-        region = "us-east-1" if found.region_name in (None, "aws-global") else found.region_name
-        if _AMAZON.fullmatch(endpoint) and _HOST_LABEL.fullmatch(self.bucket):
-            return endpoint.replace("://", f"://{self.bucket}.", 1), region
-        return f"{endpoint}/{self.bucket}", region
+        )
+        return contextlib.closing(client)
 
     def object_url(self, access: Access, key: str) -> str:
-        if access.signing and not {".", ".."}.isdisjoint(key.split("/")):
+        if not access.anonymous and not {".", ".."}.isdisjoint(key.split("/")):
             raise ValueError(f"cannot sign for the key {key!r}: one of its parts is . or ..")
         return super().object_url(access, key)
 
-    def follow(self, reply: Transfer) -> bool:
-        region = reply.header("x-amz-bucket-region")
-        if moved := bool(_HOST_LABEL.fullmatch(region)) and region != self.region:
-            self.region = region
-        return moved
+    def interpret(self, reply: Transfer) -> None:
+        if reply.headers:
+            reply.headers.pop("content-encoding", None)
+        if reply.status >= 400:
+            reply.is_transient = bool(_TRANSIENT.fullmatch(_error_fields(reply).get("Code", "")))
+
+    def learn_from(self, refusal: Transfer) -> bool:
+        fields = _error_fields(refusal)
+        code = fields.get("Code", "")
+        region = refusal.header("x-amz-bucket-region") or fields.get("Region", "")
+        if _REGION.fullmatch(region):
+            is_new, self.region = region != self.region, region
+            if is_new:
+                return True
+        elif code in _ELSEWHERE or (refusal.status < 400 and not refusal.location):
+            self._must_ask_region = True
+        return self._must_ask_region or code.startswith("ExpiredToken")
+
+    def page_url(self, access: Access, prefix: str, token: str, recursive: bool) -> str:
+        return listing_url(access, self.page_query(prefix, token), recursive)
 
     def page_query(self, prefix: str, token: str) -> dict[str, str]:
         return {
@@ -95,12 +149,16 @@ class S3(Provider):
             "prefix": prefix,
         }
 
-    def parse_page(self, body: bytes) -> tuple[list[str], str]:
-        page = parse_xml(body, "ListBucketResult")
-        keys = [key.text or "" for key in page.iterfind("{*}Contents/{*}Key")]
-        if page.findtext("{*}EncodingType") == "url":
+    def parse_page(self, page: Transfer) -> tuple[list[str], str]:
+        listing = parse_xml(page, "ListBucketResult")
+        keys = [key.text or "" for key in listing.iterfind("{*}Contents/{*}Key")]
+        if listing.findtext("{*}EncodingType") == "url":
             keys = list(map(unquote_plus, keys))
-        token = page.findtext("{*}NextContinuationToken", "")
-        if page.findtext("{*}IsTruncated") == "true" and not token:
+        token = listing.findtext("{*}NextContinuationToken", "")
+        if listing.findtext("{*}IsTruncated") == "true" and not token:
             raise ValueError("it is cut short, and does not say where to go on")
         return keys, token
+
+
+def _error_fields(reply: Transfer) -> dict[str, str]:
+    return {name.decode(): text.decode() for name, text in _ERROR_FIELD.findall(reply.body())}

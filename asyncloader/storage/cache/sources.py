@@ -15,7 +15,7 @@ from asyncloader.storage.cache import release_0_1
 from asyncloader.storage.cache.signatures import split_signature
 from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.options import ReadOptions
-from asyncloader.storage.uris import is_bucket, root_of
+from asyncloader.storage.uris import is_bucket, redact, root_of
 
 # Only whether to ask or to download hangs on this: `Source.credential` covers every header.
 _LIKE_A_CREDENTIAL = re.compile(
@@ -50,7 +50,9 @@ class Sources:
         self._headers = _asker(options, self._token_holder)
 
     def name_of(self, uri: str) -> str:
-        return f"{self._scope} {_split_url(uri)[0] if _may_hold_secrets(uri) else uri}"
+        if "?" in uri or "@" in uri:
+            uri = _without_secrets(uri) if is_bucket(uri) else _split_url(uri)[0]
+        return f"{self._scope} {uri}"
 
     def of_url(self, url: str) -> Source:
         bare, credential, in_0_1 = url, self._headers, url
@@ -60,7 +62,7 @@ class Sources:
         return Source(f"{self._scope} {bare}", f"{self._scope_in_0_1} {in_0_1}", "", credential)
 
     def in_bucket(self, uri: str, identity: Identity) -> Source:
-        names = f"{self._scope} {uri}", f"{self._scope_in_0_1} {uri}"
+        names = self.name_of(uri), f"{self._scope_in_0_1} {uri}"
         return Source(*names, *_digests(identity, self._headers, self._token_holder))
 
 
@@ -95,8 +97,9 @@ def _digests(identity: Identity, headers: str, token_holder: str) -> tuple[str, 
     return digest(identity.endpoint), digest((identity.endpoint, secret, headers))
 
 
-def _may_hold_secrets(uri: str) -> bool:
-    return ("?" in uri or "@" in uri) and not is_bucket(uri)
+def _without_secrets(uri: str) -> str:
+    """Among fsspec's schemes, a user or a query may be a password, or may select the content."""
+    return uri if (shown := redact(uri)) == uri else f"{shown} {digest(uri)}"
 
 
 @functools.lru_cache(maxsize=4096)  # a sample asks several times

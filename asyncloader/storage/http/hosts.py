@@ -105,7 +105,7 @@ class Host:
 
     async def before_request(self, uri: str) -> None:
         """Refuse what `allow` does not name, and settle the address and the user's headers."""
-        if self.options.allow:
+        if self.options.allow and not self.is_own(uri):
             self.options.allow.check_remote(uri)
         if self._renewed_headers:
             self._use_headers(await self._renewed_headers.current())
@@ -137,6 +137,10 @@ class Host:
 
     async def prepare(self) -> None:
         """Bring `settings` up to date."""
+
+    def is_own(self, url: str) -> bool:
+        """Whether this host, with its credentials, follows a redirect to `url` itself."""
+        return False
 
     def interpret(self, reply: Transfer) -> None:
         """Note on a reply what it means in this server's own dialect."""

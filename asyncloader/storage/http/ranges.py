@@ -10,7 +10,7 @@ from asyncloader.storage.errors import ReadError, source_changed
 from asyncloader.storage.http.curl import Transfer
 from asyncloader.storage.http.downloads import Downloads, is_digest
 from asyncloader.storage.http.session import WHOLE, RequestOptions, Session
-from asyncloader.storage.http.streaming import UNCAPPED, stream_remote
+from asyncloader.storage.http.streaming import UNDECODED, stream_remote
 from asyncloader.storage.uris import redact
 from asyncloader.storage.validators import is_strong
 
@@ -36,7 +36,7 @@ class RangeReader:
         self._how = RequestOptions(
             headers=(),
             good=(*WHOLE, 206, 416),
-            settings=(*UNCAPPED, (pycurl.HTTP_CONTENT_DECODING, 0)),
+            settings=UNDECODED,
             new_transfer=functools.partial(_PartTransfer, session.options.max_bytes, True),
         )
 

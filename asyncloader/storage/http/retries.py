@@ -85,6 +85,7 @@ def error_for(
     elif reply.fault == pycurl.E_OPERATION_TIMEDOUT:
         kind, cause = errors.ReadTimeoutError, f"not answered within timeout={options.timeout:g} s"
     elif reply.fault in (pycurl.E_BAD_CONTENT_ENCODING, pycurl.E_WRITE_ERROR):
+        kind = errors.EncodingError
         cause = "its body is not the one whole compressed stream that its Content-Encoding promises"
     elif reply.fault in _BAD_TRUST:
         cause = f"{reply.detail}; ca_certs or SSL_CERT_FILE names the certificates to trust"

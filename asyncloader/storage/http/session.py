@@ -114,7 +114,7 @@ class Session:
                 # libcurl respells escapes, which a signature may cover: ask again for the header.
                 if reply.headers is not None or "%" not in reply.location:
                     redirects += 1
-                    host, url = self._follow(uri, url, reply.location, redirects)
+                    host, url = self._follow(uri, host, url, reply.location, redirects)
                 continue
             elif retries.has_unknown_encoding(reply) and _UNDECODED not in how.settings:
                 how = replace(how, settings=(*how.settings, _UNDECODED))
@@ -193,7 +193,9 @@ class Session:
         self.tuner.succeeded(now, now - request.started, reply.size)
         request.counters.bytes_read += reply.size
 
-    def _follow(self, uri: str, url: str, location: str, redirects: int) -> tuple[Host, str]:
+    def _follow(
+        self, uri: str, host: Host, url: str, location: str, redirects: int
+    ) -> tuple[Host, str]:
         with contextlib.suppress(ValueError):  # a malformed one is refused below
             location = urljoin(url, location)
         if redirects > _MOST_REDIRECTS:
@@ -201,6 +203,6 @@ class Session:
         elif is_bucket(location) or not is_remote(location):
             problem = f"it redirects to {redact(location)}, which is not HTTP"
         else:
-            host = self.host(root_of(location))
+            host = host if host.is_own(location) else self.host(root_of(location))
             return host, host.url_for(location)
         raise RedirectError(f"cannot read {redact(uri)}: {problem}")

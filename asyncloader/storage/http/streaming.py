@@ -1,6 +1,7 @@
 """Streaming a remote file of any size, across broken connections."""
 
 import asyncio
+import zlib
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
@@ -17,7 +18,11 @@ from asyncloader.storage.validators import is_strong
 
 UNCAPPED = (pycurl.MAXFILESIZE_LARGE, 0), (pycurl.ACCEPT_ENCODING, "identity")
 
+UNDECODED = (*UNCAPPED, (pycurl.HTTP_CONTENT_DECODING, 0))
+
 _MOST_BUFFERED = 2 << 20
+_UNDECODABLE = (pycurl.E_BAD_CONTENT_ENCODING, pycurl.E_WRITE_ERROR)
+_GZIP = 16 + zlib.MAX_WBITS
 
 
 async def stream_remote(session: Session, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
@@ -56,10 +61,34 @@ class _StreamedTransfer(Transfer):
     def is_usable_despite_fault(self) -> bool:
         return bool(self.parts)
 
+    def is_whole(self) -> bool:
+        """Whether what has been taken may be all of the body."""
+        return True
+
     def take(self) -> bytes:
         chunk = self.body()
         self.parts, self.size = [], 0
         return chunk
+
+
+class _InflatingTransfer(_StreamedTransfer):
+    """For gzip in several members, as appending makes it. libcurl stops after the first."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._member = zlib.decompressobj(_GZIP)
+
+    def take(self) -> bytes:
+        packed = super().take()
+        if self._member.eof:
+            self._member = zlib.decompressobj(_GZIP)
+        data = self._member.decompress(packed, _MOST_BUFFERED)
+        if rest := self._member.unconsumed_tail or self._member.unused_data:
+            self.parts, self.size = [rest], len(rest)
+        return data
+
+    def is_whole(self) -> bool:
+        return self._member.eof
 
 
 class _Download:
@@ -74,7 +103,7 @@ class _Download:
         self.uri = uri
         self.size: int | None = None
         self._transfer = _StreamedTransfer()
-        self._opened = self._closed = False
+        self._opened = self._closed = self._inflates = False
         self.validator: str | None = None
         self._version = ""
         self._delivered_hash, self._skipped_hash = xxhash.xxh3_128(), xxhash.xxh3_128()
@@ -87,7 +116,8 @@ class _Download:
         return self.validator is not None and is_strong(self.validator)
 
     async def open(self) -> None:
-        how = RequestOptions(settings=UNCAPPED, new_transfer=self._new_transfer, is_stream=True)
+        settings = UNDECODED if self._inflates else UNCAPPED
+        how = RequestOptions(settings=settings, new_transfer=self._new_transfer, is_stream=True)
         if self._delivered and self.size is not None and self._has_strong_validator:
             rest = f"Range: bytes={self._delivered}-"
             how = replace(how, headers=(rest,), good=(*WHOLE, 206, 416))
@@ -107,7 +137,7 @@ class _Download:
     def _new_transfer(self) -> _StreamedTransfer:
         if self._closed:
             raise asyncio.CancelledError
-        self._transfer = _StreamedTransfer()
+        self._transfer = _InflatingTransfer() if self._inflates else _StreamedTransfer()
         return self._transfer
 
     async def next_chunk(self) -> bytes:
@@ -121,7 +151,10 @@ class _Download:
                 await self._wait(transfer)
             elif self._delivered == self.size:
                 return b""
-            elif transfer.fault or self.size is not None:
+            elif transfer.fault in _UNDECODABLE and _is_gzip(transfer) and not self._inflates:
+                self._inflates = True
+                await self.open()
+            elif transfer.fault or self.size is not None or not transfer.is_whole():
                 transfer.fault = transfer.fault or pycurl.E_PARTIAL_FILE
                 self._failures += 1
                 await self.session.back_off(self.uri, transfer, self._failures)
@@ -132,7 +165,12 @@ class _Download:
                 return b""
 
     def _take(self, transfer: _StreamedTransfer) -> bytes:
-        data = transfer.take()
+        try:
+            data = transfer.take()
+        except zlib.error:
+            self.session.client.stop(transfer)
+            transfer.fault = pycurl.E_BAD_CONTENT_ENCODING
+            return b""
         self.session.client.resume(transfer)
         behind = self._delivered - self._position
         chunk = data[behind:]
@@ -162,3 +200,7 @@ class _Download:
     def close(self) -> None:
         self._closed = True
         self.session.client.stop(self._transfer)
+
+
+def _is_gzip(reply: Transfer) -> bool:
+    return reply.header("content-encoding").lower() == "gzip"

@@ -1,0 +1,91 @@
+"""Which of fsspec's file systems a URI may open, and the ones that are open."""
+
+import importlib
+import importlib.util
+import re
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from asyncloader.storage.errors import NotAllowedError, ReadError
+from asyncloader.storage.forks import no_fork
+from asyncloader.storage.options import ReadOptions
+from asyncloader.storage.schemes import SCHEMES
+from asyncloader.storage.uris import redact, root_of
+
+T = TypeVar("T")
+
+PLAIN_STORES = ("abfs", "adl", "ftp", "gcs", "lakefs", "memory", "oci", "oss", "s3a", "tos")
+"""What an index may name. Others may start programs, log in as the user, or reach the disk."""
+
+_MOST_IDLE = 64
+_CHAIN = re.compile(r"::[\w+.-]+(?:://|::)")
+
+
+class FileSystems:
+    """Lends each to one thread at a time, as many are one connection. Every method blocks."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._idle: deque[tuple[str, Any]] = deque(maxlen=_MOST_IDLE)
+        self._lock = threading.Lock()
+
+    def call(self, function: Callable[..., T], uri: str, *args: Any) -> T:
+        """`function(file_system, path, *args)`. A failure costs the file system its place."""
+        root = root_of(uri)
+        if _CHAIN.search(uri):
+            raise ReadError(f"{redact(root)}: fsspec's chains of URLs, with ::, are not read")
+        system = self._take(root) or self._open(uri)
+        system.invalidate_cache()  # a size from an earlier listing would cut a file short
+        try:
+            result = function(system, system._strip_protocol(uri), *args)
+        except FileNotFoundError:
+            self._put_back(root, system)
+            raise
+        self._put_back(root, system)
+        return result
+
+    def _take(self, root: str) -> Any:
+        with self._lock:
+            for position, (its_root, system) in enumerate(self._idle):
+                if its_root == root:
+                    if not system.async_impl:  # those have a loop, and serve all threads
+                        del self._idle[position]
+                    return system
+        return None
+
+    def _put_back(self, root: str, system: Any) -> None:
+        with self._lock:
+            if not any(system is other for _, other in self._idle):
+                self._idle.appendleft((root, system))
+
+    def _open(self, uri: str) -> Any:
+        root, scheme = root_of(uri), uri.partition("://")[0].lower()
+        is_named = self._options.named_roots is None or root in self._options.named_roots
+        with no_fork:
+            fsspec = _fsspec_with(scheme, uri)
+            if not (is_named or scheme in PLAIN_STORES):  # before its package is even imported
+                raise NotAllowedError(
+                    f"an index cannot name {redact(uri)} by itself, as {scheme}:// may do more "
+                    f"than read data; to allow it, pass origin={redact(root)!r}"
+                )
+            try:
+                kind = fsspec.get_filesystem_class(scheme)
+            except ImportError as error:
+                raise ReadError(f"cannot read {redact(uri)}: {error}") from error
+        settings = kind._get_kwargs_from_urls(uri)
+        if is_named or not settings:  # a password must not follow a cell to a server of its choice
+            settings = {**settings, **self._options.storage_options}
+        return kind(**settings, skip_instance_cache=True)
+
+
+def _fsspec_with(scheme: str, uri: str) -> Any:
+    fsspec: Any = importlib.util.find_spec("fsspec") and importlib.import_module("fsspec")
+    if fsspec and (scheme in fsspec.registry or scheme in fsspec.available_protocols()):
+        return fsspec
+    others = "fsspec does not know it" if fsspec else "for others, pip install fsspec"
+    raise ReadError(
+        f"{redact(uri)} is neither a path nor a URI that can be read: {scheme}:// is not built in "
+        f"({', '.join(SCHEMES)}, file), and {others}"
+    )
