@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import contextlib
 import importlib.util
 import inspect
 import re
@@ -29,11 +30,12 @@ def case(page):
 
 
 def prepare(page, folder, monkeypatch):
-    """Run the page's own set-up, if it has one, and return the texts to replace."""
+    """Run the page's own set-up, if it has one, as a context of the texts to replace."""
     name = f"tests.support.docs_{page.stem.replace('-', '_')}"
     if importlib.util.find_spec(name) is None:
-        return {}
-    return importlib.import_module(name).prepare(folder, monkeypatch) or {}
+        return contextlib.nullcontext({})
+    prepared = importlib.import_module(name).prepare(folder, monkeypatch) or {}
+    return contextlib.nullcontext(prepared) if isinstance(prepared, dict) else prepared
 
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if samples(page)])
@@ -41,8 +43,8 @@ async def test_samples_run(page, tmp_path, monkeypatch):
     sample_folder.fill(tmp_path)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
-    with Server(tmp_path) as server:
-        replacements = prepare(page, tmp_path, monkeypatch) | {"https://example.org": server.url}
+    with Server(tmp_path) as server, prepare(page, tmp_path, monkeypatch) as its_own:
+        replacements = its_own | {"https://example.org": server.url}
         for sample in samples(page):
             for old, new in replacements.items():
                 sample = sample.replace(old, new)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import gzip
 import json
@@ -119,8 +120,17 @@ class Microsoft(Cloud):
             return blob.download_blob(**options).readall()
 
 
+@functools.cache
+def one_loader(search_path):
+    """Each session would read botocore's descriptions of the service again."""
+    from botocore.loaders import create_loader
+
+    return create_loader(search_path)
+
+
 @pytest.fixture(autouse=True)
 def quick_and_tidy(monkeypatch):
+    monkeypatch.setattr("botocore.session.create_loader", one_loader)
     quick = SimpleNamespace(**vars(time) | {"sleep": lambda _: None})
     monkeypatch.setattr("botocore.endpoint.time", quick)
     monkeypatch.setenv("AWS_RETRY_MODE", "legacy")  # which tries more often, and for more reasons
