@@ -19,7 +19,7 @@ from asyncloader.fields.base import (
 from asyncloader.fields.classes import settled
 from asyncloader.index import Cells, Rows
 from asyncloader.index.columns import Column as ColumnName
-from asyncloader.index.labels import to_labels
+from asyncloader.index.labels import narrowed, to_labels
 from asyncloader.index.lists import holds_lists, to_matrix
 from asyncloader.index.numbers import as_it_is, is_numeric, to_array, to_numbers
 from asyncloader.index.strings import is_text
@@ -96,6 +96,8 @@ class Column(CellField):
 
     def convert(self, cells: Sequence[Cells]) -> Values:
         column = as_it_is(cells[0])
+        if column.is_csv and column.are_integers:
+            return PlainValues(narrowed(column), np.int64)
         if is_numeric(column.type):
             numbers = to_array(column)
             # As Python's integers, some of a batch's hashes would be int64 and some not.

@@ -21,8 +21,8 @@ R = TypeVar("R")
 POOL = pa.system_memory_pool()
 """Arrow's own allocator rounds blocks up by a tenth, and its huge pages can be slow to come by."""
 
-CHUNK_BYTES = 512 << 10
-"""Smaller arrays are joined, so that they reach workers through shared memory."""
+CHUNK_BYTES = 2 << 20
+"""Smaller arrays are joined: they leave holes in the heap, and reach workers as copies."""
 
 _MOST_THREADS = 4  # each keeps some blocks' worth of memory, and one reader feeds no more
 
@@ -62,8 +62,13 @@ class TableFormat(Protocol):
     def read(self, columns: Sequence[int]) -> Chunks: ...
 
 
-def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 0) -> Iterator[R]:
-    """As `map`, on a few threads. `Executor.map` would take in all the items at once."""
+def map_ahead(
+    function: Callable[[T], R], items: Iterable[T], threads: int = 0, queued: int = 0
+) -> Iterator[R]:
+    """As `map`, on a few threads. `Executor.map` would take in all the items at once.
+
+    `queued` more items wait for a thread, so that none is idle while the caller is busy.
+    """
     items = iter(items)
     first = list(itertools.islice(items, 2))
     items, threads = itertools.chain(first, items), threads or min(usable_cpus(), _MOST_THREADS)
@@ -73,7 +78,7 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int = 0) 
         return
     pool = concurrent.futures.ThreadPoolExecutor(threads, "asyncloader-index")
     try:
-        ahead = deque(pool.submit(function, item) for item in itertools.islice(items, threads))
+        ahead = deque(pool.submit(function, i) for i in itertools.islice(items, threads + queued))
         while ahead:
             ahead.extend(pool.submit(function, item) for item in itertools.islice(items, 1))
             yield ahead.popleft().result()

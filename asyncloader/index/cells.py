@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from asyncloader.index.arrays import from_numpy, to_numpy
 from asyncloader.index.blocks import POOL, map_ahead
 from asyncloader.index.source import IndexFileError, Lines, Origin
-from asyncloader.index.strings import as_text, matching
+from asyncloader.index.strings import as_text, is_text, matching
 from asyncloader.storage import redact
 
 JOINED_BYTES = 64 << 20
@@ -62,7 +62,7 @@ class Cells:
     """What errors call a cell, such as "label"."""
 
     is_csv: bool = False
-    """The cells are stripped text, whatever they stand for."""
+    """The cells are stripped text, whatever they stand for, or integers that print as that text."""
 
     decimal: str | None = None
     """The decimal mark, if the user has named it."""
@@ -82,6 +82,12 @@ class Cells:
     @property
     def type(self) -> pa.DataType:
         return values_of(self.chunks[0]).type
+
+    @property
+    def are_integers(self) -> bool:
+        """Whether every cell is one, by its type."""
+        gaps = (values_of(chunk).null_count for chunk in self.chunks)
+        return pa.types.is_integer(self.type) and not any(gaps)
 
     def take(self, rows: Rows) -> list[Any]:
         """Python values. `ChunkedArray.take` would join all the chunks for each call."""
@@ -117,7 +123,7 @@ class Cells:
     def text(self) -> Self:
         """As stripped strings, with the missing ones empty."""
         try:
-            return self if self.is_csv else self.convert(as_text)
+            return self if self.is_csv and is_text(self.type) else self.convert(as_text)
         except pa.ArrowException:
             problem = f"column {self.name!r} holds {self.type}, not single values such as text"
             raise self.places.files[0].error(None, problem) from None
@@ -140,7 +146,9 @@ class Cells:
         return max((abs(end) for pair in ends for end in pair if end and end == end), default=0)
 
     def to_numpy(self, dtype: DTypeLike) -> NDArray[Any]:
-        """Of numbers, if none is null."""
+        """Of numbers, if none is null. The array may be a read-only view of them."""
+        if len(self.chunks) == 1 and not _is_coded(self.chunks[0]):
+            return to_numpy(self.chunks[0]).astype(dtype, copy=False)
         numbers = np.empty(len(self), dtype)
         for start, chunk in zip(self._starts, self.chunks, strict=False):
             part = numbers[start : start + len(chunk)]

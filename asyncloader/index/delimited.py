@@ -1,6 +1,6 @@
 """CSV and its kin, read a block at a time.
 
-A block in which every line is one well-formed row is split by pyarrow, on any thread. Any other
+A block in which every line is one well-formed row is split as a whole, on any thread. Any other
 goes through the `csv` module, which can name the line of a fault.
 """
 
@@ -10,13 +10,15 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from asyncloader.index.arrays import from_numpy, from_strings
 from asyncloader.index.blocks import Block, Chunks, compact, gather, map_ahead, repeating_columns
+from asyncloader.index.integers import as_integers
 from asyncloader.index.layout import Layout, Record, split_rows
 from asyncloader.index.source import IndexFile, checked_utf8, decoded, line_blocks
 from asyncloader.index.splitting import split_columns
-from asyncloader.index.strings import equal_to, is_empty, offsets_of
+from asyncloader.index.strings import equal_to, is_empty, is_text, offsets_of
 
 
 class CsvFormat:
@@ -26,6 +28,11 @@ class CsvFormat:
         self.names = top.cells if top else [""] * len(rows[0].cells)
         self.head = [(row.cells + [""] * len(self.names))[: len(self.names)] for row in rows]
         self._repeating = repeating_columns(self.head)
+        self._integers = {
+            i
+            for i, cells in enumerate(zip(*self.head, strict=True))
+            if as_integers(from_strings(cells))
+        }
         self._lines_above = top.last_line if top else skip_rows
         # Empty columns at the right edge may be missing from a row.
         self._fewest_cells = max(i + 1 for i, cell in enumerate((top or rows[0]).cells) if cell)
@@ -39,7 +46,7 @@ class CsvFormat:
 
     def _blocks(self, texts: Iterable[bytes], columns: Sequence[int]) -> Iterator[Block]:
         self._line = self._lines_above + 1
-        tried = map_ahead(lambda text: (text, self._read_regular(text, columns)), texts)
+        tried = map_ahead(lambda text: (text, self._read_regular(text, columns)), texts, queued=4)
         for text, found in tried:
             if found:
                 yield found[0].moved(self._line)
@@ -53,21 +60,23 @@ class CsvFormat:
     def _read_regular(self, text: bytes, columns: Sequence[int]) -> tuple[Block, int] | None:
         """The rows, with lines counted from 0, and the number of lines."""
         text, width = checked_utf8(text), len(self.names)
-        cells = split_columns(text, self.delimiter, width, columns)
+        name = self.names[columns[0]]
+        # A repeated header is found as text, so its name must be no integer.
+        integers = () if name.lstrip("-").isdecimal() else self._integers
+        cells = split_columns(text, self.delimiter, width, columns, integers)
         if cells is None:
             return None
-        first, name = cells[0], self.names[columns[0]]
-        block = Block(range(len(first)), cells)
-        lengths = np.diff(offsets_of(first))
-        if not lengths.all() or (len(name.encode()) in lengths and equal_to(first, name).any()):
+        count = len(cells[0])
+        block = Block(range(count), cells)
+        if is_text(cells[0].type) and _holds_gap_or(name, cells[0]):
             # Only the whole row tells whether it is empty or a header.
             row = split_columns(text, self.delimiter, width, range(width)) or []
             empty = np.all(list(map(is_empty, row)), axis=0)
             header = np.all(list(map(equal_to, row, self.names)), axis=0)
             kept = np.flatnonzero(~(empty | header))
             block = Block(kept, [column.take(from_numpy(kept)) for column in cells])
-        block.cells[:] = map(compact, block.cells, (i in self._repeating for i in columns))
-        return block, len(first)
+        block.cells[:] = map(self._compact, block.cells, columns)
+        return block, count
 
     def _read_any(
         self, text: str, following: Iterator[str], columns: Sequence[int]
@@ -112,10 +121,12 @@ class CsvFormat:
                 f"a quote is not closed, or a cell has more than {csv.field_size_limit():,} "
                 "characters (csv.field_size_limit() raises that limit)",
             ) from None
-        arrays = [
-            compact(from_strings(row[i] for row in rows), i in self._repeating) for i in columns
-        ]
+        arrays = [self._compact(from_strings(row[i] for row in rows), i) for i in columns]
         return Block(np.array(starts, np.int64), arrays), rest.read()
+
+    def _compact(self, cells: pa.Array, column: int) -> pa.Array:
+        integers = is_text(cells.type) and column in self._integers and as_integers(cells)
+        return integers or compact(cells, column in self._repeating)
 
     def _fit(self, row: Record) -> list[str]:
         width = len(self.names)
@@ -138,3 +149,8 @@ class CsvFormat:
             next(csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True))
         except csv.Error:
             raise self.file.error(row.line, "a quote is not closed") from None
+
+
+def _holds_gap_or(name: str, text: pa.Array) -> bool:
+    lengths = np.diff(offsets_of(text))
+    return not lengths.all() or (len(name.encode()) in lengths and bool(equal_to(text, name).any()))

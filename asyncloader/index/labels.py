@@ -45,7 +45,7 @@ def to_labels(cells: Cells, classes: Sequence[Any] | None = None, if_empty: str 
     if classes is not None:
         return to_classes(cells, classes)
     if numbers := parse_numbers(cells, _NAMES_HINT):
-        return Labels(_narrow(numbers), None)
+        return Labels(narrowed(numbers), None)
     refuse_spoilt_numbers(cells, cells.distinct())
     return to_classes(cells)
 
@@ -60,7 +60,7 @@ def to_classes(text: Cells, classes: Sequence[Any] | None = None) -> Labels:
             composed = _composed(name)
             spellings[composed] = composed if composed in spellings else name
         classes = sorted(spellings.values())
-    return Labels(_narrow(_number_classes(text, names, classes)), list(classes))
+    return Labels(narrowed(_number_classes(text, names, classes)), list(classes))
 
 
 def _declared(
@@ -119,7 +119,8 @@ def _number_classes(text: Cells, names: pa.Array, classes: Sequence[Any]) -> Cel
     return text.convert(lambda cells: from_numpy(number(cells)))
 
 
-def _narrow(numbers: Cells) -> NDArray[Any]:
+def narrowed(numbers: Cells) -> NDArray[Any]:
+    """float64, or integers in the smallest type that holds them all."""
     if numbers.type == pa.float64():
         return numbers.to_numpy(np.float64)
     return numbers.to_numpy(np.min_scalar_type(-min(numbers.largest() + 1, 2**63)))

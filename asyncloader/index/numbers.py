@@ -37,7 +37,9 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def numbers_or_text(cells: Cells) -> Cells:
-    """Typed numbers as int64 or float64, and all else, uint64 included, as text."""
+    """Typed numbers as signed integers or float64, and all else, uint64 included, as text."""
+    if pa.types.is_signed_integer(cells.type):
+        return cells
     if not is_numeric(cells.type) or cells.type == pa.uint64():
         return cells.text()
     kind = pa.float64() if pa.types.is_floating(cells.type) else pa.int64()
@@ -45,7 +47,7 @@ def numbers_or_text(cells: Cells) -> Cells:
 
 
 def parse_numbers(cells: Cells, hint: str = "") -> Cells | None:
-    """From `numbers_or_text` to int64 or float64, with empty cells null. None if one is a word.
+    """From `numbers_or_text` to integers or floats, with empty cells null. None if one is a word.
 
     Numbers that may mean something else, or that would lose a digit, raise with the `hint`.
     """
@@ -82,7 +84,7 @@ def to_numbers(cells: Cells, fill: float | None = None, if_empty: str = "") -> N
         cells.refuse(lambda text: ~matching(text, _or_empty(ANY_NUMBER)), "{cell} is not a number")
         refuse_other_mark(cells)
     assert numbers is not None
-    dtype = np.dtype(np.int64 if numbers.type == pa.int64() else np.float64)
+    dtype = np.dtype(np.float64 if numbers.type == pa.float64() else np.int64)
     if fill is not None and numbers.find(is_missing) is not None:
         if dtype.kind == "i" and not float(fill).is_integer():
             refuse_past_float(numbers, f"among floats such as fill={fill}")
@@ -126,7 +128,9 @@ def to_array(cells: Cells) -> NDArray[Any]:
     cells = as_it_is(cells)
     if is_numeric(cells.type):
         if cells.find(is_missing) is None:
-            return cells.to_numpy(to_numpy(values_of(cells.chunks[0])).dtype)
+            is_narrowed = cells.is_csv and cells.are_integers
+            own = to_numpy(values_of(cells.chunks[0])).dtype
+            return np.require(cells.to_numpy(np.int64 if is_narrowed else own), requirements="W")
         with contextlib.suppress(IndexFileError):  # long ids stay whole, beside None
             return to_numbers(cells, fill=np.nan)
     return np.fromiter(cells.take(np.arange(len(cells))), object, len(cells))

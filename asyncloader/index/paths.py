@@ -56,8 +56,12 @@ def index_of_column(cells: Cells, base: str) -> Index:
 def _index_of_template(template: Template, cells: Mapping[int, Cells], base: str) -> Index:
     text, local = {}, not is_remote(base)
     for number, (before, column, _) in enumerate(template.fields):
+        local &= "://" not in before
+        if cells[column].are_integers:  # they cannot break any rule
+            text[column] = cells[column]
+            continue
         text[column], has_urls = _tidied(cells[column])
-        local &= not has_urls and "://" not in before
+        local &= not has_urls
         # The template is the user's own, so only the cells are held to the rules.
         if _has_remote_file(text[column]) and not is_remote(template.start):
             if number or before:

@@ -6,6 +6,7 @@ import gzip
 import io
 import itertools
 import os
+import re
 import tempfile
 import zlib
 from collections import deque
@@ -205,8 +206,9 @@ def line_blocks(data: IO[bytes], encoding: str, skipped: int) -> Iterator[bytes]
         while block := source.read(BLOCK_BYTES) + source.readline():
             block = block if source is data else block.encode()
             if skipped:
-                lines = block.splitlines(keepends=True)
-                block, skipped = b"".join(lines[skipped:]), max(skipped - len(lines), 0)
+                *above, rest = re.split(rb"\r\n?|\n", block, maxsplit=skipped)
+                skipped -= len(above)
+                block = b"" if skipped else rest
             if block:
                 yield block if block.endswith(b"\n") else block + b"\n"
 

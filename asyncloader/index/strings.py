@@ -54,6 +54,8 @@ def equal_to(strings: pa.Array, text: str) -> NDArray[np.bool_]:
 
 def is_missing(cells: pa.Array) -> NDArray[np.bool_]:
     """For stripped strings or numbers."""
+    if pa.types.is_integer(cells.type) and not cells.null_count:
+        return np.zeros(len(cells), bool)
     return is_empty(cells) if is_text(cells.type) else to_numpy(cells.is_null(nan_is_null=True))
 
 

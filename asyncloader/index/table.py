@@ -143,22 +143,21 @@ class Table:
             raise self.error("decimal=',' is for CSV files only")
         self._places = self._places or Places(origins, [part.lines for part in parts])
         pa.default_memory_pool().release_unused()
-        return {
-            column: _of_one_type(
-                Cells(
-                    [chunk for part in parts for chunk in part.columns[number]],
-                    self._places,
-                    column,
-                    self.names[column],
-                    role=f"{self.titles([column])} cell",
-                    is_csv=None not in delimiters,
-                    decimal=self.options.decimal,
-                    usual_decimal="," if delimiters == {";"} else ".",
-                    class_names=self._class_names(column),
-                )
+        found = [
+            Cells(
+                [chunk for part in parts for chunk in part.columns[number]],
+                self._places,
+                column,
+                self.names[column],
+                role=f"{self.titles([column])} cell",
+                is_csv=None not in delimiters,
+                decimal=self.options.decimal,
+                usual_decimal="," if delimiters == {";"} else ".",
+                class_names=self._class_names(column),
             )
             for number, column in enumerate(columns)
-        }
+        ]
+        return dict(zip(columns, map_ahead(_shareable, map(_of_one_type, found)), strict=True))
 
     def holds_files(self, column: int) -> bool:
         """Whether the column is one for `stored`, as far as the first file tells."""
@@ -246,6 +245,11 @@ class Table:
 def _named(names: Sequence[str], wanted: str) -> list[int]:
     exact = [i for i, name in enumerate(names) if name and name == wanted]
     return exact or [i for i, n in enumerate(names) if n and n.casefold() == wanted.casefold()]
+
+
+def _shareable(cells: Cells) -> Cells:
+    """As one array, a CSV's integers serve all the fields that use them without a copy."""
+    return cells.joined() if cells.is_csv and cells.are_integers else cells
 
 
 def _of_one_type(cells: Cells) -> Cells:

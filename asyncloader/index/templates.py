@@ -3,8 +3,8 @@
 import os
 import re
 import string
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 from urllib.parse import quote
 
 from asyncloader.index.cells import Cells, Rows
@@ -80,7 +80,7 @@ class FilledTemplate:
         self._cells = [text[column].joined() for column in template.columns]
         self._in_url = is_remote(template.start) and not is_bucket(template.start)
         for (_, _, spec), cells in zip(template.fields, self._cells, strict=True):
-            if spec[-1:] in _CELLS_FOR:
+            if spec[-1:] in _CELLS_FOR and not cells.are_integers:
                 _refuse_unfit(cells, spec)
 
     def __len__(self) -> int:
@@ -89,7 +89,9 @@ class FilledTemplate:
     def take(self, rows: Rows) -> list[str]:
         paths = [""] * len(rows)
         for (before, _, spec), cells in zip(self._template.fields, self._cells, strict=True):
-            parts: Any = map(_formatter(spec), cells.take(rows)) if spec else cells.take(rows)
+            parts: Iterable[str] = map(str, cells.take(rows))
+            if spec:
+                parts = map(_formatter(spec), parts)
             if self._in_url:  # a cell's `?` or `#` is part of a name
                 parts = (quote(part, safe="/:") for part in parts)
             paths = [path + before + part for path, part in zip(paths, parts, strict=True)]
