@@ -30,6 +30,9 @@ _FRACTION = {".": r"\.|[eE][-+]", ",": r",|[eE][-+]"}
 _FRACTION_AMONG_COMMAS = r"\..*,|,0\d|[eE][-+]"
 _GAP = r"(?i)^(#?n/?a|nan|null|none)$"  # as R, numpy, databases and spreadsheets write one
 _TOO_MANY_DIGITS = r"^[^eE]*[1-9]([^\deE]?\d){16,}[^\deE]?[1-9]"  # a float64 needs 17 at most
+_LOSES_A_DIGIT = {
+    mark: rf"[{mark}]\d+0([eE]|$)|{_TOO_MANY_DIGITS}" for mark in ".,"
+}  # 1.10, not 1.0
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -46,10 +49,11 @@ def numbers_or_text(cells: Cells) -> Cells:
     return cells.convert(lambda numbers: numbers.cast(kind))
 
 
-def parse_numbers(cells: Cells, hint: str = "") -> Cells | None:
+def parse_numbers(cells: Cells, hint: str = "", keep_digits: bool = False) -> Cells | None:
     """From `numbers_or_text` to integers or floats, with empty cells null. None if one is a word.
 
     Numbers that may mean something else, or that would lose a digit, raise with the `hint`.
+    With `keep_digits`, 1.10 is a word too, since as a number it would be 1.1.
     """
     if is_numeric(cells.type):
         return cells
@@ -59,6 +63,8 @@ def parse_numbers(cells: Cells, hint: str = "") -> Cells | None:
         cells.refuse(_is_past_int64, f"{{cell}} does not fit in 64 bits{hint}")
     for mark in cells.decimal or (",." if cells.usual_decimal == "," else ".,"):
         if cells.all_match(_or_empty(NUMBER[mark])):
+            if keep_digits and cells.any_match(_LOSES_A_DIGIT[mark]):
+                return None
             if not cells.decimal:
                 _refuse_doubtful(cells, mark, hint)
             return _exact_floats(cells, mark, hint)
@@ -115,10 +121,9 @@ def as_it_is(cells: Cells) -> Cells:
         return cells.convert(lambda text: pc.coalesce(text, from_strings([""])[0]))
     if cells.is_csv and not is_numeric(cells.type):
         with contextlib.suppress(IndexFileError):
-            numbers = parse_numbers(cells)
-            if numbers and not numbers.largest() and not cells.any_match("."):
-                return cells  # nothing says that an empty column is one of numbers
-            if numbers and (numbers.type == pa.int64() or not cells.any_match(_TOO_MANY_DIGITS)):
+            numbers = parse_numbers(cells, keep_digits=True)
+            # Nothing says that an empty column is one of numbers.
+            if numbers and (numbers.largest() or cells.any_match(".")):
                 return numbers
     return cells
 
