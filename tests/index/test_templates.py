@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asyncloader.index import IndexFileError, read_index
@@ -81,6 +81,46 @@ def test_a_remote_index_may_fill_the_users_own_template():
         assert index.uris(index.rows([0])) == [uri]
     with pytest.raises(IndexFileError, match="line 2: a remote index cannot name a local file"):
         remote_index("a,label\n../y,1\n", "/images/{a}.jpg")
+
+
+pieces = ["{", "}", "{id}", "{0", "{end", "{start", "id", ":", "!", "0", "9", "99", "9" * 5000]
+pieces += [".", "d", "f", ">", "[", "~", "/", "\\", "\0", "\n", "\u0663", "\ud800", "https://h/"]
+fields = st.builds(
+    "{{{}:{}{}}}".format,
+    st.sampled_from(["id", "start", "end", "3"]),
+    st.sampled_from(["", "0", "06", "099", "0>99", "0999", "0\u0663"]),
+    st.sampled_from(["", "d", ".0f", ".99f"]),
+)
+odd_cells = [
+    "7",
+    "-7",
+    "+07",
+    "7.00",
+    "1e99",
+    "9" * 99,
+    "9" * 5000,
+    "nan",
+    "\u0663",
+    "{id}",
+    "\xe9",
+]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from(pieces) | fields, min_size=1, max_size=6).map("".join),
+    st.sampled_from(odd_cells),
+)
+def test_any_template_is_refused_at_once_or_gives_paths_of_a_bounded_length(template, cell):
+    table = {"id": [7], "start": [-0.5], "end": [cell], "label": [0]}
+    try:
+        index = read_index(table, "s3://bucket", path_column=template, label_column=[])
+    except ValueError as error:
+        if "path_column" not in str(error) and "cell" not in str(error):
+            raise
+    else:
+        (uri,) = index.uris(index.rows([0]))
+        assert len(uri) < 6 * len(template) + template.count("{") * (6 * len(cell) + 400) + 400
 
 
 parts = st.lists(st.sampled_from([".", "..", "/", "\\", "x"]), min_size=1, max_size=3).map("".join)
