@@ -103,10 +103,10 @@ class Annotations:
     def boxes_on(self, size: Size, turn: Orientation, rows: Rows) -> list[Box]:
         if self.boxes is None:
             return []
-        rows = rows[self.boxes.present[rows]]
+        boxes, rows = self.boxes.together(rows), rows.repeat(self.boxes.counts(rows))
         try:
             image = Decoded(_NO_PIXELS, size, turn)
-            _, corners = self._align["boxes"]([image, self.boxes.together(rows)])
+            _, corners = self._align["boxes"]([image, boxes])
         except ValueError as error:
             return [Box(row, (), str(error)) for row in rows.tolist()]
         pairs = zip(rows.tolist(), corners.tolist(), strict=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from asyncloader.fields.base import CellField, Frame, Values, checked_frame
 from asyncloader.index import Cells, Rows
 from asyncloader.index.columns import Column
-from asyncloader.index.lists import to_matrix
+from asyncloader.index.lists import holds_lists_of_lists, items_of, split_lists, to_matrix
 from asyncloader.index.numbers import to_numbers
 from asyncloader.transforms import marks
 
@@ -19,7 +19,7 @@ class Boxes(CellField):
     """float32 `(N, 4)` in pixels: left, top, right and bottom. A row of empty cells has no box.
 
     Args:
-        columns: Four columns, or one whose cells are lists of four numbers.
+        columns: Four columns, or one whose cells are lists of four numbers, or lists of those.
         format: What the numbers are: "xyxy", "xywh" or "cxcywh".
         normalized: They are fractions of the image's sides. It is asked for if none is above 1.
         frame: Whether they lie on the "stored" or the "upright" pixels of a photo that its EXIF
@@ -43,11 +43,23 @@ class Boxes(CellField):
         self.frame = checked_frame(frame)
 
     def convert(self, cells: Sequence[Cells]) -> "BoxValues":
+        if len(cells) == 1 and holds_lists_of_lists(cells[0]):
+            boxes, starts = split_lists(cells[0])
+            numbers = to_matrix(boxes, _numbers, width=4)
+            corners = self._corners([boxes], numbers, np.ones(len(boxes), bool))
+            return BoxValues(corners, starts, are_listed=True)
         if len(cells) == 1:
             numbers = to_matrix(cells[0], _numbers, width=4, may_be_empty=True)
         else:
             numbers = np.stack(list(map(_numbers, cells)), axis=1)
         present = ~np.isnan(numbers).all(axis=1)
+        starts = np.append(0, present.cumsum())
+        are_listed = len(cells) == 1 and not present.any()  # as in a split without any box
+        return BoxValues(self._corners(cells, numbers, present), starts, are_listed)
+
+    def _corners(
+        self, cells: Sequence[Cells], numbers: NDArray[Any], present: NDArray[np.bool_]
+    ) -> NDArray[np.float32]:
         for column, coordinates in zip(itertools.cycle(cells), numbers.T):
             problem = "{cell} is no coordinate; a row has all four of a box's numbers, or none"
             column.refuse_rows(present & ~np.isfinite(coordinates), problem)
@@ -55,7 +67,7 @@ class Boxes(CellField):
         self._refuse_inverted(cells[0], corners)
         if present.any():
             self._refuse_other_unit(cells[0], numbers, present)
-        return BoxValues(corners.astype(np.float32), present)
+        return corners.astype(np.float32)[present]
 
     def _refuse_inverted(self, cells: Cells, corners: NDArray[Any]) -> None:
         fix = '; if it gives a width and a height, pass format="xywh"' * (self.format == "xyxy")
@@ -78,17 +90,25 @@ class Boxes(CellField):
 
 
 class BoxValues(Values):
-    def __init__(self, corners: NDArray[np.float32], present: NDArray[np.bool_]) -> None:
+    """Row `i` has the boxes from `starts[i]` up to `starts[i + 1]`."""
+
+    def __init__(self, corners: NDArray[np.float32], starts: Rows, are_listed: bool) -> None:
         self._corners = corners
-        self.present = present
+        self.starts = starts
+        self.are_listed = are_listed
+        """Whether each cell is a list of boxes."""
+        self.present = starts[1:] > starts[:-1]
         """Whether each row has a box."""
 
+    def counts(self, rows: Rows) -> Rows:
+        return self.starts[rows + 1] - self.starts[rows]
+
     def take(self, rows: Rows) -> Sequence[Any]:
-        pairs = zip(self._corners[rows, None], self.present[rows].tolist(), strict=True)
-        return [box[:present] for box, present in pairs]
+        bounds = zip(self.starts[rows].tolist(), self.starts[rows + 1].tolist(), strict=True)
+        return [self._corners[start:stop].copy() for start, stop in bounds]
 
     def together(self, rows: Rows) -> NDArray[np.float32]:
-        return self._corners[rows[self.present[rows]]]
+        return self._corners[items_of(self.starts, rows)]
 
 
 def _numbers(cells: Cells) -> NDArray[np.float64]:

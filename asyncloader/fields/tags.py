@@ -12,7 +12,7 @@ from asyncloader.fields.classes import settled
 from asyncloader.index import Cells, Rows
 from asyncloader.index.columns import Column
 from asyncloader.index.labels import refuse_spoilt_numbers, to_classes
-from asyncloader.index.lists import holds_lists, split_cells
+from asyncloader.index.lists import holds_lists, items_of, split_cells
 from asyncloader.index.numbers import to_numbers
 from asyncloader.index.strings import matching
 
@@ -85,9 +85,7 @@ class _TagValues(Values):
         return list(self.together(rows))
 
     def together(self, rows: Rows) -> NDArray[np.float32]:
-        firsts = self._starts[rows]
-        counts = self._starts[rows + 1] - firsts
-        places = np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts)
+        counts, places = self._starts[rows + 1] - self._starts[rows], items_of(self._starts, rows)
         marks = np.zeros((len(rows), len(self.classes)), np.float32)
         marks[np.repeat(np.arange(len(rows)), counts), self._numbers[places]] = 1
         return marks

@@ -15,15 +15,18 @@ from numpy.typing import NDArray
 
 from asyncloader.index.arrays import from_numpy, from_strings, to_numpy
 from asyncloader.index.blocks import map_ahead
-from asyncloader.index.cells import Cells, decoded
-from asyncloader.index.strings import is_empty, is_text, stripped
+from asyncloader.index.cells import Cells, Rows, decoded
+from asyncloader.index.strings import is_empty, is_text, matching, stripped
 
 # As pandas saves a list, a tuple or an array in a CSV, and as JSON writes a list.
-_PRINTED = r"(?s)^(\[.*\]|\((['\"].*|[-+\d., ]*)\))?$"
+_PRINTED = r"(?s)^(\[.*\]|\((['\"(\[].*|[-+\d., ]*)\))?$"
 _COMMA_OUTSIDE_QUOTES = r"""^[^'"]*,"""
 _QUOTED = r"""(?:np\.\w+\()?(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|"""
 _ITEM = re.compile(_QUOTED + r"""([^\s,'"()]+))""")
 _ITEM_BETWEEN_COMMAS = re.compile(_QUOTED + r"""([^\s,'"()]+(?:[ ']+[^\s,'"()]+)*))""")
+_INNER_LIST = r"\[[^][]*\]|\([^][()]*\)"
+_INNER_ARRAY = r"array\(\[[^][]*\](,\s*dtype=\w+)?\)"
+_PRINTED_LISTS = rf"^([\[(]\s*(({_INNER_LIST}|{_INNER_ARRAY})[\s,]*)*[\])])?$"
 
 
 class Items(NamedTuple):
@@ -32,6 +35,14 @@ class Items(NamedTuple):
 
     starts: NDArray[np.int64]
     """Row `i` has the items from `starts[i]` up to `starts[i + 1]`."""
+
+
+def items_of(starts: NDArray[Any], rows: Rows) -> Rows:
+    """The positions of some rows' items, end to end, for `starts` as in `Items`."""
+    firsts = starts[rows]
+    counts = starts[rows + 1] - firsts
+    places: Rows = np.arange(counts.sum()) + (firsts - (counts.cumsum() - counts)).repeat(counts)
+    return places
 
 
 def holds_lists(cells: Cells) -> bool:
@@ -45,18 +56,35 @@ def holds_lists(cells: Cells) -> bool:
     )
 
 
+def holds_lists_of_lists(cells: Cells) -> bool:
+    if not is_text(cells.type):
+        return _is_list(cells.type) and _is_list(cells.type.value_type)
+    return holds_lists(cells) and cells.text().any_match(r"^[\[(]\s*([\[(]|array\()")
+
+
+def split_lists(cells: Cells) -> Items:
+    """The inner lists of cells that `holds_lists_of_lists`."""
+    if _is_list(cells.type):
+        return _split(cells, _of_lists)
+    cells = cells.text()
+    cells.refuse(lambda text: ~matching(text, _PRINTED_LISTS), "{cell} is not a list of lists")
+    return _split(cells, functools.partial(_of_printed, find=re.compile(_INNER_LIST).findall))
+
+
 def split_cells(cells: Cells, separator: str) -> Items:
     """The items of lists, or else of text that `separator` divides, without the empty ones."""
-    split: Callable[[pa.Array], tuple[pa.Array, NDArray[Any]]]
     if _is_list(cells.type):
-        split = _of_lists
-    elif holds_lists(cells):
-        cells = cells.text()
+        return _split(cells, _of_lists)
+    if holds_lists(cells):
+        # A printed list has Python's decimal mark, whatever its file's is.
+        cells = replace(cells.text(), decimal=".")
         # Spaces divide the items of numpy's arrays, but belong to them in `[traffic light, car]`.
         item = _ITEM_BETWEEN_COMMAS if cells.any_match(_COMMA_OUTSIDE_QUOTES) else _ITEM
-        split = functools.partial(_of_printed, item=item)
-    else:
-        cells, split = cells.text(), lambda text: _of_separated(text, separator)
+        return _split(cells, functools.partial(_of_printed, find=functools.partial(_items, item)))
+    return _split(cells.text(), functools.partial(_of_separated, separator=separator))
+
+
+def _split(cells: Cells, split: Callable[[pa.Array], tuple[pa.Array, NDArray[Any]]]) -> Items:
     items, counts = zip(*map_ahead(lambda chunk: split(decoded(chunk)), cells.chunks), strict=True)
     starts = np.concatenate([[0], *counts]).cumsum()
     places = cells.places.of_rows(np.repeat(np.arange(len(cells)), np.diff(starts)))
@@ -72,8 +100,6 @@ def to_matrix(
     may_be_empty: bool = False,
 ) -> NDArray[Any]:
     """Lists of numbers of one length as `(rows, width)`. An empty list gives NaNs, if it may be."""
-    if holds_lists(cells):  # a printed list has Python's decimal mark, whatever its file's is
-        cells = replace(cells, decimal=".")
     items, starts = split_cells(cells, " ")
     counts = np.diff(starts)
     width = width or max(int(counts[(counts > 0).argmax()]) if len(counts) else 0, 1)
@@ -98,10 +124,14 @@ def _of_lists(lists: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
     return decoded(lists.flatten()), counts
 
 
-def _of_printed(text: pa.Array, item: re.Pattern[str]) -> tuple[pa.Array, NDArray[Any]]:
-    lists = [list(map(_unescaped, item.findall(cell[1:-1]))) for cell in text.to_pylist()]
+def _of_printed(text: pa.Array, find: Callable[[str], list[str]]) -> tuple[pa.Array, NDArray[Any]]:
+    lists = [find(cell[1:-1]) for cell in text.to_pylist()]
     counts = np.fromiter(map(len, lists), np.int64, len(lists))
     return from_strings(item for items in lists for item in items), counts
+
+
+def _items(item: re.Pattern[str], text: str) -> list[str]:
+    return list(map(_unescaped, item.findall(text)))
 
 
 def _unescaped(groups: tuple[str, str, str]) -> str:

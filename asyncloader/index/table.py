@@ -257,8 +257,10 @@ def _of_one_type(cells: Cells) -> Cells:
     kinds = {values_of(chunk).type for chunk in cells.chunks}
     if len(kinds) == 1:
         return cells
+    # A block in which the column is missing has a type all the same.
+    cells = cells.convert(lambda v: pa.nulls(len(v)) if v.null_count == len(v) else v)
     try:
-        schemas = [pa.schema([("cells", kind)]) for kind in kinds]
+        schemas = [pa.schema([("cells", values_of(chunk).type)]) for chunk in cells.chunks]
         (common,) = pa.unify_schemas(schemas, promote_options="permissive").types
         return cells.convert(lambda values: values.cast(common))  # it refuses to round
     except pa.ArrowException:

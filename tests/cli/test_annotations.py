@@ -110,6 +110,13 @@ def test_check_finds_the_boxes_that_do_not_fit(run, boxes):
     assert run("check", "clean.csv", *BOXES).out.endswith("2 images in 3 rows, no faults\n")
 
 
+def test_check_looks_at_each_box_of_a_cell(run, boxes, write):
+    write("lists.csv", 'path,box\na.png,"[[1, 1, 5, 5], [40, 1, 50, 5]]"\nb.png,[]\n')
+    assert faults(run("check", "lists.csv", "--box-columns", "box", "--json")) == [
+        ("mismatched", 2, "the box lies outside the image, which is 30x20")
+    ]
+
+
 def test_an_image_is_read_once_for_all_its_boxes(run, boxes):
     with Server(".") as server:
         run("check", f"{server.url}/{boxes}", *BOXES)

@@ -357,6 +357,45 @@ def test_a_users_mask_is_turned_whichever_axes_it_has(tmp_path, orientation, axi
         assert 'frame="stored"' in notes(dataset(None))
 
 
+LISTED = """file,boxes,kinds,area,sky,vector
+1.png,"[[1, 2, 5, 6], [9, 2, 15, 6]]","['dog', 'cat']","[16.5, 24]","[a, b]","[1, 2]"
+0.png,[],[],[],[],"[3, 4]"
+"""
+LISTED_FIELDS = {
+    "image": F.Image("file"),
+    "boxes": F.Boxes("boxes"),
+    "kinds": F.Label("kinds"),
+    "names": F.Column("kinds"),
+    "area": F.Numbers("area"),
+    "sky": F.Tags("sky"),
+    "vector": F.Numbers("vector"),
+}
+
+
+def test_lists_beside_listed_boxes_lose_their_entries_with_the_boxes(table):
+    table.write_text(LISTED)
+    steps = T.Compose([T.CenterCrop((12, 4)), T.SanitizeBoundingBoxes()])
+    dataset = TableDataset(table, LISTED_FIELDS, steps)
+    some, none = (plain(list(sample.values())[1:]) for sample in DataLoader(dataset, None))
+    assert some == [[[3, 2, 4, 6]], [0], ["cat"], [24], [1, 1], [1, 2]]
+    assert none == [[], [], [], [], [0, 0], [3, 4]]
+    assert dataset.classes["kinds"] == ["cat", "dog"]
+
+
+def test_a_split_may_list_no_box_at_all():
+    fields = F.Boxes("boxes"), F.Label("kinds", ["cat"])
+    (sample,) = DataLoader(TableDataset({"boxes": [[]], "kinds": [[]]}, fields), None)
+    assert [value.shape for value in sample] == [(0, 4), (0,)]
+
+
+def test_listed_boxes_must_line_up_with_their_labels(table):
+    table.write_text(LISTED.replace("'dog', ", ""))
+    with pytest.raises(IndexFileError, match=r"line 2: .*one label for each box.*'kinds'"):
+        TableDataset(table, LISTED_FIELDS)
+    with pytest.raises(IndexFileError, match=r"line 2: .*leave out group_by"):
+        TableDataset(table, LISTED_FIELDS, group_by="file")
+
+
 def test_two_fields_of_boxes_must_have_the_same_rows():
     rows = {"id": [0, 0], "head": [None, [2, 2, 4, 4]], "body": [[1, 1, 5, 5], [2, 2, 9, 9]]}
     with pytest.raises(IndexFileError, match=r"row 0: .* not line up .* field 'head'"):

@@ -133,6 +133,7 @@ def test_numbers_from_lists(table, source):
         ("1 -2", [1, -2]),
         ("0.5 2", [0.5, 2.0]),
         ("007 8", ["007", "8"]),
+        ("1.9 1.10", ["1.9", "1.10"]),
         ("1340000000000000009 1", [1340000000000000009, 1]),
         ("13400000000000000000009 1", ["13400000000000000000009", "1"]),
         ("1e3 2e5", ["1e3", "2e5"]),
@@ -142,6 +143,12 @@ def test_numbers_from_lists(table, source):
 def test_a_column_loses_no_digit(table, cells, expected):
     dataset = table("id\n" + cells.replace(" ", "\n"), F.Column("id"))
     assert repr(values(dataset)) == repr(dataset.column("id").tolist()) == repr(expected)
+
+
+def test_zeros_at_the_end_are_kept_unless_numbers_are_declared(table):
+    source = "id;price\n0;19,90\n1;0,50\n"
+    assert values(table(source, F.Column("price"))) == ["19,90", "0,50"]
+    assert values(table(source, F.Numbers("price", float))) == [19.9, 0.5]
 
 
 def test_typed_cells_stay_as_they_are(table):
@@ -158,6 +165,27 @@ def test_boxes(table, format, row):
     for dataset in (in_columns, in_one):
         some, none = (sample["it"] for sample in DataLoader(dataset, None))
         assert (some.tolist(), some.dtype, none.shape) == ([[2, 4, 12, 10]], np.float32, (0, 4))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"box": [[[1, 2, 3, 4], [5, 6, 7, 8.5]], [], None, [[0, 0, 9, 9]]]},
+        {"box": [np.array([[1, 2, 3, 4], [5, 6, 7, 8.5]]), np.empty((0, 4)), [], [(0, 0, 9, 9)]]},
+        'id,box\n0,"[[1, 2, 3, 4], [5, 6, 7, 8.5]]"\n1,[]\n2,\n3,"[[0,0,9,9]]"\n',
+        "id;box\n0;[(1, 2, 3, 4), (5, 6, 7, 8.5)]\n1;()\n2;\n3;((0, 0, 9, 9),)\n",
+        'id,box\n0,"[[1.  2.  3.  4. ]\n [5.  6.  7.  8.5]]"\n1,[]\n2,\n3,[[0 0 9 9]]\n',
+        "id;box\n0;[array([1., 2., 3., 4.]) array([5. , 6. , 7. , 8.5], dtype=float32)]\n"
+        "1;[]\n2;\n3;[array([0, 0, 9, 9])]\n",
+        '{"box": [[1, 2, 3, 4], [5, 6, 7, 8.5]]}\n{"box": []}\n{}\n{"box": [[0, 0, 9, 9]]}\n',
+    ],
+)
+@pytest.mark.parametrize("block", [1, 1000])
+def test_several_boxes_in_a_cell(table, source, block, monkeypatch):
+    monkeypatch.setattr("asyncloader.index.source.BLOCK_BYTES", block)
+    dataset = table(source, F.Boxes("box"))
+    assert values(dataset) == [[[1, 2, 3, 4], [5, 6, 7, 8.5]], [], [], [[0, 0, 9, 9]]]
+    assert [sample["it"].shape for sample in DataLoader(dataset, None)][:2] == [(2, 4), (0, 4)]
 
 
 @pytest.mark.parametrize(
@@ -188,6 +216,16 @@ def test_boxes(table, format, row):
         ("a,b,c,d\n.1,.2,.3,.4\n", F.Boxes(CORNERS), "line 2: .*normalized=True"),
         ("a,b,c,d\n1,2,3,4\n", F.Boxes(CORNERS, normalized=True), "line 2: .*in pixels"),
         ({"box": [[1, 2, 3, 4], [1, 2]]}, F.Boxes("box"), "row 1: .*not a list of 4"),
+        ({"box": [[[1, 2, 3, 4]] * 2, [[1, 2]]]}, F.Boxes("box"), "row 1: .*not a list of 4"),
+        ({"box": [[[1, 2, 3, 4]], [[]]]}, F.Boxes("box"), "row 1: .*not a list of 4"),
+        ({"box": [[[1, 2, 3, 4]], [[None] * 4]]}, F.Boxes("box"), "row 1: .*no coordinate"),
+        ({"box": [[[1, 2, 3, 4]] * 2, [[9, 9, 3, 4]]]}, F.Boxes("box"), "row 1: .*ends before"),
+        (
+            {"box": ["[[1 2 3 4]]", "[[1 2 3 4] ... [5 6 7 8]]"]},
+            F.Boxes("box"),
+            "row 1: .*of lists",
+        ),
+        ({"box": ["[[1 2 3 4]]", "[1 2 3 4]"]}, F.Boxes("box"), "row 1: .*not a list of lists"),
     ],
 )
 def test_a_fault_names_its_line_and_its_field(table, source, field, message):

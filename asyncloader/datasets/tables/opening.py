@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from asyncloader.datasets.tables.contents import Contents, FieldFiles
 from asyncloader.datasets.tables.files import files_in
 from asyncloader.datasets.tables.stored_files import StoredFiles
-from asyncloader.fields import Boxes, Field, Video
+from asyncloader.fields import Boxes, Field, Label, Tags, Video
 from asyncloader.fields.base import CellField, Values
 from asyncloader.fields.boxes import BoxValues
 from asyncloader.index import (
@@ -24,6 +24,7 @@ from asyncloader.index import (
 )
 from asyncloader.index.columns import Column
 from asyncloader.index.groups import Groups
+from asyncloader.index.lists import holds_lists, split_cells
 from asyncloader.index.numbers import to_numbers
 from asyncloader.index.stored import StoredColumn
 from asyncloader.index.templates import Template, names_in
@@ -56,7 +57,7 @@ def read_contents(
     groups = None if grouping is None else Groups(cells[grouping])
     of_cells = {key: use for key, use in uses.items() if use.template is None}
     data: dict[Any, Any] = (
-        _values(of_cells, cells) if groups is None else _grouped_values(of_cells, cells, groups)
+        _row_values(of_cells, cells) if groups is None else _grouped_values(of_cells, cells, groups)
     )
     for key, use in uses.items():
         if use.template:
@@ -117,20 +118,40 @@ def _values(uses: Mapping[Any, _Use], cells: Mapping[int, Cells]) -> dict[Any, V
     return values
 
 
+def _row_values(uses: Mapping[Any, _Use], cells: Mapping[int, Cells]) -> dict[Any, Values]:
+    """Beside lists of boxes, lists that are as long in every row have an entry for each box."""
+    values = _values({k: use for k, use in uses.items() if isinstance(use.field, Boxes)}, cells)
+    listed = [v.starts for v in values.values() if isinstance(v, BoxValues) and v.are_listed]
+    for key, use in uses.items() if listed else ():
+        column = cells[use.columns[0]]
+        if isinstance(use.field, Boxes | Tags) or len(use.columns) > 1 or not holds_lists(column):
+            continue
+        with _naming(key):
+            items, starts = split_cells(column, " ")
+            if any(np.array_equal(starts, of_boxes) for of_boxes in listed):
+                values[key] = _Grouped(use.field.convert([items]), np.arange(len(items)), starts)
+            elif isinstance(use.field, Label):
+                differ = np.diff(starts) != np.diff(listed[0])
+                column.refuse_rows(differ, "{cell} does not hold one label for each box")
+    return values | _values({key: use for key, use in uses.items() if key not in values}, cells)
+
+
 def _grouped_values(
     uses: Mapping[Any, _Use], cells: Mapping[int, Cells], groups: Groups
 ) -> dict[Any, Values]:
     """A row without a box only says that its image exists, so it has no entry in any field."""
     values = _values({k: use for k, use in uses.items() if isinstance(use.field, Boxes)}, cells)
-    present = {key: boxes.present for key, boxes in values.items() if isinstance(boxes, BoxValues)}
-    has_box = np.logical_or.reduce(list(present.values())) if present else np.True_
-    for key, own in present.items():
+    counts = {key: np.diff(v.starts) for key, v in values.items() if isinstance(v, BoxValues)}
+    has_box = np.logical_or.reduce(list(counts.values())) if counts else np.True_
+    for key, own in counts.items():
         problem = (
             "the row has a box in another field but none in this one, so a sample's boxes would "
             "not line up with its labels; give each box a row of its own, or use Numbers with fill="
         )
         with _naming(key):
-            cells[uses[key].columns[0]].refuse_rows(own != has_box, problem)
+            column = cells[uses[key].columns[0]]
+            column.refuse_rows(own > 1, "{cell} holds several boxes, so leave out group_by=")
+            column.refuse_rows(own != has_box, problem)
     owners = groups.of_rows
     if not has_box.all():
         kept = np.flatnonzero(has_box)
