@@ -14,6 +14,7 @@ from asyncloader.collate.nesting import rebuild
 from asyncloader.datasets.recipe import Group, Recipe, Steps, WholeBatch, as_list
 from asyncloader.runtime.indices import checksum, index_array
 from asyncloader.runtime.steps import Step, Where
+from asyncloader.storage.uris import redact
 
 
 class Remapped(Recipe):
@@ -76,6 +77,25 @@ class OneOf(Recipe, ABC):
     def describe(self, index: Any) -> str:
         number, inner = self.route(index)
         return _joined(", ", f"in member {number}", self.members[number].describe(inner))
+
+
+class Numbered(OneOf):
+    """For streams, whose records come as pairs of a member's number and its own record."""
+
+    def __init__(self, members: Sequence[Recipe], numbers: Sequence[int] | None = None) -> None:
+        super().__init__(members)
+        self._numbers = numbers or range(len(members))  # as the user counts them
+
+    def describe(self, index: Any) -> str:
+        number, record = index
+        origin = self.members[number].describe(record)
+        if not origin and isinstance(record, str):
+            origin = repr(redact(record)[:200])
+        return _joined(", ", f"in member {self._numbers[number]}", origin)
+
+    def route(self, index: Any) -> tuple[int, Any]:
+        number, record = index
+        return number, record
 
 
 class Concatenated(OneOf):

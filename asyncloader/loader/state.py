@@ -62,6 +62,7 @@ _MARK = {
     "start": {"number": _COUNT, "position": _COUNT, "seen": _COUNT},
     "check?": [_COUNT],
     "skip_to?": _COUNT,
+    "kept?": _COUNT,
 }
 _SCHEMA: dict[str, Any] = {
     "dataset": str,

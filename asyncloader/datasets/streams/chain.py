@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from typing import Any
 
 from asyncloader.datasets.blocking import is_called_by_torch, samples_blocking
-from asyncloader.datasets.combined import OneOf
+from asyncloader.datasets.combined import Numbered
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.iterable import IterableDataset
-from asyncloader.datasets.streams.plan import StreamPlan, is_stream, plan_for
+from asyncloader.datasets.streams.plan import StreamPlan, is_stream, member_plan
 from asyncloader.datasets.streams.source import Pass, StreamSource
 from asyncloader.runtime.reprs import shown_dataset, summary
 from asyncloader.runtime.seeds import derive_seed
@@ -22,7 +22,7 @@ class ChainDataset(StreamSource, IterableDataset[Any]):
         self.datasets = list(datasets)
         if not all(map(is_stream, self.datasets)):
             raise TypeError("ChainDataset joins streams; for indexed datasets use ConcatDataset")
-        self._members = list(map(plan_for, self.datasets))
+        self._members = list(map(member_plan, self.datasets))
 
     def __len__(self) -> int:
         return sum(map(len, self.datasets))
@@ -44,17 +44,17 @@ class ChainDataset(StreamSource, IterableDataset[Any]):
         return itertools.chain.from_iterable(member.source for member in self._members)
 
     async def _records(self, this_pass: Pass) -> AsyncGenerator[Any, None]:
-        seed, rank, world_size, host = this_pass
+        seed, rank, world_size = this_pass.seed, this_pass.rank, this_pass.world_size
         for number, plan in enumerate(self._members):
             # Starting each member's deal at another rank keeps the shares even.
             share = plan.shard((rank + number) % world_size, world_size)
-            records = share.records(derive_seed(seed, number), host)
+            records = share.records(this_pass._replace(seed=derive_seed(seed, number)))
             async with contextlib.aclosing(records):
                 async for record in records:
                     yield number, record
 
     def _recipe(self, fused: bool) -> Recipe:
-        return _Chained([plan.recipe(fused) for plan in self._members])
+        return Numbered([plan.recipe(fused) for plan in self._members])
 
     def _why_not_replayable(self) -> str | None:
         for number, plan in enumerate(self._members):
@@ -62,9 +62,3 @@ class ChainDataset(StreamSource, IterableDataset[Any]):
                 name = type(plan.source).__name__
                 return f"a ChainDataset replays its members, and member {number}, {name}, cannot be"
         return None
-
-
-class _Chained(OneOf):
-    def route(self, index: Any) -> tuple[int, Any]:
-        number, record = index
-        return number, record

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from asyncloader.datasets.base import Dataset, T_co
 from asyncloader.datasets.blocking import is_called_by_torch, samples_blocking
-from asyncloader.datasets.streams.plan import StreamPlan, plan_for
+from asyncloader.datasets.streams.mix import Until, mixed
+from asyncloader.datasets.streams.plan import StreamPlan, member_plan, plan_for
+from asyncloader.datasets.streams.repeat import repeated
 from asyncloader.datasets.streams.source import StreamSource
 from asyncloader.runtime.imports import when_imported
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.ranks import find_rank
-from asyncloader.runtime.reprs import shown_dataset
 from asyncloader.runtime.steps import Where, foreign_step
 
 if TYPE_CHECKING:
@@ -62,6 +63,30 @@ class IterableDataset(Dataset[T_co]):
         """Give any iterable, async or not, the operators below."""
         return _Derived(plan_for(source))
 
+    @staticmethod
+    def mix(
+        streams: Iterable[Any], weights: Iterable[float] | None = None, *, until: Until = "all"
+    ) -> "IterableDataset[Any]":
+        """Take each sample from one of the streams, drawn by weight and by the loader's seed.
+
+        Args:
+            streams: Each keeps its own order and operators.
+            weights: One number for each stream, in any scale. By default they are equal.
+            until: "all" goes on with the others when a stream ends, and "first" stops there.
+        """
+        return _Derived(mixed(streams, weights, until))
+
+    def repeat(self, times: int | None = None) -> "IterableDataset[T_co]":
+        """Go through the stream `times` times, or without end. Each pass is shuffled anew."""
+        plan = member_plan(self)
+        times = None if times is None else whole_number("times", times)
+        if times != 1 and plan.is_live():
+            raise ValueError(
+                "a generator, an iterator or a live stream cannot be repeated; use a list, or a "
+                "class whose __iter__ or __aiter__ starts over"
+            )
+        return _Derived(repeated(plan, times))
+
     def map(self, function: Callable[[Any], Any]) -> "IterableDataset[Any]":  # type: ignore[override]
         """Apply a function, sync or async, to many samples at once, keeping their order."""
         return self._with_step(function, filters=False)
@@ -72,15 +97,26 @@ class IterableDataset(Dataset[T_co]):
 
     def shuffle(self, buffer_size: int) -> "IterableDataset[T_co]":
         """Shuffle through a buffer, by the loader's seed and epoch."""
-        plan = self._plan()
-        total = plan.buffer_size + whole_number("buffer_size", buffer_size)
-        return _Derived(replace(plan, buffer_size=total))
+        return _Derived(self._plan().shuffle(whole_number("buffer_size", buffer_size)))
 
     def shard(
-        self, rank: int | None = None, world_size: int | None = None
+        self,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        epoch_size: int | None = None,
     ) -> "IterableDataset[T_co]":
-        """Keep one rank's share. The defaults are found as for `DistributedSampler`."""
-        return _Derived(self._plan().shard(*find_rank(rank, world_size)))
+        """Keep one rank's share. The defaults are found as for `DistributedSampler`.
+
+        With `epoch_size`, the samples of all ranks together, every rank gives the same number: a
+        longer share is cut, and a shorter one goes round again.
+        """
+        rank, world_size = find_rank(rank, world_size)
+        if epoch_size is None:
+            return _Derived(self._plan().shard(rank, world_size))
+        plan = member_plan(self).shard(rank, world_size)
+        limit = -(-whole_number("epoch_size", epoch_size) // world_size)
+        return _Derived(replace(repeated(plan, 1 if plan.is_live() else None), limit=limit))
 
     def _with_step(self, function: Callable[[Any], Any], filters: bool) -> "IterableDataset[Any]":
         if not callable(function):
@@ -110,21 +146,10 @@ class _Derived(IterableDataset[Any]):
         self._given = plan
 
     def __len__(self) -> int:
-        plan = self._given
-        if any(step.filters for step in plan.steps) or (
-            plan.ready is not None and plan.world_size > 1
-        ):
-            raise TypeError("the length of a filtered stream or a share of shards is not known")
-        return len(range(plan.rank, len(plan.source), plan.world_size))
+        return self._given.length()
 
     def __repr__(self) -> str:
-        """The operators, in the order in which they run."""
-        plan = self._given
-        parts = [repr(shown_dataset(plan.source))]
-        parts += [f"shard({plan.rank}, {plan.world_size})"] * (plan.world_size > 1)
-        parts += [f"shuffle({plan.buffer_size})"] * (plan.buffer_size > 0)
-        parts += ["filter(...)" if step.filters else "map(...)" for step in plan.steps]
-        return ".".join(parts)
+        return self._given.outline()
 
     def _own_plan(self) -> StreamPlan:
         return self._given

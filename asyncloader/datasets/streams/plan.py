@@ -1,21 +1,21 @@
 """A stream and its operators, in the one form that gets run.
 
-However they were chained, sharding comes first, then shuffling, then maps and filters in their
-order. So a rank never works on another's records, the shuffle buffer holds raw records, and a
-resumed run can replay them without decoding any.
+However they were chained, sharding comes first, then shuffling, then repeating, then maps and
+filters in their order. So a rank never works on another's records, the shuffle buffer holds raw
+records, and a resumed run can replay them without decoding any.
 """
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from asyncloader.datasets.recipe import Extended, Recipe, Steps, WholeBatch
-from asyncloader.datasets.streams.liveness import known_liveness
+from asyncloader.datasets.streams.liveness import Channels, known_liveness
 from asyncloader.datasets.streams.shuffle import NOTHING, ShuffleBuffer
 from asyncloader.datasets.streams.source import Pass, StreamSource
 from asyncloader.runtime.own_thread import own_thread
+from asyncloader.runtime.reprs import shown_dataset
 from asyncloader.runtime.seeds import derive_seed
-from asyncloader.runtime.tasks import TaskHost
 from asyncloader.runtime.torch import imported_torch
 
 
@@ -35,6 +35,10 @@ def is_stream(dataset: Any) -> bool:
     return not indexed and (hasattr(dataset, "__aiter__") or hasattr(dataset, "__iter__"))
 
 
+def has_state(source: Any) -> bool:
+    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
+
+
 def plan_for(stream: Any) -> "StreamPlan":
     if hasattr(type(stream), "_plan"):
         plan: StreamPlan = stream._plan()
@@ -42,6 +46,16 @@ def plan_for(stream: Any) -> "StreamPlan":
     if not (hasattr(stream, "__aiter__") or hasattr(stream, "__iter__")):
         raise TypeError(f"a stream must be iterable, which {type(stream).__name__} is not")
     return StreamPlan(stream, is_async=hasattr(stream, "__aiter__"))
+
+
+def member_plan(stream: Any) -> "StreamPlan":
+    """The plan of a stream that becomes a part of another."""
+    if (plan := plan_for(stream)).limit is not None:
+        raise ValueError(
+            "shard(epoch_size=) counts the samples of the whole stream, so it must come after "
+            "mix, repeat and +"
+        )
+    return plan
 
 
 class Unchanged(Recipe):
@@ -61,10 +75,17 @@ class StreamPlan:
     world_size: int = 1
     buffer_size: int = 0
     steps: Steps = ()
+    limit: int | None = None
+    """How many samples this rank gives in an epoch, after any filters."""
 
     @property
     def members(self) -> Sequence["StreamPlan"]:
         return self.source._members if isinstance(self.source, StreamSource) else ()
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether its source is a mix or a repeat."""
+        return self.ready is not None and self.ready._resumes_members
 
     @property
     def is_bare(self) -> bool:
@@ -74,6 +95,22 @@ class StreamPlan:
     @property
     def filters(self) -> bool:
         return any(step.filters for step in self.steps) or any(m.filters for m in self.members)
+
+    @property
+    def gives_samples(self) -> bool:
+        """Whether its records need no loading."""
+        is_raw = self.ready is not None and not self.is_composite
+        return not (self.steps or is_raw) and all(member.gives_samples for member in self.members)
+
+    @property
+    def shuffles(self) -> bool:
+        return self.buffer_size > 0 or any(member.shuffles for member in self.members)
+
+    @property
+    def ranks(self) -> list[int]:
+        """Its rank, and those of a mix's members, which may have been sharded one by one."""
+        inner = self.members if self.is_composite else ()
+        return [self.rank, *(rank for member in inner for rank in member.ranks)]
 
     @property
     def on_caller_loop(self) -> bool:
@@ -88,8 +125,45 @@ class StreamPlan:
         return (*(c for member in self.members for c in member.contexts), *[self.source] * own)
 
     def shard(self, rank: int, world_size: int) -> "StreamPlan":
+        limit = None if self.limit is None else len(range(rank, self.limit, world_size))
         rank = self.rank + rank * self.world_size
-        return replace(self, rank=rank, world_size=self.world_size * world_size)
+        return replace(self, rank=rank, world_size=self.world_size * world_size, limit=limit)
+
+    def shuffle(self, buffer_size: int) -> "StreamPlan":
+        source = None if self.ready is None else self.ready._shuffled_inside(buffer_size)
+        if source is None:
+            return replace(self, buffer_size=self.buffer_size + buffer_size)
+        return replace(self, source=source, ready=source)
+
+    def length(self) -> int:
+        if self.limit is not None:
+            return self.limit
+        if any(step.filters for step in self.steps):
+            raise TypeError("the length of a filtered stream is not known")
+        if self.ready is not None:
+            return self.ready._length(self.rank, self.world_size)
+        return len(range(self.rank, len(self.source), self.world_size))
+
+    def outline(
+        self, name: Callable[[Any], str] = lambda source: repr(shown_dataset(source))
+    ) -> str:
+        """The source and its operators."""
+        parts = [self.source.outline(name) if self.is_composite else name(self.source)]
+        limit = "" if self.limit is None else f", {self.limit:,} samples each"
+        parts += [f"shard({self.rank}, {self.world_size}{limit})"] * bool(
+            self.world_size > 1 or limit
+        )
+        parts += [f"shuffle({self.buffer_size})"] * (self.buffer_size > 0)
+        parts += ["filter(...)" if step.filters else "map(...)" for step in self.steps]
+        return ".".join(parts)
+
+    def is_live(self) -> bool:
+        """Whether a source says, or shows, that its items are gone once taken."""
+        sources = self.users_sources()
+        return any(map(known_liveness, sources)) or Channels(sources).has_queue()
+
+    def may_be_live(self) -> bool:
+        return self.is_live() or bool(Channels(self.users_sources()))
 
     def users_sources(self) -> list[Any]:
         if not self.members or known_liveness(self.source) is not None:
@@ -108,10 +182,17 @@ class StreamPlan:
             return None
         return f"{type(self.source).__name__} has no state_dict() and load_state_dict()"
 
-    def open_async(self, seed: int, host: TaskHost) -> Any:
+    def why_not_resumable(self) -> str | None:
+        if self.is_composite:
+            return next(filter(None, (member.why_not_resumable() for member in self.members)), None)
+        return None if has_state(self.source) else self.why_not_replayable()
+
+    def open_async(self, this_pass: Pass) -> Any:
         """An async iterator over the source, before sharding and shuffling."""
         if self.ready is not None:
-            return self.ready._records(Pass(seed, self.rank, self.world_size, host))
+            return self.ready._records(
+                this_pass._replace(rank=self.rank, world_size=self.world_size)
+            )
         return aiter(self.source) if self.is_async else self._off_the_loop()
 
     def shuffle_buffer(self, seed: int) -> ShuffleBuffer:
@@ -123,9 +204,9 @@ class StreamPlan:
         base = Unchanged() if self.ready is None else self.ready._recipe(fused)
         return Extended(base, self.steps) if self.steps else base
 
-    async def records(self, seed: int, host: TaskHost) -> AsyncGenerator[Any, None]:
+    async def records(self, this_pass: Pass) -> AsyncGenerator[Any, None]:
         """The sharded and shuffled records, for a stream that joins this one to others."""
-        buffer, source = self.shuffle_buffer(seed), self.open_async(seed, host)
+        buffer, source = self.shuffle_buffer(this_pass.seed), self.open_async(this_pass)
         try:
             async for record in source:
                 if (record := buffer.push(record)) is not NOTHING:

@@ -20,6 +20,10 @@ class ShuffleBuffer:
         # Saved states rely on the order, and this is the one method that Python promises to keep.
         self._random = random.Random(seed).random
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._buffer
+
     def push(self, record: Any) -> Any:
         """Put a record in, and get the next one out, or `NOTHING`."""
         mine = self.seen % self._world_size == self._rank

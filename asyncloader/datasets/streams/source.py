@@ -16,10 +16,14 @@ class Pass(NamedTuple):
 
     seed: int
     """Changes with the epoch. Ranks need not have the same one."""
-    rank: int
-    world_size: int
-    host: TaskHost
+    rank: int = 0
+    world_size: int = 1
+    host: TaskHost | None = None
     """Starts any tasks that the pass needs, and cancels them when the consumer leaves."""
+    epoch: int | None = None
+    """The same on every rank. None if no loader counts epochs, or only a state is wanted."""
+    numpy_order: bool = False
+    """The run began with release 0.1.0, which shuffled shards with numpy's generator."""
 
 
 class StreamSource(ABC):
@@ -35,6 +39,9 @@ class StreamSource(ABC):
     _members: Sequence["StreamPlan"] = ()
     """The streams that its records come from, if it joins others."""
 
+    _resumes_members = False
+    """Whether it restores its members' own states, rather than replaying them."""
+
     @abstractmethod
     def _records(self, this_pass: Pass) -> AsyncGenerator[Any, None]:
         """The rank's share, in an order that depends on the seed and the ranks alone."""
@@ -44,4 +51,13 @@ class StreamSource(ABC):
         """As for `ReadyDataset`. Its `describe` receives a record."""
 
     def _why_not_replayable(self) -> str | None:
+        return None
+
+    def _length(self, rank: int, world_size: int) -> int:
+        if world_size > 1:
+            raise TypeError(f"the length of a share of a {type(self).__name__} is not known")
+        return len(self)  # type: ignore[arg-type]
+
+    def _shuffled_inside(self, buffer_size: int) -> "StreamSource | None":
+        """A copy that does this shuffling itself, if it is better at it than the loader."""
         return None

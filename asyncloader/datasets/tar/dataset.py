@@ -20,6 +20,7 @@ from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.reprs import summary
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.steps import Step, Where
+from asyncloader.samplers.orders import permutation
 from asyncloader.storage import open_reader, redact
 from asyncloader.storage.cache import CachedReader
 from asyncloader.storage.connection import ConnectionOptions
@@ -125,12 +126,13 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         return [self.fields] if isinstance(self.fields, str) else self.fields
 
     def _records(self, this_pass: Pass) -> AsyncGenerator[Record, None]:
-        seed, rank, world_size, host = this_pass
+        host = this_pass.host
+        assert host is not None
         if isinstance(self._reader, CachedReader):
             self._reader.store.start_epoch()
-        shares = shares_of(self.shards, rank, world_size)
+        shares = shares_of(self.shards, this_pass.rank, this_pass.world_size)
         if self._shuffles:
-            shares = [shares[i] for i in np.random.default_rng(seed).permutation(len(shares))]
+            shares = [shares[i] for i in _shard_order(len(shares), this_pass)]
         extensions = frozenset(alternatives(";".join(self._field_names())))
 
         def open_shard(share: Share) -> OpenShard:
@@ -141,6 +143,12 @@ class TarDataset(StreamSource, IterableDataset[Any]):
 
     def _recipe(self, fused: bool) -> Recipe:
         return _TarRecipe(self, fused)
+
+
+def _shard_order(count: int, this_pass: Pass) -> Iterable[int]:
+    if this_pass.numpy_order:
+        return np.random.default_rng(this_pass.seed).permutation(count)
+    return permutation(count, this_pass.seed)(np.arange(count))
 
 
 class _TarRecipe(Recipe):

@@ -8,16 +8,14 @@ from typing import Any
 
 from asyncloader.collate.digest import digest
 from asyncloader.datasets.recipe import as_list
+from asyncloader.datasets.streams.composite import Progress
+from asyncloader.datasets.streams.plan import has_state
 from asyncloader.datasets.streams.shuffle import NOTHING, ShuffleBuffer
 from asyncloader.engine.messages import BatchRequest
 from asyncloader.loader.feeds.base import SPARES, Batching, EpochStart
 from asyncloader.loader.position import Mark
 from asyncloader.loader.window import Window
 from asyncloader.runtime.loop import background_loop, call_soon
-
-
-def has_state(source: Any) -> bool:
-    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
 
 
 class StreamBatcher:
@@ -36,7 +34,7 @@ class StreamBatcher:
         self, source: Any, buffer: ShuffleBuffer, batching: Batching, start: EpochStart
     ) -> None:
         self._source = source if has_state(source) else None
-        self._name = type(source).__name__
+        self._name = "the stream" if isinstance(source, Progress) else type(source).__name__
         self._buffer = buffer
         self._batching = batching
         self._seed, position = start.seed, start.position
@@ -134,7 +132,8 @@ class StreamBatcher:
 
     def _here(self) -> Mark:
         assert self._source is not None
-        state = copy.deepcopy(self._source.state_dict())
+        state = self._source.state_dict()
+        state = state if isinstance(self._source, Progress) else copy.deepcopy(state)
         seen = self._buffer.seen
         return {"number": self._number, "position": self._position, "seen": seen, "source": state}
 

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from asyncloader.datasets.streams.composite import short_share
 from asyncloader.datasets.streams.plan import StreamPlan, Unchanged
+from asyncloader.datasets.streams.repeat import passes_done
 from asyncloader.engine.messages import BatchRequest, BatchResult
 from asyncloader.engine.runner import LocalRunner
 from asyncloader.loader.feeds.base import Batching, EpochStart
@@ -23,8 +25,9 @@ def filtered_window(
     batching: Batching,
     raw_producer: Callable[[EpochStart], Producer],
     on_demand: bool,
+    limit: int | None,
 ) -> Window:
-    survivors = _Survivors(batching, start)
+    survivors = _Survivors(batching, start, limit)
     loading = replace(
         start,
         position=Position(start.position.epoch, mark=start.position.mark),
@@ -50,8 +53,10 @@ class _Survivors(Producer):
     upstream: Window
     _outer: Window
 
-    def __init__(self, batching: Batching, start: EpochStart) -> None:
+    def __init__(self, batching: Batching, start: EpochStart, limit: int | None) -> None:
         self._batching = batching
+        self._limit = limit
+        self._kept: int = (start.position.mark or {}).get("kept", 0)
         self._number, self._seed = start.position.next, start.seed
         self._consumer = start.consumer
         self._follows_failure = False
@@ -87,17 +92,25 @@ class _Survivors(Producer):
     def _regroup(self) -> None:
         inner, outer = self.upstream, self._outer
         while outer.has_room() and not inner.is_paused:
+            if self._kept == self._limit:
+                self._finish(None)
+                break
             inner.refill(is_asked=True)
             if result := inner.peek():
                 self._take(result, inner.take(result))
             elif not inner.is_exhausted():
                 break
             else:
-                if inner.feed_error is None and not self._batching.drop_last:
-                    self._grouper.flush()
-                outer.finish(inner.feed_error)
+                self._finish(inner.feed_error)
         if self._consumer.demand.feed_call:
             self._consumer.news.set()
+
+    def _finish(self, error: BaseException | None) -> None:
+        if error is None and self._limit is not None and self._kept < self._limit:
+            error = short_share(self._kept, self._limit)
+        if error is None and not self._batching.drop_last:
+            self._grouper.flush()
+        self._outer.finish(error)
 
     def _take(self, result: BatchResult, entry: Entry) -> None:
         request, mark = entry
@@ -113,13 +126,17 @@ class _Survivors(Producer):
             failed = {slot for slot, _ in result.failures}
             kept = [place for slot, place in enumerate(request.positions) if slot not in failed]
             for sample, position in zip(result.batch or (), kept, strict=True):
-                if sample is not DROPPED:
+                if sample is not DROPPED and self._kept != self._limit:
+                    self._kept += 1
                     self._grouper.push((sample, position, mark))
+        if self._limit and not self._kept and mark and passes_done(mark["start"]["source"]):
+            self._finish(None)  # going round again would never end
 
     def _add_batch(self, items: list[Any]) -> None:
         samples, positions, marks = map(list, zip(*items, strict=True))
         request = BatchRequest(self._next_number(), samples, positions, self._seed)
-        self._outer.add(request, {**marks[-1], "skip_to": positions[-1] + 1})
+        count = {} if self._limit is None else {"kept": self._kept}
+        self._outer.add(request, {**marks[-1], "skip_to": positions[-1] + 1, **count})
 
     def _next_number(self) -> int:
         self._number += 1

@@ -1,22 +1,24 @@
 """The feeds whose items are pulled one by one: those of users' samplers, and of streams."""
 
 import contextlib
-import functools
 import warnings
 from dataclasses import replace
 from typing import Any
 
 from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.streams.composite import Progress
 from asyncloader.datasets.streams.liveness import Channels, RestartCheck, known_liveness
-from asyncloader.datasets.streams.plan import StreamPlan, is_torch_stream
+from asyncloader.datasets.streams.plan import StreamPlan, has_state, is_torch_stream
 from asyncloader.datasets.streams.shuffle import ShuffleBuffer
+from asyncloader.datasets.streams.source import Pass
 from asyncloader.loader.feeds.base import Batching, EpochStart, Feed
-from asyncloader.loader.feeds.batching import StreamBatcher, has_state
+from asyncloader.loader.feeds.batching import StreamBatcher
 from asyncloader.loader.feeds.filtered import filtered_window
 from asyncloader.loader.feeds.pulling import AsyncPull, PlainPull, Pull, Timing
 from asyncloader.loader.position import Position
 from asyncloader.loader.window import Producer, Window
 from asyncloader.runtime.seeds import derive_seed
+from asyncloader.runtime.tasks import TaskHost
 from asyncloader.samplers.base import order_key
 from asyncloader.samplers.batch import is_async_sampler
 from asyncloader.samplers.distributed import DistributedSampler
@@ -44,7 +46,7 @@ class PulledFeed(Feed):
         start = (position.mark or {}).get("start", {})
         if "source" in start and not position.next:
             # At once, or it would undo the set_epoch() that usually follows.
-            self.source.load_state_dict(start["source"])
+            self._state_holder().load_state_dict(start["source"])
             position.mark = None
 
     def fingerprint(self) -> str:
@@ -59,11 +61,12 @@ class PulledFeed(Feed):
         )
 
     def own_state(self) -> Any:
-        if not has_state(self.source):
+        if not has_state(holder := self._state_holder()):
             return None
-        return {
-            "start": {"number": 0, "position": 0, "seen": 0, "source": self.source.state_dict()}
-        }
+        return {"start": {"number": 0, "position": 0, "seen": 0, "source": holder.state_dict()}}
+
+    def _state_holder(self) -> Any:
+        return self.source
 
     def _producer(self, start: EpochStart) -> Producer:
         source, inner = self.source, self.our_sampler()
@@ -89,6 +92,12 @@ class StreamFeed(PulledFeed):
         self.stream = stream
         self.is_iterated_by_hand = False
         self._restart_check = RestartCheck()
+        self._numpy_order = False
+        if plan.limit is not None and plan.is_live() and (plan.shuffles or plan.filters):
+            raise ValueError(
+                "epoch_size would lose the items that shuffle or filter have taken ahead from a "
+                "live stream; use them on a stream that can start over"
+            )
 
     def __len__(self) -> int:
         return batch_count(len(self.stream), self.batching.size or 1, self.batching.drop_last)
@@ -96,7 +105,9 @@ class StreamFeed(PulledFeed):
     def open(self, start: EpochStart) -> Window:
         on_demand = self._is_on_demand(start)
         if self.plan.filters:
-            return filtered_window(start, self.batching, self._raw_producer, on_demand)
+            return filtered_window(
+                start, self.batching, self._raw_producer, on_demand, self.plan.limit
+            )
         return start.window(self._producer(start), on_demand)
 
     def is_plain(self, recipe: Recipe) -> bool:
@@ -111,26 +122,48 @@ class StreamFeed(PulledFeed):
 
     def promised_length(self) -> int | None:
         with contextlib.suppress(TypeError, NotImplementedError):
-            return None if self._known_liveness() else len(self.stream)
+            return None if self._known_liveness() or self.plan.filters else len(self.stream)
         return None
 
     def batches_in(self, position: Position) -> int | None:
-        return len(self) if self.plan.is_in_memory() and not self.plan.filters else None
+        plan = self.plan
+        is_sure = plan.limit is not None or plan.is_in_memory()
+        return len(self) if is_sure and not plan.filters else None
 
     def sample_seed(self, seed: int, epoch: int) -> int:
-        return derive_seed("samples", seed, epoch, self.plan.rank)
+        return derive_seed("samples", seed, epoch, *self.plan.ranks)
 
     def layout(self) -> dict[str, Any]:
-        return super().layout() | {"rank": self.plan.rank, "ranks": self.plan.world_size}
+        plan = self.plan
+        layout = super().layout() | {"rank": plan.rank, "ranks": plan.world_size}
+        if plan.limit is not None:
+            layout["samples"] = plan.limit
+        if plan.ready is not None and not self._numpy_order:
+            layout["shard_order"] = "own"
+        return layout
+
+    def adopt(self, position: Position, in_order: bool) -> None:
+        """A run that began with release 0.1.0 keeps that order, also in the states that follow."""
+        before, self._numpy_order = self._numpy_order, "shard_order" not in position.layout
+        try:
+            super().adopt(position, in_order)
+        except ValueError:
+            self._numpy_order = before
+            raise
+
+    def in_lockstep(self) -> bool:
+        """After a filter, the samples that fail are made up for."""
+        return self.plan.limit is not None and self.plan.world_size > 1 and not self.plan.filters
 
     def fingerprint(self) -> str:
         steps = "".join(".filter" if step.filters else ".map" for step in self.plan.steps)
-        return f"stream.shuffle({self.plan.buffer_size}){steps}"
+        name = self.source.outline(_name_and_size) if self.plan.is_composite else "stream"
+        return f"{name}.shuffle({self.plan.buffer_size}){steps}"
 
     def why_not_resumable(self) -> str | None:
         if self.batching.max_wait is not None:
             return "with max_wait, where a batch ends depends on timing"
-        return None if has_state(self.source) else self.plan.why_not_replayable()
+        return self.plan.why_not_resumable()
 
     def contexts(self) -> tuple[Any, ...]:
         return self.plan.contexts
@@ -138,19 +171,38 @@ class StreamFeed(PulledFeed):
     def _samplers(self) -> list[Any]:
         return []
 
-    def _producer(self, start: EpochStart, batching: Batching | None = None) -> Pull:
+    def _state_holder(self) -> Any:
+        return self._progress(Pass(0)) if self.plan.is_composite else self.source
+
+    def _progress(self, this_pass: Pass) -> Progress:
         plan = self.plan
+        # An item must not wait for the next one if that may never come.
+        one_by_one = plan.may_be_live() or self.batching.max_wait is not None
+        size = 1 if one_by_one else self.batching.size or 1
+        share = this_pass._replace(rank=plan.rank, world_size=plan.world_size)
+        return Progress(plan.source, share, size, None if plan.filters else plan.limit)
+
+    def _producer(self, start: EpochStart, batching: Batching | None = None) -> Pull:
+        plan, epoch = self.plan, start.position.epoch
+        seed = order_key(start.order_seed, epoch)
+        this_pass = Pass(
+            seed, epoch=None if self.is_iterated_by_hand else epoch, numpy_order=self._numpy_order
+        )
+        progress = self._progress(this_pass) if plan.is_composite else None
         buffer = plan.shuffle_buffer(start.seed)
-        batcher = StreamBatcher(plan.source, buffer, batching or self.batching, start)
+        batcher = StreamBatcher(progress or plan.source, buffer, batching or self.batching, start)
+
+        def opener(host: TaskHost) -> Any:
+            if progress:
+                return progress.records(host)
+            return plan.open_async(this_pass._replace(host=host))
+
         pull: Pull
         if plan.is_async or plan.contexts:
-            opener = functools.partial(
-                plan.open_async, order_key(start.order_seed, start.position.epoch)
-            )
             on_caller_loop = plan.on_caller_loop and not self._on_thread
             pull = AsyncPull(plan.source, batcher, start, opener, on_caller_loop, plan.contexts)
         else:
-            pull = PlainPull(plan.source, batcher, start, self._timing(start))
+            pull = PlainPull(plan.source, batcher, start, self._timing(start), progress)
         known, channels = self._known_liveness(), Channels(plan.users_sources())
         if known is not None:
             pull.source_is_live = lambda: known
@@ -187,7 +239,9 @@ class StreamFeed(PulledFeed):
             return Timing.INLINE
         if start.spec.on_demand:
             return Timing.IN_CALL
-        may_block = self.batching.max_wait is not None or getattr(self.source, "live", None) is True
+        sources = self.plan.users_sources() if self.plan.is_composite else [self.source]
+        says_live = any(getattr(source, "live", None) is True for source in sources)
+        may_block = self.batching.max_wait is not None or says_live
         must_go_ahead = may_block or self._on_thread or self.plan.is_in_memory()
         return Timing.AHEAD if must_go_ahead else Timing.AHEAD_UNLESS_IT_DRAWS
 
@@ -197,6 +251,12 @@ class StreamFeed(PulledFeed):
             return any(known)
         waits = self.batching.max_wait is not None and self.plan.why_not_replayable() is not None
         return True if waits else None
+
+
+def _name_and_size(source: Any) -> str:
+    with contextlib.suppress(TypeError, NotImplementedError):
+        return f"{type(source).__name__} of {len(source)}"
+    return type(source).__name__
 
 
 def _is_short(source: Any) -> bool:

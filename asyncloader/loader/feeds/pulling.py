@@ -7,7 +7,7 @@ import enum
 import itertools
 import types
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
 from typing import Any
 
@@ -110,8 +110,16 @@ class Timing(enum.Enum):
 class PlainPull(Pull):
     """Runs the pulling coroutine without a loop: it suspends only to wait for room."""
 
-    def __init__(self, source: Any, batcher: StreamBatcher, start: EpochStart, timing: Timing):
+    def __init__(
+        self,
+        source: Any,
+        batcher: StreamBatcher,
+        start: EpochStart,
+        timing: Timing,
+        items: Iterable[Any] | None = None,
+    ) -> None:
         super().__init__(source, batcher, start)
+        self._items = source if items is None else items
         self._is_on_trial = timing is Timing.AHEAD_UNLESS_IT_DRAWS
         self._timing = Timing.IN_CALL if self._is_on_trial else timing
         self.fills_late = self._timing is Timing.IN_CALL
@@ -180,7 +188,7 @@ class PlainPull(Pull):
                 self._pulling.close()
 
     async def _push_all(self) -> None:
-        items = self._source
+        items = self._items
         if check := self.restart_check:
             rest = (item for item in items)  # `chain` would call an iterator's `__iter__` again
             items = itertools.chain(map(check.see, itertools.islice(rest, ITEMS_COMPARED)), rest)

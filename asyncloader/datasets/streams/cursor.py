@@ -1,0 +1,154 @@
+"""A place in a stream that is mixed or repeated, which can be saved and found again."""
+
+import asyncio
+import contextlib
+import copy
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from asyncloader.datasets.streams.plan import StreamPlan, has_state
+from asyncloader.datasets.streams.shuffle import NOTHING
+from asyncloader.datasets.streams.source import Pass
+from asyncloader.runtime.own_thread import own_thread
+from asyncloader.runtime.tasks import TaskHost
+
+Saved = Mapping[str, Any]
+
+MOST_AT_ONCE = 64
+"""Records move in lists, which spreads the cost of each layer, and of a trip to a thread."""
+
+
+class Cursor(ABC):
+    """One pass. It is made from its `state_dict()`, or from `{}` for the beginning.
+
+    Without a `host`, all sources are plain and are read on this thread, so nothing suspends.
+    """
+
+    @abstractmethod
+    async def take(self, count: int, host: TaskHost | None) -> list[Any]:
+        """The next `count` records; fewer only at the end."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    async def release(self) -> None:
+        """Close the open iterators. A later `take` opens them again."""
+
+
+class SourceCursor(Cursor):
+    """One source's sharded and shuffled records.
+
+    An unshuffled source with a state goes on from that state. Any other is replayed from the
+    beginning of the pass, since no state holds what is in a shuffle buffer.
+    """
+
+    def __init__(self, plan: StreamPlan, this_pass: Pass, saved: Saved) -> None:
+        self._plan, self._pass = plan, this_pass
+        self._buffer = plan.shuffle_buffer(this_pass.seed)
+        self._round = plan.world_size if plan.ready is None else 1
+        self._iterator: Any = None
+        self._is_stateful = has_state(plan.source)
+        self._follows_state = self._is_stateful and not plan.buffer_size
+        self._has_begun = False
+        self._given = saved_count(saved, "given")
+        self._is_over = self._is_spent = bool(saved.get("over"))
+        self._to_replay = 0
+        if self._follows_state:
+            self._buffer.seen = self._given * self._round
+        elif not (self._is_over or plan.why_not_resumable()):
+            self._to_replay = self._given
+        if this_pass.epoch is not None:
+            for source in plan.users_sources():
+                if hasattr(source, "set_epoch"):
+                    source.set_epoch(this_pass.epoch)
+        self._first_state = None
+        if self._is_stateful and "source" in saved:
+            self._first_state = saved["source"]
+            plan.source.load_state_dict(copy.deepcopy(self._first_state))
+        elif self._is_stateful:
+            self._first_state = copy.deepcopy(plan.source.state_dict())
+
+    async def take(self, count: int, host: TaskHost | None) -> list[Any]:
+        while self._to_replay and not self._is_over:
+            self._to_replay -= len(await self._next(min(self._to_replay, MOST_AT_ONCE), host))
+            if host:
+                await asyncio.sleep(0)
+        records = await self._next(count, host)
+        self._given += len(records)
+        return records
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"given": self._given, "over": self._is_over}
+        if self._is_stateful:
+            has_moved = self._has_begun and (self._follows_state or self._is_over)
+            source = self._plan.source
+            state["source"] = copy.deepcopy(source.state_dict()) if has_moved else self._first_state
+        return state
+
+    async def release(self) -> None:
+        iterator, self._iterator = self._iterator, None
+        if iterator is not self._plan.source and hasattr(iterator, "aclose"):
+            with contextlib.suppress(Exception):
+                await iterator.aclose()
+
+    async def _next(self, count: int, host: TaskHost | None) -> list[Any]:
+        buffer, records = self._buffer, list[Any]()
+        while len(records) < count and not self._is_spent:
+            # Whole rounds of the deal: wherever ranks stop, they agree on whose turn is next.
+            wanted = self._round * min(count - len(records), MOST_AT_ONCE // self._round or 1)
+            items = await self._read(wanted, host)
+            self._is_spent = len(items) < wanted
+            if buffer.is_needed:
+                records += [record for record in map(buffer.push, items) if record is not NOTHING]
+            else:
+                records += items
+                buffer.seen += len(items)
+        if self._is_spent:
+            records += itertools.islice(buffer.drain(), count - len(records))
+            self._is_over = buffer.is_empty
+        return records
+
+    async def _read(self, count: int, host: TaskHost | None) -> list[Any]:
+        if self._iterator is not None:
+            return await self._read_on(count, host)
+        await self._open(host)
+        items = await self._read_on(count, host)
+        if self._is_stateful and not (items or self._buffer.seen):
+            await self._open(host)  # its state said that the previous pass is over
+            items = await self._read_on(count, host)
+        return items
+
+    async def _open(self, host: TaskHost | None) -> None:
+        plan, self._has_begun = self._plan, True
+        if plan.is_async:
+            self._iterator = plan.open_async(self._pass._replace(host=host))
+        elif host and not plan.is_in_memory():
+            self._iterator = await own_thread(plan.source, private=True).run(iter, plan.source)
+        else:
+            self._iterator = iter(plan.source)
+        if not (self._is_stateful or plan.why_not_replayable()):  # after `release`
+            for start in range(0, self._buffer.seen, MOST_AT_ONCE):
+                await self._read_on(min(self._buffer.seen - start, MOST_AT_ONCE), host)
+
+    async def _read_on(self, count: int, host: TaskHost | None) -> list[Any]:
+        plan, iterator = self._plan, self._iterator
+        if plan.is_async:
+            items: list[Any] = []
+            while len(items) < count and (item := await anext(iterator, NOTHING)) is not NOTHING:
+                items.append(item)
+            return items
+        # `islice` would call `__iter__` again, which rewinds some iterators.
+        some = itertools.islice(map(next, itertools.repeat(iterator)), count)
+        if host and not plan.is_in_memory():
+            return await own_thread(plan.source, private=True).run(list, some)
+        return list(some)
+
+
+def saved_count(saved: Saved, name: str) -> int:
+    count = saved.get(name, 0) if isinstance(saved, Mapping) else None
+    if type(count) is not int or count < 0:
+        raise ValueError(f"the state is damaged: a stream's {name!r} is not a count")
+    return count
