@@ -1,4 +1,4 @@
-"""The distributed example, as real DDP training under torchrun."""
+"""The distributed examples, as real DDP training under torchrun."""
 
 import json
 import os
@@ -10,12 +10,14 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-EXAMPLE = Path(__file__).parents[2] / "examples/distributed_training.py"
+from tests.support.shards import numbered_shards, write_shards
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 ROWS = 47
 
 # Runs the example, noting each step's labels and the weights after it.
-WITNESS = f"""
-import functools, json, os, runpy, torch
+WITNESS = """
+import functools, json, os, runpy, sys, torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 labels, weights, cross_entropy = [], [], torch.nn.functional.cross_entropy
@@ -31,15 +33,15 @@ register_optimizer_step_post_hook(
 rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 torch.distributed.init_process_group = functools.partial(
     torch.distributed.init_process_group,
-    store=torch.distributed.FileStore(f"store{{ranks}}", ranks), rank=rank, world_size=ranks,
+    store=torch.distributed.FileStore(f"store{ranks}", ranks), rank=rank, world_size=ranks,
 )
-runpy.run_path({str(EXAMPLE)!r}, run_name="__main__")
-with open(f"rank{{rank}}of{{ranks}}.json", "w") as file:
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+with open(f"rank{rank}of{ranks}.json", "w") as file:
     json.dump([labels, weights], file)
 """
 
 
-def torchrun(folder, ranks, *arguments):
+def torchrun(folder, ranks, example, *arguments):
     """The labels of each step, over all ranks."""
     # The ranks meet through files: torch's TCP store listens on every interface, and asks DNS.
     launcher = (
@@ -51,9 +53,10 @@ def torchrun(folder, ranks, *arguments):
         "OMP_NUM_THREADS": "1",
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
-    program = f"--nproc-per-node {ranks} witness.py train.csv . --batch-size 4"
+    (folder / "witness.py").write_text(WITNESS)
+    program = [f"--nproc-per-node={ranks}", "witness.py", EXAMPLES / example, "--batch-size=4"]
     subprocess.run(
-        [sys.executable, *launcher.split(), *program.split(), *arguments],
+        [sys.executable, *launcher.split(), *program, *arguments],
         cwd=folder,
         env=os.environ | settings,
         check=True,
@@ -70,10 +73,20 @@ def test_stopped_on_two_ranks_and_resumed_on_three(tmp_path):
     Image.new("RGB", (40, 40), "teal").save(tmp_path / "a.jpg")
     rows = "".join(f"a.jpg,row{number:02}\n" for number in range(ROWS))
     (tmp_path / "train.csv").write_text(f"path,label\n{rows}")
-    (tmp_path / "witness.py").write_text(WITNESS)
-    before = torchrun(tmp_path, 2, "--stop-after", "2")
-    after = torchrun(tmp_path, 3, "--workers", "1")
+    program = "distributed_training.py", "train.csv", "."
+    before = torchrun(tmp_path, 2, *program, "--stop-after", "2")
+    after = torchrun(tmp_path, 3, *program, "--workers", "1")
     assert (len(before), len(after)) == (2, 3 + 4)
     labels = [label for step in before + after for label in step]
     assert sorted(labels[:ROWS]) == sorted(labels[ROWS:]) == list(range(ROWS))
     assert labels[:ROWS] != labels[ROWS:]
+
+
+@pytest.mark.full
+def test_unequal_shards_keep_the_ranks_in_step(tmp_path):
+    write_shards(tmp_path, numbered_shards([3, 17]))
+    steps = torchrun(tmp_path, 2, "distributed_shards.py", "{0,1}.tar", "--samples=20")
+    assert list(map(len, steps)) == [8, 8, 4] * 2
+    labels = {label for step in steps[:3] for label in step}
+    assert labels > {0, 1, 2}
+    assert len(labels) == 3 + 10
