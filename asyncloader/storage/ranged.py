@@ -1,10 +1,11 @@
-"""A remote file that a blocking reader can seek in, and that fetches only what is read."""
+"""Files that a blocking reader can seek in, and of which only what is read is fetched."""
 
 import asyncio
 import bisect
 import concurrent.futures
 import functools
 import io
+import itertools
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 
 _MOST_IN_A_REQUEST = 16 << 20
 _BRIDGED_GAP = 512  # a request's headers are about as long
+_BLOCK, _REPEATABLE_BLOCK = 32 << 10, 256 << 10
+_FIRST_READ = 128 << 10
+_MOST_READ_AHEAD = 8 << 20
+_MOST_KEPT = 48 << 20
 
 
 async def read_in_parts(
@@ -30,8 +35,29 @@ async def read_in_parts(
     return b"".join(parts)
 
 
+class _Fetcher:
+    """Once `stopped` is done, a fetch raises `CancelledError`, even one that is under way."""
+
+    def __init__(
+        self, reader: "Reader", uri: str, version: FileVersion, stopped: "Future[None] | None"
+    ) -> None:
+        self._read = functools.partial(reader.read_range, uri, version=version)
+        self._most = min(_MOST_IN_A_REQUEST, reader.options.max_bytes)
+        self._stopped = stopped
+
+    def __call__(self, spans: Sequence[range]) -> list[bytes]:
+        reading = read_together(lambda span: read_in_parts(self._read, span, self._most), spans)
+        if self._stopped is None:
+            return run_blocking(reading)
+        fetched = asyncio.run_coroutine_threadsafe(reading, background_loop())
+        either: list[Future[Any]] = [fetched, self._stopped]
+        concurrent.futures.wait(either, return_when=concurrent.futures.FIRST_COMPLETED)
+        fetched.cancel()
+        return fetched.result()
+
+
 class RangedFile(io.RawIOBase):
-    """Once `stopped` is done, a read raises `CancelledError`, even one that is under way."""
+    """For a reader that knows what it needs, as Parquet's does: it fetches just that."""
 
     def __init__(
         self,
@@ -40,8 +66,8 @@ class RangedFile(io.RawIOBase):
         version: FileVersion,
         stopped: "Future[None] | None" = None,
     ) -> None:
-        self._reader, self._uri, self._version = reader, uri, version
-        self._stopped = stopped
+        self._fetch = _Fetcher(reader, uri, version, stopped)
+        self._version = version
         self._position = 0
         self._starts: list[int] = []
         self._parts: list[bytes] = []
@@ -76,17 +102,64 @@ class RangedFile(io.RawIOBase):
         self._position += len(data)
         return data
 
-    def _fetch(self, spans: Sequence[range]) -> list[bytes]:
-        if self._stopped is None:
-            return run_blocking(read_together(self._read_span, spans))
-        reading = read_together(self._read_span, spans)
-        fetched = asyncio.run_coroutine_threadsafe(reading, background_loop())
-        either: list[Future[Any]] = [fetched, self._stopped]
-        concurrent.futures.wait(either, return_when=concurrent.futures.FIRST_COMPLETED)
-        fetched.cancel()
-        return fetched.result()
 
-    async def _read_span(self, span: range) -> bytes:
-        read = functools.partial(self._reader.read_range, self._uri, version=self._version)
-        most = min(_MOST_IN_A_REQUEST, self._reader.options.max_bytes)
-        return await read_in_parts(read, span, most)
+class FileBlocks:
+    """For a reader that feels its way, as FFmpeg does: it reads ahead, and keeps the last blocks.
+
+    With `repeatable`, each block is a request of its own, so that a cache knows it again.
+    """
+
+    def __init__(
+        self,
+        reader: "Reader",
+        uri: str,
+        version: FileVersion,
+        stopped: "Future[None] | None",
+        repeatable: bool,
+    ) -> None:
+        self.size = version.size
+        self._fetch = _Fetcher(reader, uri, version, stopped)
+        self._block = _REPEATABLE_BLOCK if repeatable else _BLOCK
+        self._most_in_a_request = 1 if repeatable else _MOST_READ_AHEAD // 4 // _BLOCK
+        self._blocks: dict[int, bytes] = {}  # the oldest first
+        self._last_read = range(0)
+
+    def read_some(self, start: int, most: int) -> bytes:
+        if start >= self.size:
+            return b""
+        number, offset = divmod(start, self._block)
+        if number not in self._blocks:
+            goes_on = number == self._last_read.stop
+            length = 2 * len(self._last_read) * self._block if goes_on else 0
+            length = min(max(length, 0 if number else _FIRST_READ), _MOST_READ_AHEAD)
+            self._last_read = range(number, number + max(length // self._block, 1))
+            self._load(self._last_read)
+        return self._blocks[number][offset : offset + most]
+
+    def preload(self, spans: Iterable[range]) -> None:
+        """Fetch the first of these all at once, as many as there is room for."""
+        block, numbers = self._block, set[int]()
+        blocks = (range(span.start // block, -(-span.stop // block)) for span in spans)
+        for number in itertools.chain.from_iterable(blocks):
+            numbers.add(number)
+            if len(numbers) * block >= _MOST_KEPT // 2:
+                break
+        self._load(sorted(numbers))
+
+    def _load(self, numbers: Iterable[int]) -> None:
+        block, groups = self._block, list[range]()
+        for number in numbers:
+            if number in self._blocks:
+                self._blocks[number] = self._blocks.pop(number)
+            elif number * block >= self.size:
+                break
+            elif groups and groups[-1].stop == number and len(groups[-1]) < self._most_in_a_request:
+                groups[-1] = range(groups[-1].start, number + 1)
+            else:
+                groups.append(range(number, number + 1))
+        spans = [range(group.start * block, min(group.stop * block, self.size)) for group in groups]
+        for group, data in zip(groups, self._fetch(spans) if spans else (), strict=True):
+            for place, number in enumerate(group):
+                self._blocks[number] = data[place * block : (place + 1) * block]
+        for number in list(self._blocks)[: -_MOST_KEPT // block]:
+            del self._blocks[number]

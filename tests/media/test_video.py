@@ -1,5 +1,7 @@
+import contextlib
 import functools
 import io
+import itertools
 import pickle
 import struct
 import sys
@@ -14,6 +16,7 @@ from hypothesis import strategies as st
 
 from asyncloader.media.video.decode import decode_clip, decode_video
 from asyncloader.media.video.length import stated_length
+from asyncloader.media.video.parts import LongVideo
 from asyncloader.media.video.reader import VideoReader
 from tests.support.images import all_that_is_said
 from tests.support.videos import encode, moving_picture, remux, sequential_decode
@@ -461,3 +464,86 @@ def test_a_span_outside_the_video_raises(kind):
     for start, end in (-1, 1), (1, 1), (float("nan"), 1), (0, float("nan")), (None, 0):
         with pytest.raises(ValueError, match="0 <= start < end"):
             between(video(kind), start, end)
+
+
+class Parts:
+    """Bytes in memory, given out as a file that is read in parts gives them."""
+
+    def __init__(self, data, fails_after=np.inf):
+        self.size, self._data, self._reads_left = len(data), data, fails_after
+
+    def read_some(self, start, most):
+        self._reads_left -= 1
+        if self._reads_left < 0:
+            raise ConnectionError("the server is gone")
+        return self._data[start : start + min(most, 700)]
+
+    def preload(self, spans):
+        assert all(span.start >= 0 for span in spans)
+
+
+def in_parts(kind):
+    return LongVideo(Parts(video(kind)))
+
+
+@pytest.mark.parametrize("kind", SEEKABLE | AWKWARD)
+def test_a_video_that_is_read_in_parts_gives_the_same_frames(kind):
+    expected, known = sequential_decode(video(kind)), in_parts(kind)
+    choose = lambda count: [count - 1, 0, count // 2]  # noqa: E731
+    np.testing.assert_array_equal(
+        between(known, None, None, choose), expected[choose(len(expected))]
+    )
+    np.testing.assert_array_equal(between(known, None, None), expected)
+    for number in range(3, len(expected), 4):
+        np.testing.assert_array_equal(between(known, None, None, [number]), expected[[number]])
+
+
+OPEN_MATROSKA = functools.cache(lambda: h264("matroska", params=":open-gop=1"))
+
+
+@pytest.mark.parametrize("kind", [*SEEKABLE, *AWKWARD, "open matroska"])
+def test_a_span_that_is_read_in_parts_gives_the_same_frames(kind):
+    data = OPEN_MATROSKA() if kind == "open matroska" else video(kind)
+    for span in (None, 0.1), (11 / 30, 0.4), (0.4, 0.41), (0.71, 0.72), (0.7, 1.3), (1.1, None):
+        np.testing.assert_array_equal(between(LongVideo(Parts(data)), *span), between(data, *span))
+    with pytest.raises(ValueError, match="outside the video"):
+        between(LongVideo(Parts(data)), 60, 61)
+
+
+@pytest.mark.parametrize("kind", SEEKABLE)
+def test_a_video_that_is_read_in_parts_is_sought_in(kind, decoded):
+    between(in_parts(kind), None, None, [1, 42])
+    between(in_parts(kind), 1.3, 1.4)
+    assert 3 <= len(decoded) <= 40
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts"])
+def test_headers_that_come_now_and_then_apply_in_parts_too(container):
+    def piece(number, params):
+        with av.open(io.BytesIO(h264(params=params, crf=20 + 9 * number))) as source:
+            return shifted(list(source.demux())[:-1], 50 * number)
+
+    pieces = [piece(n, ":repeat-headers=1")[:12] + piece(n, "")[12:] for n in range(2)]
+    data = remux(h264(crf=20), container, lambda _: pieces[0] + pieces[1])
+    expected = sequential_decode(data)
+    np.testing.assert_array_equal(between(LongVideo(Parts(data)), None, None, [90]), expected[[90]])
+    np.testing.assert_array_equal(between(LongVideo(Parts(data)), 3, 3.1), expected[90:93])
+
+
+@pytest.mark.parametrize("kind", ["b-frames", "fragments", "variable rate", "late start", "vp8"])
+def test_a_read_that_fails_is_never_taken_for_the_end(kind):
+    expected = sequential_decode(video(kind))[[-1]]
+    for reads in itertools.count(0, 3):
+        long = LongVideo(Parts(video(kind), fails_after=reads))
+        with contextlib.suppress(ConnectionError):
+            np.testing.assert_array_equal(between(long, None, None, lambda n: [n - 1]), expected)
+            break
+        assert long.table is None or long.table.likely_count == 50
+    assert reads > 3
+
+
+@pytest.mark.parametrize("kind", STATING_A_LENGTH)
+def test_a_cut_file_that_is_read_in_parts_raises(kind):
+    data = STATING_A_LENGTH[kind]()
+    with pytest.raises(ValueError, match="truncated"):
+        between(LongVideo(Parts(data[: max(packet_spans(data)[1:], key=len)[9]])), None, None, [0])

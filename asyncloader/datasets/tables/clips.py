@@ -12,18 +12,22 @@ from asyncloader.datasets.tables.contents import FieldFiles
 from asyncloader.datasets.tables.files import NamedFiles
 from asyncloader.datasets.tables.frame_folders import (
     file_or_frames,
+    frames_in_archive,
     local_frames,
     read_frames,
 )
+from asyncloader.datasets.tables.long_videos import LongVideos
 from asyncloader.datasets.tables.recipe import Part
 from asyncloader.fields import Video
 from asyncloader.index import Rows
 from asyncloader.media.orientation import Size
-from asyncloader.media.video.clip import allocate_clip, slots_of
+from asyncloader.media.video.clip import Clip, allocate_clip, slots_of
 from asyncloader.media.video.decode import Choose, decode_clip
+from asyncloader.media.video.parts import LongVideo
+from asyncloader.runtime.loop import run_blocking
 from asyncloader.runtime.sample import get_rng
 from asyncloader.runtime.steps import Step, Where
-from asyncloader.storage import join, redact
+from asyncloader.storage import TooLargeError, join, redact
 from asyncloader.transforms import InterpolationMode, Resize
 from asyncloader.transforms.compose import flatten
 from asyncloader.transforms.pipeline import ImagePipeline
@@ -60,9 +64,11 @@ class _Source(NamedTuple):
     """What the field's `Files` read."""
     names: Sequence[str]
     """The names of the folder's frames, if they are known without a look."""
-    start: float | None = None
-    end: float | None = None
-    content: bytes | _Frames | None = None
+    start: float | None
+    end: float | None
+    draw: Callable[[], Choose]
+    """Draws once, since a read that a pause interrupts is begun again."""
+    content: bytes | _Frames | Clip | None = None
 
 
 class ClipLoader:
@@ -72,6 +78,7 @@ class ClipLoader:
         self._files, self._spans, self._numbering = data
         # Only a name can stand for a folder of frames.
         self._reader = data.files.reader if isinstance(data.files, NamedFiles) else None
+        self._long = LongVideos(self._reader, data.files.read) if self._reader else None
         self._sampling = FrameSampling(field.num_frames, field.stride)
         self._max_clip_bytes = field.max_clip_bytes
         self._resize = resize
@@ -87,7 +94,7 @@ class ClipLoader:
             names = self._numbering.names(row) if self._numbering else ()
             span = () if self._spans is None else self._spans[row].tolist()
             start, end = [None if math.isnan(second) else second for second in span] or (None, None)
-            sources.append(_Source(item, names, start, end))
+            sources.append(_Source(item, names, start, end, functools.cache(self._sampling.draw)))
         return sources
 
     def _must_overlap(self, sources: Sequence[_Source]) -> bool:
@@ -95,9 +102,13 @@ class ClipLoader:
 
     async def _read(self, source: _Source) -> _Source:
         item, read = source.item, self._files.read
-        if self._reader is None:
+        if self._reader is None or self._long is None:
             return source._replace(content=await read(item))
-        found = source.names or await file_or_frames(item, read, self._reader)
+        needs_all = not any(self._sampling) and source.start is None and source.end is None
+        read_if_short = functools.partial(self._long.read_if_short, needs_all=needs_all)
+        found = source.names or await file_or_frames(item, read_if_short, self._reader)
+        if found is None:
+            return source._replace(content=await self._long.decode(item, self._decoder(source)))
         if isinstance(found, bytes):
             return source._replace(content=found)
         frames = self._pick(source, found)
@@ -108,19 +119,33 @@ class ClipLoader:
         content = self._read_local(source) if source.content is None else source.content
         if isinstance(content, _Frames):
             return self._join(content)
-        choose, limit = self._sampling.draw(), self._max_clip_bytes
-        return decode_clip(content, choose, self._scale, limit, start=source.start, end=source.end)
+        return content if isinstance(content, np.ndarray) else self._decoder(source)(content)
 
-    def _read_local(self, source: _Source) -> bytes | _Frames:
-        if self._reader and (names := source.names or local_frames(source.item)):
-            frames = self._pick(source, names)
-            return frames._replace(contents=map(self._files.read_local, frames.uris))
-        return self._files.read_local(source.item)
+    def _decoder(self, source: _Source) -> Callable[[bytes | LongVideo], Clip]:
+        choose, limit = source.draw(), self._max_clip_bytes
+        return lambda video: decode_clip(
+            video, choose, self._scale, limit, start=source.start, end=source.end
+        )
+
+    def _read_local(self, source: _Source) -> bytes | _Frames | Clip:
+        if self._reader is None or self._long is None:
+            return self._files.read_local(source.item)
+        if not (names := source.names or local_frames(source.item)):
+            try:
+                return self._files.read_local(source.item)
+            except TooLargeError:
+                names = None
+            except IsADirectoryError:
+                names = run_blocking(frames_in_archive(source.item, self._reader))
+        if names is None:
+            return self._long.decode_blocking(source.item, self._decoder(source))
+        frames = self._pick(source, names)
+        return frames._replace(contents=map(self._files.read_local, frames.uris))
 
     def _pick(self, source: _Source, names: Sequence[str]) -> _Frames:
         if source.start is not None or source.end is not None:
             raise ValueError("a folder of frames has no times, so start and end cannot apply to it")
-        slots = slots_of(self._sampling.draw()(len(names)))
+        slots = slots_of(source.draw()(len(names)))
         return _Frames([join(source.item, names[number]) for number in slots], list(slots.values()))
 
     def _scale(self, size: Size) -> Size:

@@ -16,6 +16,7 @@ from asyncloader.storage import Reader, is_remote
 from asyncloader.storage.uris import is_bucket
 
 Read = Callable[[str], Awaitable[bytes]]
+ReadIfShort = Callable[[str], Awaitable[bytes | None]]
 
 _DIGITS = re.compile(r"([0-9]+)")
 _HTML_START = re.compile(rb"\s*<")
@@ -62,18 +63,32 @@ def local_frames(path: str) -> list[str] | None:
     return _in_order(os.listdir(path)) if os.path.isdir(path) else None
 
 
-async def file_or_frames(uri: str, read: Read, reader: Reader) -> bytes | list[str]:
-    """The content of the file at `uri`, or the names of the frames in the folder there."""
+async def frames_in_archive(uri: str, reader: Reader) -> list[str]:
+    names = await reader.list(uri, recursive=False)
+    return await cpu_pool.run(_in_order, names)
+
+
+async def file_or_frames(uri: str, read: ReadIfShort, reader: Reader) -> bytes | list[str] | None:
+    """What `read` gives for the file at `uri`, or the names of the frames in the folder there."""
+    try:
+        return await _file_or_frames(uri, read, reader)
+    except IsADirectoryError:
+        return await frames_in_archive(uri, reader)
+
+
+async def _file_or_frames(uri: str, read: ReadIfShort, reader: Reader) -> bytes | list[str] | None:
     if not is_remote(uri):
         return await blocking_pool.run(local_frames, uri) or await read(uri)
     if is_bucket(uri):
         with contextlib.suppress(FileNotFoundError):
-            if not uri.endswith("/") and (content := await read(uri)):
+            if not uri.endswith("/") and (content := await read(uri)) != b"":
                 return content
         names = await within_concurrency(reader.list, uri)
         return await cpu_pool.run(_in_order, names) if names else await read(uri)
     content = await read(uri)
-    return await cpu_pool.run(_linked_frames, content) if _HTML_START.match(content) else content
+    if content and _HTML_START.match(content):
+        return await cpu_pool.run(_linked_frames, content)
+    return content
 
 
 async def read_frames(uris: Sequence[str], read: Read, max_clip_bytes: int) -> list[bytes]:

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from asyncloader.media.orientation import Size
 from asyncloader.media.video.clip import MAX_CLIP_BYTES, Clip, ClipWriter, Scale
-from asyncloader.media.video.reader import TimelineMismatch, VideoReader, open_video
+from asyncloader.media.video.parts import LongVideo
+from asyncloader.media.video.reader import VideoReader, open_video
 from asyncloader.media.video.span import Span
+from asyncloader.media.video.timeline import TimelineMismatch
 
 Choose = Callable[[int], Sequence[int]]
 """From the number of frames in a video to the numbers of those that make the clip."""
@@ -44,7 +46,7 @@ def decode_video(
 
 
 def decode_clip(
-    data: bytes,
+    data: bytes | LongVideo,
     frames: list[int] | Choose,
     scale: Scale,
     max_clip_bytes: int,
@@ -59,7 +61,7 @@ def decode_clip(
     than a second before `end`.
     """
     span = Span.of(start, end)
-    with open_video(data) as video:
+    with open_video(data, span) as video:
         new_writer = functools.partial(ClipWriter, video.size, scale, max_clip_bytes)
         if (timeline := video.timeline) is not None:
             with contextlib.suppress(TimelineMismatch):

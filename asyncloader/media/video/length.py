@@ -1,5 +1,8 @@
 """How long a video file says that it is. FFmpeg takes a cut in these formats for their end."""
 
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
 _MATROSKA_START = b"\x1a\x45\xdf\xa3"
 _SEGMENT = b"\x18\x53\x80\x67"
 _UNKNOWN_RIFF_SIZE = 0xFFFFFFFF  # what a writer that cannot seek back leaves
@@ -7,7 +10,34 @@ _BOX_HEADER = 8
 _FRAGMENT_BOXES = (b"moof", b"mdat")
 
 
-def stated_length(data: bytes) -> int:
+class Bytes(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, span: slice, /) -> bytes: ...
+
+
+class Box(NamedTuple):
+    kind: bytes
+    content: range
+    """As it is stated, which may go past the file's end."""
+
+
+def mp4_boxes(data: Bytes) -> Iterator[Box]:
+    """The outermost ones, as far as they make sense."""
+    at = 0
+    while at + _BOX_HEADER <= len(data):
+        header = data[at : at + 2 * _BOX_HEADER]
+        start, size = at + _BOX_HEADER, int.from_bytes(header[:4])
+        if size == 1:
+            start, size = start + 8, min(int.from_bytes(header[8:]), 1 << 62)
+        elif size == 0 and header[4:8] == b"mdat":
+            size = len(data) - at
+        if at + size < start:
+            return
+        yield Box(header[4:8], range(start, at := at + size))
+
+
+def stated_length(data: Bytes) -> int:
     """The least number of bytes that the container's structure calls for; 0 if it does not say."""
     if data[:4] == _MATROSKA_START:
         return _matroska_length(data)
@@ -16,14 +46,14 @@ def stated_length(data: bytes) -> int:
     return _mp4_length(data) if data[4:8] == b"ftyp" else 0
 
 
-def _matroska_length(data: bytes) -> int:
+def _matroska_length(data: Bytes) -> int:
     """An element is an ID, a size and content. A live recording leaves the outer sizes open."""
     at = 0
-    while at < len(data) and (id_length := _number_length(data[at])) <= 4:
+    while at < len(data) and (id_length := _number_length(data, at)) <= 4:
         size_at = at + id_length
         if size_at >= len(data):
             return size_at + 1
-        if (size_length := _number_length(data[size_at])) > 8:
+        if (size_length := _number_length(data, size_at)) > 8:
             break
         is_segment, at = data[at:size_at] == _SEGMENT, size_at + size_length
         unknown = (1 << 7 * size_length) - 1
@@ -34,11 +64,11 @@ def _matroska_length(data: bytes) -> int:
     return at
 
 
-def _number_length(first_byte: int) -> int:
-    return 9 - first_byte.bit_length()
+def _number_length(data: Bytes, at: int) -> int:
+    return 9 - data[at : at + 1][0].bit_length()
 
 
-def _avi_length(data: bytes) -> int:
+def _avi_length(data: Bytes) -> int:
     """The end of the last list of frames. Some writers overstate the whole file's size."""
     at = end = 0
     while (name := data[at : at + 4]).isalnum():
@@ -50,14 +80,13 @@ def _avi_length(data: bytes) -> int:
     return end
 
 
-def _mp4_length(data: bytes) -> int:
+def _mp4_length(data: Bytes) -> int:
     """Only a fragmented file needs this: any other has an index of all its frames."""
     at = end = 0
     fragmented = False
-    while at + _BOX_HEADER <= len(data) and (size := int.from_bytes(data[at : at + 4])) >= 8:
-        kind = data[at + 4 : at + 8]
+    for kind, content in mp4_boxes(data):
         fragmented |= kind == b"moof"
-        at += size
+        at = content.stop
         if fragmented and kind in _FRAGMENT_BOXES:
             end = at + (_BOX_HEADER if kind == b"moof" else 0)  # its frames must follow
     ends_in_a_header = fragmented and 0 < len(data) - at < _BOX_HEADER

@@ -5,70 +5,54 @@ import io
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asyncloader.media.video.length import stated_length
+from asyncloader.media.video.container import DECODER_OPTIONS, moving_stream, open_container
+from asyncloader.media.video.length import Bytes, mp4_boxes, stated_length
+from asyncloader.media.video.packets import HeldPackets, Many, Packets
+from asyncloader.media.video.parts import LongVideo, VideoFile
+from asyncloader.media.video.seeking import SoughtPackets
 from asyncloader.media.video.span import Span
-from asyncloader.media.video.timeline import Run, Timeline
+from asyncloader.media.video.timeline import Run, Timeline, TimelineMismatch
 from asyncloader.runtime.extras import import_extra
 
 if TYPE_CHECKING:
     from av import Packet, VideoCodecContext, VideoFrame, VideoStream
     from av.container import InputContainer
 
-MAX_FRAME_PIXELS = 1 << 27
-
-_DECODER_OPTIONS = {"max_pixels": str(MAX_FRAME_PIXELS)}
-# A playlist passed off as a video must not make FFmpeg open the files or URLs that it names.
-_CONTAINER_OPTIONS = {"protocol_whitelist": "none"}
 _INTRA_PICTURE = 1
 
 
-class TimelineMismatch(Exception):
-    """The decoder's output contradicts the timeline, which therefore cannot be trusted."""
-
-
 class VideoReader:
-    """Holds the compressed packets of a file's video stream, so seeking is choosing among them.
+    """With a `span`, the timeline of a long video may hold little more than the span's frames."""
 
-    Unlike a container's own seeking, that lands on the right packet in every format.
-    """
-
-    def __init__(self, container: "InputContainer", data: bytes) -> None:
-        stream = _moving_stream(container)
-        if stream is None:
-            raise ValueError(f"the file ({container.format.long_name}) has no video stream")
-        if stream.codec_context is None:
-            raise ValueError("the installed PyAV has no decoder for the video's codec")
+    def __init__(
+        self, container: "InputContainer", data: bytes | LongVideo, span: Span | None
+    ) -> None:
+        stream = moving_stream(container)
         self._decoder: VideoCodecContext = stream.codec_context
         self._decoder.thread_count = 1  # a loader keeps every CPU busy with a clip of its own
-        self._decoder.options = dict(_DECODER_OPTIONS)
+        self._decoder.options = dict(DECODER_OPTIONS)
         self.size = (self._decoder.height, self._decoder.width)
         self._tick_seconds = float(stream.time_base or 0)
         self._frame_seconds = 1 / float(stream.guessed_rate or stream.average_rate or math.inf)
 
         if len(index := stream.index_entries):
             _require_length(data, index[-1].pos + index[-1].size)
-        self._packets: list[Packet[VideoStream]] = []
-        # After the last packet, PyAV trips over any stream that began midway through the file.
-        with contextlib.suppress(IndexError):
-            self._packets.extend(packet for packet in container.demux(stream) if packet.size)
-        if not self._packets:
-            raise ValueError("the video has no frames")
-        self.timeline = Timeline.of(self._packets, self._decoder, container.format.name)
-
-    @property
-    def likely_count(self) -> int:
-        """The number of frames if each packet gives one."""
-        return sum(not packet.is_discard for packet in self._packets)
+        self._packets: Packets
+        if isinstance(data, LongVideo):
+            self._packets = SoughtPackets(data, container, stream, span)
+        else:
+            self._packets = HeldPackets(container, stream)
+        self.timeline, self.likely_count = self._packets.timeline, self._packets.likely_count
 
     def all_frames(self) -> Iterator["VideoFrame"]:
         """The sequential decode, which defines the frames' numbers."""
         self._decoder.skip_frame = "DEFAULT"
         self._decoder.flush_buffers()
-        for packet in itertools.chain(self._packets, [None]):
+        for packet in itertools.chain(self._packets.from_start(), [None]):
             yield from self._decode(packet)
 
     def frames_in(self, span: Span, timeline: Timeline | None) -> range:
@@ -80,9 +64,12 @@ class VideoReader:
         if not ticks:
             raise ValueError("the video has no frames that can be decoded")
         stamps = np.array(ticks, float)  # a missing one becomes NaN
-        if self._tick_seconds and len(stamps) > 1 and (np.diff(stamps) > 0).all():
-            times = (stamps - stamps[0]) * self._tick_seconds
-            return span.frames(times, max(self._frame_seconds, float(np.median(np.diff(times)))))
+        first = None if timeline is None else timeline.first_time
+        has_times = first is not None or (len(stamps) > 1 and (np.diff(stamps) > 0).all())
+        if self._tick_seconds and has_times:
+            times = (stamps - (stamps[0] if first is None else first)) * self._tick_seconds
+            usual = float(np.median(np.diff(times))) if len(times) > 1 else 0.0
+            return span.frames(times, max(self._frame_seconds, usual))
         if not self._frame_seconds:
             raise ValueError("the video has neither timestamps nor a frame rate to find a time by")
         return span.frames(np.arange(len(ticks)) * self._frame_seconds, self._frame_seconds)
@@ -91,31 +78,35 @@ class VideoReader:
         self, timeline: Timeline, numbers: Sequence[int]
     ) -> Iterator[tuple[int, "VideoFrame"]]:
         """These frames, whose numbers must be ascending, from the keyframes nearest to them."""
-        passed = 0
-        for run in timeline.runs(numbers):
+        passed, runs = 0, list(timeline.runs(numbers))
+        self._packets.expect(runs)
+        for run in runs:
             self._decoder.flush_buffers()
-            self._pass_over(timeline, passed, run.start)
+            skipped, packets = self._packets.of_run(run, passed)
+            self._pass_over(skipped)
             try:
-                yield from self._decode_run(timeline, run)
+                yield from self._decode_run(timeline, run, packets)
             except ValueError as error:  # damage or a false keyframe: a sequential decode tells
                 raise TimelineMismatch from error
             passed = run.stop
 
-    def _pass_over(self, timeline: Timeline, start: int, stop: int) -> None:
+    def _pass_over(self, keyframes: Many) -> None:
         """Show the decoder the headers in skipped keyframes, on which later frames may depend."""
         if self._decoder.name in ("h264", "hevc"):
             self._decoder.skip_frame = "ALL"
-            first, last = timeline.keyframes.searchsorted([start, stop])
-            for position in timeline.keyframes[first:last]:
-                self._decoder.decode(self._packets[position])
+            for packet in keyframes:
+                self._decoder.decode(packet)
 
-    def _decode_run(self, timeline: Timeline, run: Run) -> Iterator[tuple[int, "VideoFrame"]]:
+    def _decode_run(
+        self, timeline: Timeline, run: Run, packets: Many
+    ) -> Iterator[tuple[int, "VideoFrame"]]:
         times = timeline.times[timeline.positions[run.numbers]].tolist()
         wanted: dict[int | None, int] = dict(zip(times, run.numbers, strict=True))
         previous = None
-        for frame in self._feed(run, set(times)):
+        for frame in self._feed(packets, set(times)):
             if previous is None:
-                consistent = run.start == 0 or self._is_fresh_start(frame, run)
+                is_fresh = _is_fresh_start(frame, int(timeline.times[run.start]))
+                consistent = is_fresh or timeline.begins_video(run)
             else:
                 consistent = frame.pts is not None and frame.pts > previous
             # Fields may have a packet each, and a remuxer may have lost the order of B-frames.
@@ -128,18 +119,12 @@ class VideoReader:
         if wanted:
             raise TimelineMismatch
 
-    def _is_fresh_start(self, frame: "VideoFrame", run: Run) -> bool:
-        """Whether the packet marked as a keyframe really needs nothing that came before it."""
-        is_key = frame.key_frame and frame.pict_type == _INTRA_PICTURE
-        return is_key and frame.pts == self._packets[run.start].pts
-
-    def _feed(self, run: Run, wanted_times: set[int]) -> Iterator["VideoFrame"]:
+    def _feed(self, packets: Many, wanted_times: set[int]) -> Iterator["VideoFrame"]:
         decoder = self._decoder
         can_skip = _can_skip_unreferenced(decoder)
         decoder.skip_frame = "DEFAULT"
-        yield from self._decode(self._packets[run.start])
-        for packet in self._packets[run.start + 1 : run.stop]:
-            if can_skip:
+        for position, packet in enumerate(packets):
+            if can_skip and position:
                 decoder.skip_frame = "DEFAULT" if packet.pts in wanted_times else "NONREF"
             yield from self._decode(packet)
         yield from self._decode(None)
@@ -152,13 +137,9 @@ class VideoReader:
         return frames
 
 
-def _moving_stream(container: "InputContainer") -> "VideoStream | None":
-    """FFmpeg presents cover art as a video stream of one frame."""
-    from av.stream import Disposition
-
-    best = cast("VideoStream | None", container.streams.best("video"))
-    streams = [best, *container.streams.video] if best else []
-    return next((s for s in streams if not s.disposition & Disposition.attached_pic), None)
+def _is_fresh_start(frame: "VideoFrame", time: int) -> bool:
+    """Whether the packet marked as a keyframe really needs nothing that came before it."""
+    return frame.key_frame and frame.pict_type == _INTRA_PICTURE and frame.pts == time
 
 
 def _can_skip_unreferenced(decoder: "VideoCodecContext") -> bool:
@@ -170,29 +151,27 @@ def _can_skip_unreferenced(decoder: "VideoCodecContext") -> bool:
 
 
 @contextlib.contextmanager
-def open_video(data: bytes) -> Iterator[VideoReader]:
-    """A reader of a video file's bytes. Within the block, FFmpeg's errors become ValueError."""
+def open_video(data: bytes | LongVideo, span: Span | None = None) -> Iterator[VideoReader]:
+    """A reader of a video file. Within the block, FFmpeg's errors become ValueError."""
     av = import_extra("av", extra="video", needed_for="decoding video")
-    if not data:
+    if not len(data):
         raise ValueError("cannot decode the video: the file is empty")
+    if isinstance(data, LongVideo) and data[4:8] == b"ftyp":
+        data.parts.preload(box.content for box in mp4_boxes(data) if box.kind == b"moov")
     _require_length(data, stated_length(data))
     try:
-        with av.open(
-            io.BytesIO(data),
-            "r",
-            options=_DECODER_OPTIONS,
-            container_options=_CONTAINER_OPTIONS,
-            buffer_size=1 << 18,
-            # PyAV 18, the last for Python 3.11, otherwise refuses a title that is not UTF-8.
-            **{"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {},
-        ) as container:
-            yield VideoReader(container, data)
+        file = VideoFile(data) if isinstance(data, LongVideo) else io.BytesIO(data)
+        with open_container(file) as container:
+            yield VideoReader(container, data, span)
         return
     except av.FFmpegError as error:
         reason = error.strerror  # the rest of it may hold FFmpeg's log, which quotes the file
+    finally:
+        if isinstance(data, LongVideo) and data.failure:
+            raise data.failure from None
     raise ValueError(f"cannot decode the video of {len(data):,} bytes: {reason}")
 
 
-def _require_length(data: bytes, end: int) -> None:
+def _require_length(data: Bytes, end: int) -> None:
     if end > len(data):
         raise ValueError(f"the video is truncated: it has {len(data)} of {end} bytes or more")

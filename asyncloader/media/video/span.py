@@ -29,7 +29,7 @@ class Span(NamedTuple):
     def frames(self, times: NDArray[Any], frame_seconds: float) -> range:
         """The numbers of the frames that begin within it, or else of the one that is on show.
 
-        `times` ascend from 0. `frame_seconds` is how long the last frame lasts.
+        `times` ascend, from `start` or before. `frame_seconds` is how long the last frame lasts.
         """
         length = times[-1] + frame_seconds
         end = length if self.end is None else self.end

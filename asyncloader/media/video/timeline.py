@@ -1,12 +1,12 @@
 """Which packet holds which frame, for the streams in which that is known without decoding."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 import numpy as np
 
 if TYPE_CHECKING:
-    from av import Packet, VideoCodecContext, VideoStream
+    from av import VideoCodecContext
 
 # Not VP8, for one, whose hidden reference frames have packets of their own.
 _ONE_FRAME_A_PACKET = {"av1", "h264", "hevc", "mpeg2video", "mpeg4", "vp9"}
@@ -14,6 +14,23 @@ _ONE_FRAME_A_PACKET = {"av1", "h264", "hevc", "mpeg2video", "mpeg4", "vp9"}
 _STORES_SHOWING_TIME = {"flv", "matroska", "mov", "mpegts", "nut"}
 # An MPEG-4 packet up to this size may be a placeholder that gives no frame.
 _LARGEST_PLACEHOLDER = 8
+
+
+class TimelineMismatch(Exception):
+    """What is read or decoded contradicts the timeline, which therefore cannot be trusted."""
+
+
+class Described(Protocol):
+    """A packet, or what an index says of one."""
+
+    @property
+    def pts(self) -> int | None: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def is_keyframe(self) -> bool: ...
+    @property
+    def is_discard(self) -> bool: ...
 
 
 class Run(NamedTuple):
@@ -33,11 +50,13 @@ class Timeline:
         self.positions = order[np.array(shown)[order]]
         self.keyframes = np.array(keyframes)
         self.reordered = bool((np.diff(self.times) < 0).any())
+        self.first_time: int | None = None
+        """When the video's first frame is shown, if these packets are only a part of it."""
 
     @classmethod
     def of(
         cls,
-        packets: Sequence["Packet[VideoStream]"],
+        packets: Sequence[Described],
         decoder: "VideoCodecContext",
         container_name: str,
     ) -> Self | None:
@@ -53,7 +72,7 @@ class Timeline:
         shown = [not packet.is_discard for packet in packets]  # an edit list hides the others
         keyframes = [i for i, p in enumerate(packets) if p.is_keyframe and (shown[i] or i == 0)]
         timeline = cls(times, shown, keyframes)
-        if timeline.reordered and container_name.partition(",")[0] not in _STORES_SHOWING_TIME:
+        if timeline.reordered and container_name not in _STORES_SHOWING_TIME:
             return None
         return timeline if timeline._is_whole() else None
 
@@ -68,6 +87,14 @@ class Timeline:
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def keyframes_between(self, start: int, stop: int) -> list[int]:
+        first, last = self.keyframes.searchsorted([start, stop])
+        between: list[int] = self.keyframes[first:last].tolist()
+        return between
+
+    def begins_video(self, run: Run) -> bool:
+        return run.start == 0 and self.first_time in (None, self.times[0])
 
     def runs(self, numbers: Sequence[int]) -> Iterator[Run]:
         """The fewest packets that give these frames, whose numbers must be ascending."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
@@ -109,6 +110,11 @@ class CachedReader(Reader):
         copy = source and self._copies.remembered(source)
         return bool(source and copy and self._copies.is_current(source, copy))
 
+    async def has_copy(self, uri: str) -> bool:
+        """Whether all of a remote file has been kept, even if it is still to be revalidated."""
+        source = self._known_source(uri) or await self._source(uri)
+        return bool(self._copies.remembered(source) or await self._find(source))
+
     def read_kept(self, uri: str) -> bytes | None:
         """The current copy of a remote file, if there is an intact one. Blocks."""
         copy = self._current_copy(uri)
@@ -138,6 +144,18 @@ class CachedReader(Reader):
         assert data is not None
         return data
 
+    async def stat(self, uri: Location) -> FileVersion:
+        """With `immutable`, a credential asks only once, so that its ranges need no server."""
+        uri, ask = os.fspath(uri), super().stat
+        if not (self.immutable and is_remote(uri)):
+            return await ask(uri)
+
+        async def make() -> bytes:
+            return json.dumps(await ask(uri)).encode()
+
+        kept = await self._kept("version", uri, (await self._source(uri)).credential, make)
+        return self._first_versions.setdefault(uri, FileVersion(*json.loads(kept)))
+
     async def read_range(
         self, uri: Location, start: int, stop: int, *, version: FileVersion | None = None
     ) -> bytes:
@@ -156,9 +174,9 @@ class CachedReader(Reader):
         return await blocking_pool.run(Directory.from_bytes, kept)
 
     async def _kept(
-        self, what: str, uri: str, version: FileVersion, make: Callable[[], Awaitable[bytes]]
+        self, what: str, uri: str, version: object, make: Callable[[], Awaitable[bytes]]
     ) -> bytes:
-        """Bytes that follow from one version of a remote file."""
+        """Bytes that follow from a remote file, for as long as `version` is the same."""
         source = await self._source(uri)
         name = f"{what} {digest((version, source.endpoint))} {source.name}"
         if (data := await blocking_pool.run(self._read_entry, name)) is None:
