@@ -42,7 +42,7 @@ class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        if "a sample:" not in str(record.msg):  # each command reports those in its own way
+        if record.module != "failures":  # each command reports those in its own way
             tqdm.write(f"asyncloader: {printable(record.getMessage())}", sys.stderr)
 
 

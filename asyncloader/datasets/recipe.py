@@ -1,6 +1,6 @@
 """How a dataset tells the loader to load it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from asyncloader.runtime.steps import Step, Where, run_steps
@@ -72,6 +72,13 @@ class Recipe:
         """How many reads are worth having in flight now."""
         return max((member.concurrency() for member in self.members), default=DEFAULT_CONCURRENCY)
 
+    def host_shares(self) -> Mapping[str, float]:
+        """The share of the rows that each remote host holds, by its root, if that is known.
+
+        A host that holds most of one member counts as such, however large the others are.
+        """
+        return largest_shares(member.host_shares() for member in self.members)
+
     def describe(self, index: Any) -> str:
         """Where a sample comes from, for error messages, without secrets. May be empty."""
         return ""
@@ -126,6 +133,11 @@ class Extended(Recipe):
 
     def is_plain(self) -> bool:
         return False
+
+
+def largest_shares(shares: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    entries = (entry for each in shares for entry in each.items())
+    return dict(sorted(entries, key=lambda entry: entry[1]))
 
 
 def labelled_steps(steps: Sequence[Step], target_steps: Sequence[Step]) -> Steps:

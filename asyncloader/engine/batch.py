@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from asyncloader.engine.messages import FAILURES_IN_A_ROW, BatchRequest, Costs, Failure
+from asyncloader.runtime.epoch_reads import EpochReads
 from asyncloader.runtime.sample import BatchContext
 from asyncloader.runtime.seeds import derive_seed
 
@@ -14,6 +15,7 @@ class PendingBatch(BatchContext):
     """Workers on any thread fill its slots. The one that pops 0 from `countdown` was the last."""
 
     __slots__ = (
+        "checked_batch",
         "costs",
         "countdown",
         "ended",
@@ -27,8 +29,8 @@ class PendingBatch(BatchContext):
 
     countdown: list[int]
 
-    def __init__(self, request: BatchRequest) -> None:
-        super().__init__(request.seed, request.positions)
+    def __init__(self, request: BatchRequest, reads: EpochReads | None = None) -> None:
+        super().__init__(request.seed, request.positions, reads)
         self.request, self.cells = request, request.cells
         self.samples: Any = None
         """A list with a slot for each sample, unless the batch is loaded whole."""
@@ -38,6 +40,8 @@ class PendingBatch(BatchContext):
         self.failures: list[tuple[int, Failure]] = []
         self.replacements: dict[int, Any] = {}
         self.round = 0
+        self.checked_batch: PendingBatch | None = None
+        """If this one is loaded only to see whether the source works, the one that waits for it."""
 
     def index_at(self, slot: int) -> Any:
         index = self.replacements.get(slot, self.request.indices[slot])
@@ -55,9 +59,10 @@ class PendingBatch(BatchContext):
         A round starts only when the whole batch has settled, so timing has no say in the outcome.
         """
         self.round += 1
-        in_a_row = len(self.failures) if len(failed) == len(self.samples) else self.round
+        replaced = len(self.failures) - len(self.samples)
+        in_a_row = replaced if len(failed) == len(self.samples) else self.round
         if in_a_row >= FAILURES_IN_A_ROW:
-            return f"{in_a_row} samples in a row failed, counting replacements"
+            return f"{in_a_row} replacements in a row failed"
         known_bad = [failure.index for _, failure in self.failures]
         spares = [index for index in self.request.spares if index not in known_bad]
         if not spares:

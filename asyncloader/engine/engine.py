@@ -20,18 +20,28 @@ from asyncloader.datasets.recipe import Group, Recipe, Steps
 from asyncloader.engine.async_stage import AsyncStage
 from asyncloader.engine.batch import MISSING, PendingBatch
 from asyncloader.engine.consumer import Consumer
+from asyncloader.engine.dead_links import DeadRun
 from asyncloader.engine.errors import Namer, hint_at_missing_await, lighten
 from asyncloader.engine.for_device import for_device
 from asyncloader.engine.libraries import seed_other_libraries
-from asyncloader.engine.messages import BatchRequest, BatchResult, Emit, Failure, LoadSpec
+from asyncloader.engine.messages import (
+    FAILURES_IN_A_ROW,
+    BatchRequest,
+    BatchResult,
+    Emit,
+    Failure,
+    LoadSpec,
+)
 from asyncloader.engine.placement import LoopFor, Stages
 from asyncloader.engine.route import Callbacks, run_here
 from asyncloader.runtime.awaitables import is_async
+from asyncloader.runtime.epoch_reads import EpochReads
 from asyncloader.runtime.loop import running_loop
 from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.sample import WHOLE_BATCH
 from asyncloader.runtime.steps import MOST_INLINE_BYTES, Step, Where
 from asyncloader.runtime.threads import cpu_pool, raisable
+from asyncloader.storage.errors import ReadError
 
 _OUR_COLLATES = (default_collate, None, default_convert, pad_collate, concat_collate)
 _BYTES_A_SAMPLE = 2048  # copied in the time that collating spends on a sample besides
@@ -60,6 +70,8 @@ class Engine:
         self._stages = Stages(spec, recipe, consumer, loop_for, in_worker)
         self._namer = Namer(spec, recipe)
         self._unfinished: dict[int, PendingBatch] = {}
+        self._reads = EpochReads(spec.on_error != "raise", recipe.host_shares)
+        self._dead_run: DeadRun | None = None
         guarded = self._guarded
         self._each_sample = Callbacks(
             self._on_sample, guarded(self._on_sample_error), self._on_full
@@ -79,7 +91,7 @@ class Engine:
         self._held: list[PendingBatch] = []
 
     def submit(self, request: BatchRequest) -> None:
-        batch = self._unfinished[request.number] = PendingBatch(request)
+        batch = self._unfinished[request.number] = PendingBatch(request, self._reads)
         if self._entered:
             self._held.append(batch)
             self._entered.add_done_callback(self._begin_held)
@@ -221,7 +233,8 @@ class Engine:
         error = add_note(raisable(error), f"while loading {self._namer.name(batch, [slot])}")
         hint_at_missing_await(error)
         raises = self._spec.on_error == "raise"
-        if not isinstance(error, Exception) or (raises and not self._spec.live):
+        is_outage = isinstance(error, ReadError) and error.is_outage
+        if not isinstance(error, Exception) or is_outage or (raises and not self._spec.live):
             return self._abort(batch, error)
         if not raises:
             lighten(error)
@@ -247,6 +260,8 @@ class Engine:
 
     def _settle(self, batch: PendingBatch) -> None:
         """Every slot has its sample or its error."""
+        if batch.checked_batch:
+            return self._end_check(batch, batch.checked_batch)
         samples = batch.samples
         if errors := batch.errors:
             failed = sorted(errors)
@@ -256,8 +271,30 @@ class Engine:
                     return self._abort(batch, errors[failed[-1]], f"giving up: {reason}")
                 return self._load(batch, failed, [batch.replacements[slot] for slot in failed])
             if not (samples := [s for slot, s in enumerate(samples) if slot not in errors]):
-                return self._on_collated(batch, WHOLE_BATCH, None)
+                return self._on_all_failed(batch)
+        if self._dead_run:
+            self._dead_run.end()
         return self._collate(batch, samples)
+
+    def _on_all_failed(self, batch: PendingBatch) -> None:
+        if self._spec.on_error == "skip" and self._spec.can_be_sampled and self._reads.has_links():
+            self._dead_run = self._dead_run or DeadRun(len(self._spec.dataset))
+            if request := self._dead_run.extend(batch.request):
+                check = PendingBatch(request, self._reads)
+                check.checked_batch = batch
+                return self._load_singly(check)
+        return self._on_collated(batch, WHOLE_BATCH, None)
+
+    def _end_check(self, check: PendingBatch, batch: PendingBatch) -> None:
+        if len(check.errors) < len(check.positions):
+            return self._on_collated(batch, WHOLE_BATCH, None)
+        assert self._dead_run
+        self._dead_run.end()
+        reason = (
+            f"giving up: {FAILURES_IN_A_ROW} samples in a row failed, and so did "
+            f"{len(check.positions)} that were drawn from the whole dataset"
+        )
+        return self._abort(batch, batch.errors[max(batch.errors)], reason)
 
     def _collate(self, batch: PendingBatch, samples: Any) -> None:
         spec, value = self._spec, samples if self._spec.batched else samples[0]
@@ -293,9 +330,10 @@ class Engine:
         batch.samples, batch.ended, costs.threads = (), True, self._stages.thread_count
         if self._unfinished.pop(number, None):
             count = len(batch.positions) - len(batch.errors)
-            self._emit(
-                BatchResult(number, collated, count, None, batch.failures, batch.counters, costs)
-            )
+            failures = batch.failures
+            result = BatchResult(number, collated, count, None, failures, batch.counters, costs)
+            result.has_links = bool(failures) and self._reads.has_links()
+            self._emit(result)
 
     def _guarded(self, callback: _Callback) -> _Callback:
         """An error in the engine's own work goes to the consumer, or it would wait for ever."""
@@ -313,7 +351,10 @@ class Engine:
         batch.ended = True
         if self._unfinished.pop(batch.request.number, None):
             error = add_note(error, note) if note else error
-            self._emit(BatchResult(batch.request.number, error=error))
+            result = BatchResult(batch.request.number, error=error, counters=batch.counters)
+            if self._spec.on_error != "raise":
+                result.failures = tuple(batch.failures)
+            self._emit(result)
 
 
 def _collating_steps(spec: LoadSpec, recipe: Recipe, collate: Callable[[Any], Any] | None) -> Steps:

@@ -1,6 +1,6 @@
 """What goes to an engine and what comes back. All of it pickles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,10 @@ from asyncloader.runtime.sample import ReadCounters
 OnError = Literal["raise", "skip", "replace"]
 
 FAILURES_IN_A_ROW = 100
-"""This many mean that the source is broken rather than some samples, whatever `on_error` says."""
+"""This many mean that the source is broken rather than some samples, whatever `on_error` says.
+
+Links are the exception, as they die by the host: see `DeadRun`.
+"""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ class LoadSpec:
     @property
     def is_stream(self) -> bool:
         return isinstance(self.dataset, StreamPlan)
+
+    @property
+    def can_be_sampled(self) -> bool:
+        """Whether the engine may load rows that it was not asked for."""
+        return not (self.is_stream or self.plain) and isinstance(self.dataset, Sized)
 
     @property
     def on_demand(self) -> bool:
@@ -107,6 +115,8 @@ class BatchResult:
     costs: Costs | None = None
     size: int = 0
     """The batch's bytes, if it has set out for a device, after which it cannot be measured."""
+    has_links: bool = False
+    """It has `failures`, and the dataset is read from remote hosts."""
 
 
 Emit = Callable[[BatchResult], None]

@@ -107,8 +107,15 @@ class Index:
         return checked_rows(indices, len(self))
 
     def uris(self, rows: Rows) -> list[str]:
-        """Joining costs microseconds a row, so a batch of names of one kind skips it."""
+        """An empty cell gives an empty URI, which cannot be read."""
         names = self.names(rows)
+        if self.local or "" not in names:
+            return self._joined(names)
+        uris = iter(self._joined([name for name in names if name]))
+        return [name and next(uris) for name in names]
+
+    def _joined(self, names: list[str]) -> list[str]:
+        """Joining costs microseconds a row, so a batch of names of one kind skips it."""
         text = "\n" + "\n".join(names)
         if text.count("\n") == len(names):
             if text.count("\nhttp://") + text.count("\nhttps://") == len(names):

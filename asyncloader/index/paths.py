@@ -46,7 +46,7 @@ def index_of(table: Table, template: Template, cells: Mapping[int, Cells]) -> In
 
 
 def index_of_column(cells: Cells, base: str) -> Index:
-    text, has_urls = _tidied(replace(cells, role="path"))
+    text, has_urls = _tidied(replace(cells, role="path"), is_whole_path=True)
     if _has_remote_file(cells):
         forbidden = _ABSOLUTE if is_remote(base) else f"{_ABSOLUTE}|{_CLIMBING}"
         _refuse_local(text, forbidden)
@@ -87,15 +87,17 @@ def _refuse_near_miss(index: Index, table: Table, cells: Cells) -> None:
             )
 
 
-def _tidied(cells: Cells) -> tuple[Cells, bool]:
+def _tidied(cells: Cells, is_whole_path: bool = False) -> tuple[Cells, bool]:
     """As text with forward slashes, and whether any is a URL."""
     text = cells.text()
     if text.find(_is_unusual) is None:
         return text, False
-    text.refuse(is_empty, "{cell} is empty")
+    has_urls = text.any_match(_URL)
+    if not (has_urls and is_whole_path):  # in a list of links, an empty cell is one more dead link
+        text.refuse(is_empty, "{cell} is empty")
     problem = "{cell} holds a line break or a control character; is a quote not closed?"
     text.refuse(_is_broken, problem)
-    return text.convert(_with_forward_slashes), text.any_match(_URL)
+    return text.convert(_with_forward_slashes), has_urls
 
 
 def _is_unusual(paths: pa.Array) -> NDArray[np.bool_]:

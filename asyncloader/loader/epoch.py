@@ -16,7 +16,7 @@ from asyncloader.engine.consumer import Consumer
 from asyncloader.engine.messages import BatchResult, LoadSpec
 from asyncloader.engine.runner import LocalRunner, Runner
 from asyncloader.loader.devices import Destination
-from asyncloader.loader.failures import FailureLog, OnFailure
+from asyncloader.loader.failures import FailureLog, OnFailure, in_words
 from asyncloader.loader.feeds.base import EpochStart, Feed
 from asyncloader.loader.position import Mark, Position
 from asyncloader.loader.stats import LoaderStats, Recorder, Setting
@@ -91,13 +91,15 @@ class Epoch:
         self.over = self.complete = False
         self.iterators = 0
         """How many are going through it: several may share a live stream's."""
-        self.log = FailureLog(position, spec.on_error, feed.in_lockstep(), parts.on_failure)
+        self.log = FailureLog(position, spec, feed.in_lockstep(), parts.on_failure)
         self.recorder = Recorder(Setting.of(spec, recipe, parts.runner.engines))
         self._parts, self._spec, self._recipe = parts, spec, recipe
         self._seeds = feed.sample_seed(seed, position.epoch), order_seed
         self._promised_length = feed.promised_length()
         self._has_async_code = recipe.uses(Where.CALLER_LOOP)
         self._failed_batch: tuple[int, Mark | None] | None = None
+        self._left_out: tuple[list[Any], str] | None = None
+        """The samples that the latest error costs if loading goes on, and that error in words."""
         self.undo: tuple[dict[str, Any], int] | None = None
         """Takes back the latest delivery, until the iterator clears it as it returns the batch."""
         self._is_changing = self._is_lost = self._was_cancelled = False
@@ -204,6 +206,9 @@ class Epoch:
             # A state saved after an error retries its batch; carrying on leaves the batch behind.
             self.position.deliver(*self._failed_batch)
             self._failed_batch = None
+        if left_out := self._left_out:
+            self._left_out = None
+            self.log.list_left_out(*left_out)
         batch, gate, demand = _PENDING, consumer.gate, consumer.demand
         while batch is _PENDING:
             window.refill(is_asked=True)
@@ -224,6 +229,7 @@ class Epoch:
         window, position, destination = self._window, self.position, self._parts.destination
         if result.failures and self._spec.on_error == "raise":  # the rest of its batch is kept
             (_, failure), *result.failures = result.failures
+            self._left_out = [failure.index], in_words(failure.error)
             self._raise(failure.error)
         self.undo = vars(position).copy(), len(self.log.failures)
         request, mark = window.take(result)
@@ -234,6 +240,7 @@ class Epoch:
             self.recorder.record(window.upstream_results.popleft())
         if (error := self.log.admit(request, result)) is not None:
             self._failed_batch = request.number, mark
+            self._left_out = self.log.keys_not_listed(request, result), in_words(error)
             self._raise(error)
         if destination.start_copy and result.count:
             self._start_copy(result)

@@ -1,16 +1,34 @@
 """What the loader has been doing, and what holds it back."""
 
+import heapq
 from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 from asyncloader.collate import default_collate
 from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE, Recipe
 from asyncloader.engine.messages import BatchResult, LoadSpec
-from asyncloader.runtime.sample import ReadCounters
+from asyncloader.runtime.sample import HostCost, ReadCounters
 from asyncloader.runtime.steps import Where
-from asyncloader.runtime.timing import Percentiles, Timings, table
+from asyncloader.runtime.timing import Percentiles, Timings, duration, table
+from asyncloader.storage.uris import redact
 
 _UNTIMED = Percentiles()
-_COUNTED = [field.name for field in fields(ReadCounters)]
+_COUNTED = [field.name for field in fields(ReadCounters) if field.name != "hosts"]
+_HOSTS_SHOWN, _HOSTS_KEPT = 5, 1000
+_READS_HELD_UP = 8  # on average, by a host that is then named as the bottleneck
+
+
+class HostStats(NamedTuple):
+    """What a host has cost: `seconds` sums its reads' slow answers, failed tries and waits."""
+
+    host: str
+    seconds: float
+    retries: int
+    failures: int
+
+    def __str__(self) -> str:
+        counts = f"{self.retries:,} retries, {self.failures:,} failures"
+        return f"{self.host}: {duration(self.seconds)}, {counts}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +58,8 @@ class LoaderStats:
     diagnosis: str = "No batch has been delivered yet."
     slow_steps: tuple[str, ...] = ()
     """The steps that kept a dataset's transform, or the rest of it, off the fast path."""
+    hosts: tuple[HostStats, ...] = ()
+    """The five remote hosts that have cost the most time, the costliest first."""
 
     def __str__(self) -> str:
         delivered = f"{self.samples:,} samples, {self.batches:,} batches, {self.seconds:.2f} s"
@@ -60,6 +80,7 @@ class LoaderStats:
         ]
         if self.slow_steps:
             rows.append(("off the fast path", ", ".join(self.slow_steps)))
+        rows += [("" if n else "costliest hosts", host) for n, host in enumerate(self.hosts)]
         return f"{table(rows)}\n{self.diagnosis}"
 
 
@@ -119,17 +140,22 @@ class Recorder:
             if costs.threads > self._threads:
                 self._threads = costs.threads
         if (counters := result.counters) and (
-            counters.bytes_read or counters.cache_hits or counters.retries
+            counters.bytes_read or counters.cache_hits or counters.retries or counters.hosts
         ):
             _add(self._counters, counters)
 
     def snapshot(self, failures: int, reads_in_flight: int, source: ReadCounters) -> LoaderStats:
         reads_in_flight = reads_in_flight or self.reads_in_flight
         seconds = self.waited + self.away
-        if not self.batches or not seconds:
-            return LoaderStats(reads_in_flight=reads_in_flight, failures=failures)
-        counters = replace(source, bytes_read=0)  # a stream's bytes count when they are delivered
+        counters = ReadCounters()
+        _add(counters, replace(source, bytes_read=0))  # a stream's count when they are delivered
         _add(counters, self._counters)
+        hosts = tuple(
+            HostStats(redact(root), cost.seconds, cost.retries, cost.failures)
+            for root, cost in _costliest(counters, _HOSTS_SHOWN)
+        )
+        if not self.batches or not seconds:
+            return LoaderStats(reads_in_flight=reads_in_flight, failures=failures, hosts=hosts)
         return LoaderStats(
             self.samples,
             self.batches,
@@ -148,6 +174,7 @@ class Recorder:
             self.waited / seconds,
             *self._diagnose(seconds, counters),
             self._setting.slow_steps,
+            hosts,
         )
 
     def _diagnose(self, seconds: float, counters: ReadCounters) -> tuple[str, str]:
@@ -202,6 +229,12 @@ class Recorder:
                 advice = "set cache= to decode only once, " if pays else ""
                 advice += "set num_workers if transforms hold the GIL, or add CPUs"
             return "decode", f"Decoding and transforming are the bottleneck: {advice}."
+        for root, cost in _costliest(counters, 1):
+            if cost.retries + cost.failures and cost.seconds > _READS_HELD_UP * seconds:
+                return "read", (
+                    f"Reads have waited the longest for {redact(root)}, which refuses or fails "
+                    "requests: drop its rows, or set cache= and immutable=True to read each once."
+                )
         if setting.concurrency or not ours or not counters.bytes_read:
             advice = "raise concurrency"
         else:
@@ -212,3 +245,11 @@ class Recorder:
 def _add(total: ReadCounters, more: ReadCounters) -> None:
     for name in _COUNTED:
         setattr(total, name, getattr(total, name) + getattr(more, name))
+    for root, cost in more.hosts.copy().items():  # reads may be adding to it
+        total.charge(root, cost.seconds, cost.retries, cost.failures)
+    if len(total.hosts) > 2 * _HOSTS_KEPT:
+        total.hosts = dict(_costliest(total, _HOSTS_KEPT))
+
+
+def _costliest(counters: ReadCounters, count: int) -> list[tuple[str, HostCost]]:
+    return heapq.nlargest(count, counters.hosts.items(), key=lambda entry: entry[1].seconds)

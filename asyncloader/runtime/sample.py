@@ -5,12 +5,22 @@ import functools
 import os
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from asyncloader.runtime.epoch_reads import EpochReads
 from asyncloader.runtime.seeds import fresh_seed
+
+
+@dataclass(slots=True)
+class HostCost:
+    """What one host's slow and failed requests have cost."""
+
+    seconds: float = 0.0
+    retries: int = 0
+    failures: int = 0
 
 
 @dataclass(slots=True)
@@ -22,14 +32,25 @@ class ReadCounters:
     hedges: int = 0
     cache_hits: int = 0
     cache_misses: int = 0
+    hosts: dict[str, HostCost] = field(default_factory=dict)
+    """By the root of their URIs, which may hold a password."""
+
+    def charge(self, root: str, seconds: float = 0.0, retries: int = 0, failures: int = 0) -> None:
+        cost = self.hosts.get(root) or self.hosts.setdefault(root, HostCost())
+        cost.seconds += seconds
+        cost.retries += retries
+        cost.failures += failures
 
 
 class BatchContext:
     """What the samples of one batch share. Slot `i` holds the sample at `positions[i]`."""
 
-    __slots__ = ("cells", "counters", "generators", "positions", "seed")
+    __slots__ = ("cells", "counters", "generators", "positions", "reads", "seed")
 
-    def __init__(self, seed: int, positions: Sequence[int]) -> None:
+    def __init__(
+        self, seed: int, positions: Sequence[int], reads: EpochReads | None = None
+    ) -> None:
+        self.reads = reads or EpochReads()
         self.seed = seed
         self.positions = positions
         self.generators: dict[Hashable, np.random.Generator] = {}

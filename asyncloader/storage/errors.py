@@ -9,6 +9,9 @@ class ReadError(OSError):
     status: int | None = None
     """The HTTP status, if that is what went wrong."""
 
+    is_outage = False
+    """A host that the dataset needs has failed for too long. No `on_error` lets this pass."""
+
 
 class NotFoundError(ReadError, FileNotFoundError):
     """The server answered 404 or 410."""

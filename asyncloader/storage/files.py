@@ -80,6 +80,8 @@ class LocalFiles:
 
     def read_if_small(self, path: str, most: int = SMALL_READ) -> bytes | None:
         """Read on this thread, unless the file's stated size is above `most`."""
+        if not path:
+            raise FileNotFoundError("the path or URL is empty")
         started = perf_counter()
         descriptor = self._open(path)
         try:

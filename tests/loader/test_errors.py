@@ -34,6 +34,31 @@ async def test_an_error_keeps_its_type_and_traceback_and_comes_in_its_turn(kind)
     assert await collect(batches) == [[9, 10, 11]]
 
 
+@pytest.mark.parametrize(
+    ("on_error", "bad", "left_out"),
+    [("raise", [7], range(40)), ("skip", range(5, 110), range(5, 120))],
+)
+async def test_every_row_is_delivered_or_listed_if_loading_goes_on(on_error, bad, left_out):
+    loader = DataLoader(Numbers(200, bad), 40, on_error=on_error)
+    batches, delivered = aiter(loader), []
+    with pytest.raises(KeyError):  # noqa: PT012
+        while True:
+            delivered += (await anext(batches)).tolist()
+    delivered += flat(await collect(batches))
+    assert [index for index, _ in loader.failures] == list(left_out)
+    assert sorted([*delivered, *left_out]) == list(range(200))
+    assert "left out when loading went on after KeyError" in str(loader.failures[-1].error)
+
+
+async def test_many_failures_are_logged_as_a_summary(caplog):
+    loader = DataLoader(Numbers(500, bad=range(0, 500, 2)), 50, on_error="skip")
+    await collect(loader)
+    assert [record.getMessage() for record in caplog.records[10:]] == [
+        "skipped 100 samples so far (100 KeyError); see loader.failures",
+        "skipped 250 samples in this epoch (250 KeyError); see loader.failures",
+    ]
+
+
 async def test_an_error_does_not_wait_for_the_rest_of_its_batch():
     class OneBad(Gated):
         async def __getitem__(self, index):

@@ -6,7 +6,8 @@ import random
 import pytest
 
 from asyncloader.runtime.loop import background_loop, on_loop
-from asyncloader.storage import Reader, budget, files
+from asyncloader.storage import Reader, budget
+from asyncloader.storage.archives.local import LocalFilesAndArchives
 from asyncloader.storage.budget import ByteBudget, Reservation, wait_for_consumer
 from asyncloader.storage.cache import CachedReader, Store
 from asyncloader.storage.http import hedging, retries
@@ -24,7 +25,7 @@ def scaled_down(monkeypatch):
     monkeypatch.setattr(budget, "MOST_BYTES_IN_FLIGHT", LIMIT)
     monkeypatch.setattr(budget, "SMALL_READ", SMALL)
     monkeypatch.setattr("asyncloader.storage.http.curl.SMALL_READ", SMALL)
-    monkeypatch.setattr(files.LocalFiles.read_if_small, "__defaults__", (SMALL,))
+    monkeypatch.setattr(LocalFilesAndArchives.read_if_small, "__defaults__", (SMALL,))
     monkeypatch.setattr(hedging, "_ROOM_STEP", SMALL)
     monkeypatch.setattr(hedging, "_HEDGES_PER_READ", 0)
     monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)

@@ -1,7 +1,9 @@
 """Where the files of one field are, and how to read them."""
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +22,9 @@ from asyncloader.runtime.steps import within_concurrency
 from asyncloader.storage import Reader, is_remote, redact
 from asyncloader.storage.archives.archive import is_tar
 from asyncloader.storage.archives.paths import splits
+from asyncloader.storage.uris import root_of
+
+_ROWS_FOR_SHARES = 1024
 
 
 class Files(ABC):
@@ -51,6 +56,11 @@ class Files(ABC):
     @abstractmethod
     def identities(self, rows: Rows) -> list[Any]:
         """For the fingerprint: what tells these files from others, but not from moved copies."""
+
+    @functools.cached_property
+    def host_shares(self) -> Mapping[str, float]:
+        """The share of the files that each remote host holds, judged by some rows."""
+        return {}
 
 
 class NamedFiles(Files):
@@ -86,6 +96,16 @@ class NamedFiles(Files):
 
     def identities(self, rows: Rows) -> list[Any]:
         return last_parts(self.index.names(rows))
+
+    @functools.cached_property
+    def host_shares(self) -> Mapping[str, float]:
+        if self.index.local or not len(self.index):
+            return {}
+        rows = np.arange(min(len(self.index), _ROWS_FOR_SHARES))
+        if len(rows) < len(self.index):  # evenly spaced rows could all fall on one host's turn
+            rows = np.random.default_rng(0).integers(len(self.index), size=len(rows))
+        counts = Counter(map(root_of, self.index.uris(rows)))
+        return {root: count / len(rows) for root, count in counts.items() if root}
 
 
 class HeldFiles(Files):

@@ -1,11 +1,11 @@
 """The recipe of every table: read a sample's files, decode each, and put the values together."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import CoroutineType
 from typing import Any, Self
 
-from asyncloader.datasets.recipe import Group, Recipe, Steps
+from asyncloader.datasets.recipe import Group, Recipe, Steps, largest_shares
 from asyncloader.datasets.tables.contents import Contents
 from asyncloader.datasets.tables.files import Files
 from asyncloader.index import Rows
@@ -87,6 +87,9 @@ class TableRecipe(Recipe):
 
     def concurrency(self) -> int:
         return max(self._reader.concurrency() // max(len(self._reads), 1), 1)
+
+    def host_shares(self) -> Mapping[str, float]:
+        return largest_shares(files.host_shares for files in self._contents.files.values())
 
     def describe(self, index: Any) -> str:
         try:

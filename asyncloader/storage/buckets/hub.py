@@ -20,7 +20,6 @@ _REPOSITORY = re.compile(
     re.ASCII,
 )
 _ALIASES = {"~parquet": "refs/convert/parquet"}
-_USED_UP = re.compile(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})")
 _NEXT_PAGE = re.compile(r"<[^>?]*\?([!-=?-~]+)>\s*;\s*rel=\"?next\b")
 
 
@@ -92,8 +91,6 @@ class Hub(Provider):
     def interpret(self, reply: Transfer) -> None:
         if reply.status >= 400:
             reply.reason = one_line(reply.header("x-error-message") or reply.header("x-error-code"))
-        if reply.status == 429 and (waits := _USED_UP.findall(reply.header("ratelimit"))):
-            reply.retry_after = max(map(int, waits))
 
     def is_own(self, url: str) -> bool:
         return f"{url}/".startswith(f"{self.endpoint}/")

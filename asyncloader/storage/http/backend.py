@@ -57,4 +57,4 @@ class HttpBackend:
         return Identity("", "")
 
     def concurrency(self) -> int:
-        return self.session.tuner.value
+        return self.session.concurrency()

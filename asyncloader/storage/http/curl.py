@@ -15,7 +15,7 @@ from asyncloader.storage.forks import no_fork
 from asyncloader.storage.http.sockets import BestSockets
 
 Settings = tuple[tuple[int, Any], ...]
-"""libcurl's options. Requests that share the very same tuple skip setting them."""
+"""libcurl's options. Requests that have equal ones skip setting them."""
 
 _COMMON: Settings = (
     (pycurl.NOSIGNAL, 1),
@@ -60,7 +60,8 @@ class Transfer:
         self.detail = self.location = ""
         self.reason = ""  # the server's own words for a refusal
         self.is_transient = False  # the refusal may pass, whatever its status says
-        self.overdue = False  # it used up all of `timeout`
+        self.overdue = False  # it used up all the time that it was allowed
+        self.waited = 0.0  # before it was given up
         self.head_ended = False  # the reply is known not to have broken off among its headers
 
     def write(self, data: bytes) -> int | None:
@@ -160,7 +161,7 @@ class Client:
 
     def start(self, transfer: Transfer, url: str, settings: Settings) -> None:
         handle = self._idle.pop() if self._idle else _Handle()
-        if getattr(handle, "settings", None) is not settings:
+        if (old := getattr(handle, "settings", None)) is not settings and old != settings:
             handle.settings = None
             handle.reset()
             for option, value in _COMMON + settings:

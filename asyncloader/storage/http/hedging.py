@@ -10,6 +10,7 @@ import pycurl
 
 from asyncloader.runtime.sample import ReadCounters
 from asyncloader.storage.budget import Reservation
+from asyncloader.storage.http.admission import Admission
 from asyncloader.storage.http.curl import Client, Settings, Transfer
 from asyncloader.storage.http.retries import is_throttled, may_pass
 
@@ -17,11 +18,11 @@ _HEDGES_PER_READ = 0.05
 _MOST_SAVED_HEDGES = 100
 _MOST_TRANSFERS = 4
 _SOONEST_HEDGE = 0.02
-_QUIET_AFTER_THROTTLING = 1.0
 _SOONEST_RESTART = 0.5
 _MOST_EARNED_WAIT = 3.0
 _FEWEST_PEERS, _MOST_PEERS = 16, 256
 _LONGEST_SWEEP_GAP = 0.05
+_ALWAYS_SWEPT_AFTER = 2.0  # also while there are too few peers to say what is slow
 _ROOM_STEP = 1 << 20  # for a body of unknown length
 
 
@@ -29,12 +30,19 @@ class HedgedRequest:
     """One try at a URL: a transfer, and the hedges sent after it. The first answer wins.
 
     `stall_factor` scales the wait before a straggler is given up for a retry. Time spent waiting
-    for room in `reservation` is not the server's fault, and does not count.
+    for room in `reservation` is not the server's fault, and does not count. The caller holds
+    the first transfer's place in `admission`.
     """
+
+    longest_silence: Callable[[], float] | None = None
+    """If given and finite, it is given up after so long without a byte."""
+    _received = 0
+    _received_at_age = 0.0
 
     def __init__(
         self,
         policy: "HedgePolicy",
+        admission: Admission,
         url: str,
         settings: Settings,
         new_transfer: Callable[[], Transfer],
@@ -43,6 +51,7 @@ class HedgedRequest:
         reservation: Reservation | None = None,
     ) -> None:
         self.policy = policy
+        self.admission = admission
         self.url = url
         self.settings = settings
         self.new_transfer = new_transfer
@@ -85,13 +94,19 @@ class HedgedRequest:
             return
         self.transfers.remove(transfer)
         if is_throttled(transfer):
-            self.policy.hold_hedges(transfer.retry_after)
+            self.admission.hold_hedges(transfer.retry_after)
         if not (self.transfers and may_pass(transfer)):
             self.reply.set_result(transfer)
 
-    def give_up(self, *, overdue: bool) -> None:
+    def silence(self, age: float) -> float:
+        """The seconds since its last byte, as far as earlier calls have seen."""
+        if (received := sum(transfer.size for transfer in self.transfers)) != self._received:
+            self._received, self._received_at_age = received, age
+        return age - self._received_at_age
+
+    def give_up(self, age: float, *, overdue: bool) -> None:
         first = self.transfers[0]
-        first.overdue = overdue
+        first.overdue, first.waited = overdue, age
         self.policy.client.stop(first)
         first.status, first.fault = 0, pycurl.E_OPERATION_TIMEDOUT
         self.reply.set_result(first)
@@ -101,6 +116,8 @@ class HedgedRequest:
             transfer.on_reply = None
             self.policy.client.stop(transfer)
         self.policy.requests.pop(self, None)
+        if self.sent > 1:
+            self.admission.leave(self.sent - 1)
 
 
 class HedgePolicy:
@@ -109,15 +126,16 @@ class HedgePolicy:
     def __init__(self, client: Client, timeout: float) -> None:
         self.client = client
         self.requests: dict[HedgedRequest, bool] = {}  # oldest first; whether each may be hedged
+        self.slow_after = math.inf
+        self.dispensable_stragglers = 0
+        """Slow requests with a `longest_silence`, which are not to keep others from starting."""
         self._timeout = timeout
-        self._slow_after = math.inf
         self._usual_size = 1.0
         self._slowest = 0.0  # of the reads that needed no hedge, fading with time
         self._latencies: list[float] = []
         self._bytes = 0
         self._peers_wanted = _FEWEST_PEERS
         self._hedges_saved = 0.0
-        self._no_hedges_until = 0.0
         self._sweep_due: float | None = None
 
     def add(self, request: HedgedRequest, hedged: bool) -> None:
@@ -136,19 +154,15 @@ class HedgePolicy:
             latencies.sort()
             median, high = latencies[count // 2], latencies[count * 9 // 10]
             # Where over a tenth are stragglers, the 90th percentile is one of them.
-            self._slow_after = max(2 * median, min(1.5 * high, 8 * median), _SOONEST_HEDGE)
+            self.slow_after = max(2 * median, min(1.5 * high, 8 * median), _SOONEST_HEDGE)
             self._usual_size = max(self._bytes / count, 1.0)
             self._slowest *= 0.95
             self._hedges_saved = min(self._hedges_saved, _MOST_SAVED_HEDGES)
             self._peers_wanted = min(2 * count, _MOST_PEERS)
             self._latencies, self._bytes = [], 0
 
-    def hold_hedges(self, seconds: float) -> None:
-        until = monotonic() + max(seconds, _QUIET_AFTER_THROTTLING)
-        self._no_hedges_until = max(self._no_hedges_until, until)
-
     def _sweep_later(self, now: float) -> None:
-        gap = min(self._slow_after / 4, self._timeout / 4, _LONGEST_SWEEP_GAP)
+        gap = min(self.slow_after / 4, self._timeout / 4, _LONGEST_SWEEP_GAP)
         self._sweep_due = now + gap
         self.client.loop.call_later(gap, self._sweep, context=contextvars.Context())
 
@@ -162,16 +176,20 @@ class HedgePolicy:
         self._sweep_due = None
         if self.requests:
             self._sweep_later(now)
+        self.dispensable_stragglers = 0
+        youngest = min(self.slow_after, self._timeout, _ALWAYS_SWEPT_AFTER)
         for request, hedged in self.requests.items():
             age = now - request.started
-            if age < min(self._slow_after, self._timeout):
+            if age < youngest:
                 if request.has_paused:  # it counts as younger than its place in the order
                     continue
                 break
             if request.reply.done() or request.paused_at:
                 continue
-            if age >= self._timeout:
-                request.give_up(overdue=True)
+            longest_silence = request.longest_silence() if request.longest_silence else math.inf
+            self.dispensable_stragglers += longest_silence < math.inf
+            if age >= self._timeout or request.silence(age) >= longest_silence:
+                request.give_up(age, overdue=True)
             elif hedged:
                 self._hedge_or_give_up(request, age, now)
 
@@ -179,14 +197,15 @@ class HedgePolicy:
         # A large file that is arriving at the usual pace is not a straggler.
         age /= max(1.0, max(transfer.size for transfer in request.transfers) / self._usual_size)
         # Where slow answers do come, as from behind a CDN, starting again would only delay them.
-        stalled_after = max(20 * self._slow_after, 2 * self._slowest, _SOONEST_RESTART)
+        stalled_after = max(20 * self.slow_after, 2 * self._slowest, _SOONEST_RESTART)
         if age > request.stall_factor * stalled_after:
-            request.give_up(overdue=False)
+            request.give_up(now - request.started, overdue=False)
         elif (
-            age > self._slow_after * request.sent
+            age > self.slow_after * request.sent
             and request.sent < _MOST_TRANSFERS
             and self._hedges_saved >= 1
-            and now >= self._no_hedges_until
+            and now >= request.admission.no_hedges_until
+            and request.admission.try_enter()
         ):
             self._hedges_saved -= 1
             request.counters.hedges += 1

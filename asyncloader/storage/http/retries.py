@@ -37,11 +37,23 @@ _KINDS = {
 }
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _BUCKET_CODE = re.compile(rb"<Code>(\w{1,64})</Code>")
+_USED_UP = re.compile(r";\s*r=0+\b")
+_RESET = re.compile(r";\s*t=(\d{1,9})\b", re.ASCII)
+_SECONDS = re.compile(r"(\d{1,9})", re.ASCII)  # a longer number is a date
 _jitter = random.SystemRandom()  # leaves the user's generator alone, and differs between forks
 
 
 def is_throttled(reply: Transfer) -> bool:
     return reply.status in (429, 503) or (reply.status >= 400 and reply.retry_after > 0)
+
+
+def note_announced_wait(reply: Transfer) -> None:
+    """Without `Retry-After`, the `RateLimit` headers may say when a used-up quota is renewed."""
+    if reply.status == 429 and not reply.retry_after:
+        quotas = reply.header("ratelimit").split(",")
+        waits = [_RESET.search(quota) for quota in quotas if _USED_UP.search(quota)]
+        waits.append(_SECONDS.fullmatch(reply.header("ratelimit-reset")))
+        reply.retry_after = max((int(wait[1]) for wait in waits if wait), default=0)
 
 
 def is_unreachable(reply: Transfer) -> bool:
@@ -65,7 +77,7 @@ def pause_before_retry(reply: Transfer, failures: int) -> float:
 
 
 def error_for(
-    reply: Transfer, uri: str, options: ReadOptions, failures: int, hint: str = ""
+    reply: Transfer, uri: str, options: ReadOptions, failures: int, hint: str = "", why: str = ""
 ) -> errors.ReadError:
     kind = errors.ReadError
     refused = reply.status >= 300 or not reply.fault
@@ -83,7 +95,9 @@ def error_for(
     elif reply.fault == pycurl.E_FILESIZE_EXCEEDED or reply.size > reply.max_bytes:
         return errors.too_large(uri, reply.max_bytes)
     elif reply.fault == pycurl.E_OPERATION_TIMEDOUT:
-        kind, cause = errors.ReadTimeoutError, f"not answered within timeout={options.timeout:g} s"
+        is_early = 0 < reply.waited < options.timeout
+        limit = f"{reply.waited:.1f} s" if is_early else f"timeout={options.timeout:g} s"
+        kind, cause = errors.ReadTimeoutError, f"not answered within {limit}"
     elif reply.fault in (pycurl.E_BAD_CONTENT_ENCODING, pycurl.E_WRITE_ERROR):
         kind = errors.EncodingError
         cause = "its body is not the one whole compressed stream that its Content-Encoding promises"
@@ -93,6 +107,8 @@ def error_for(
         cause = pycurl.easy_strerror(reply.fault)
     if failures > 1:
         cause += f" (tried {failures} times)"
+    if why:
+        cause += f"; {why}"
     error = kind(f"cannot read {redact(uri)}: {cause}")
     error.status = reply.status if refused else None
     return error

@@ -1,6 +1,5 @@
 """The one policy for every remote read: redirects, retries, and what is learnt from each reply."""
 
-import asyncio
 import contextlib
 import functools
 import math
@@ -11,21 +10,30 @@ from urllib.parse import urljoin
 
 import pycurl
 
-from asyncloader.runtime.sample import current_counters
+from asyncloader.runtime.sample import ReadCounters, current_counters
 from asyncloader.storage.budget import Reservation
 from asyncloader.storage.errors import RedirectError
 from asyncloader.storage.http import retries
+from asyncloader.storage.http.admission import Admission
 from asyncloader.storage.http.concurrency import ConcurrencyTuner
 from asyncloader.storage.http.curl import Settings, Transfer, shared_client
+from asyncloader.storage.http.failures import (
+    RETRIES_FOR_UNKNOWN_HOSTS,
+    FailurePolicy,
+    HostState,
+    pause_for_retry,
+)
+from asyncloader.storage.http.health import Health
 from asyncloader.storage.http.hedging import HedgedRequest, HedgePolicy
 from asyncloader.storage.http.hosts import Host
+from asyncloader.storage.http.patience import Read
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import is_bucket, is_remote, redact, root_of
 
 _MOST_REDIRECTS = 10
 _MOST_RECOVERIES = 2
-_MOST_HOSTS = 1024
-_RETRIES_FOR_UNKNOWN_HOSTS = 2  # a host that has never answered is more likely mistyped or gone
+_MOST_HOSTS = 4096
+_MOST_HELD_UP = 2048
 _REDIRECTS = (301, 302, 303, 307, 308)
 _UNDECODED = (pycurl.HTTP_CONTENT_DECODING, 0)
 
@@ -62,51 +70,64 @@ class Session:
         self.options = options
         self.client = shared_client()
         self.loop = self.client.loop
-        self.tuner = ConcurrencyTuner(self.client.capacity, options.timeout, monotonic())
+        self._tuner = ConcurrencyTuner(self.client.capacity, options.timeout, monotonic())
         self._hedging = HedgePolicy(self.client, options.timeout)
+        self._failures = FailurePolicy(options, functools.partial(_send_probe, self._hedging))
         self._open_host = open_host
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, HostState] = {}
         self._body_only = functools.partial(Transfer, options.max_bytes, False)
         self._with_headers = functools.partial(Transfer, options.max_bytes, True)
+
+    def concurrency(self) -> int:
+        """Reads that wait for a slow or failing host come on top, so that the others go on."""
+        held_up = self._failures.delayed + self._hedging.dispensable_stragglers
+        return self._tuner.value + min(held_up, _MOST_HELD_UP)
 
     async def get(
         self, uri: str, how: RequestOptions = PLAIN, reservation: Reservation | None = None
     ) -> Transfer:
         """Ask until the answer is good, or raise. A large body waits for room in `reservation`."""
-        host = first_host = self.host(root_of(uri))
-        failures = stalls = redirects = recoveries = 0
+        read = Read(uri, root_of(uri))
+        state = first = self._hosts.get(read.root) or self._add_host(read.root)
+        redirects = recoveries = 0
         url = uri
         while True:
+            host, admission, health = state
             if host.renew_at <= monotonic():
                 await host.prepare()
             if host.has_request_hooks:
                 await host.before_request(url if redirects else uri)
-            async with self.client.slots:
-                if not redirects:
-                    url = how.url() if how.url else host.url_for(uri)
-                stall_factor = self._stall_factor(failures, stalls)
-                request = self._start(host, url, how, stall_factor, reservation)
-                try:
-                    reply = await request.reply
-                finally:
-                    request.close()
+            if health.last_failure or not admission.try_enter():
+                url = url if redirects else _first_url(host, uri, how)
+                await self._failures.wait_for_turn(read, state, url)
+            try:
+                async with self.client.slots:
+                    url = url if redirects else _first_url(host, uri, how)
+                    request = self._start(read, state, url, how, reservation)
+                    try:
+                        reply = await request.reply
+                    finally:
+                        request.close()
+            finally:
+                admission.leave()
 
             host.interpret(reply)
-            first_host.has_answered |= reply.status > 0
+            first.host.has_answered |= reply.status > 0
             if reply.status < 400 and not (reply.size or reply.fault or reply.head_ended):
                 how = replace(how, headers=())  # empty or cut off: only its headers can tell
                 continue
             if reply.status == 206 and host.has_own_range:
                 reply.status = 200
             if reply.status in how.good and (not reply.fault or reply.is_usable_despite_fault()):
-                host.has_served = True
-                if not how.is_stream:
-                    self._learn_from(request, reply)
+                self._learn_from(read, state, request, reply, how)
                 return reply
 
             self.client.stop(reply)
             if reservation and reservation.wanted:
                 reservation.release()
+            retries.note_announced_wait(reply)
+            if reply.status and not retries.may_pass(reply):
+                state.note_answer(monotonic(), url, monotonic() - request.started, reply.size)
             if recoveries < _MOST_RECOVERIES and await host.after_failure(reply, request.started):
                 recoveries += 1
             elif reply.status in _REDIRECTS and reply.location:
@@ -114,54 +135,47 @@ class Session:
                 # libcurl respells escapes, which a signature may cover: ask again for the header.
                 if reply.headers is not None or "%" not in reply.location:
                     redirects += 1
-                    host, url = self._follow(uri, host, url, reply.location, redirects)
+                    state, url = self._follow(uri, state, url, reply.location, redirects)
                 continue
             elif retries.has_unknown_encoding(reply) and _UNDECODED not in how.settings:
                 how = replace(how, settings=(*how.settings, _UNDECODED))
             else:
-                failures += 1
-                stalls += reply.fault == pycurl.E_OPERATION_TIMEDOUT
-                await self.back_off(uri, reply, failures, host.hint, known=first_host.has_answered)
-            host, redirects = first_host, 0  # where a redirect led may have expired meanwhile
+                known = first.host.has_answered
+                await self._failures.after_failure(read, state, url, reply, request.started, known)
+            state, redirects = first, 0  # where a redirect led may have expired meanwhile
 
-    async def back_off(
-        self, uri: str, reply: Transfer, failures: int, hint: str = "", *, known: bool = True
-    ) -> None:
-        """Wait until it is time to try again after a failure, or raise it."""
-        if retries.is_throttled(reply) or (known and reply.overdue):
-            self.tuner.refused(monotonic())
-        gone = not known and retries.is_unreachable(reply)
-        if (
-            not retries.may_pass(reply)
-            or failures > self.options.retries
-            or (gone and failures > _RETRIES_FOR_UNKNOWN_HOSTS)
-            or reply.retry_after > retries.LONGEST_RETRY_AFTER
-        ):
-            raise retries.error_for(reply, uri, self.options, failures, hint)
-        reply.parts.clear()
+    async def back_off(self, uri: str, reply: Transfer, failures: int) -> None:
+        """For a stream that has broken: wait until it is time to open it again, or raise."""
+        if not retries.may_pass(reply) or failures > self.options.retries:
+            raise retries.error_for(reply, uri, self.options, failures)
         current_counters().retries += 1
-        await asyncio.sleep(retries.pause_before_retry(reply, failures))
+        pause = retries.pause_before_retry(reply, failures)
+        await pause_for_retry(uri, reply, pause, self.options)
 
     def host(self, root: str) -> Host:
-        return self._hosts.get(root) or self._add_host(root)
+        return (self._hosts.get(root) or self._add_host(root)).host
 
-    def _add_host(self, root: str) -> Host:
+    def _add_host(self, root: str) -> HostState:
         if len(self._hosts) >= _MOST_HOSTS:
-            del self._hosts[next(iter(self._hosts))]
-        self._hosts[root] = self._open_host(root, self.options)
-        return self._hosts[root]
+            by_last_use = sorted(self._hosts.items(), key=lambda entry: entry[1].last_used())
+            self._hosts = dict(by_last_use[_MOST_HOSTS // 2 :])
+        admission = Admission(self.loop, self.client.capacity, self.options.timeout)
+        state = HostState(self._open_host(root, self.options), admission, Health(self.loop))
+        self._hosts[root] = state
+        return state
 
     def _stall_factor(self, failures: int, stalls: int) -> float:
         return 2.0 ** min(stalls, 16) if failures < self.options.retries else math.inf
 
     def _start(
         self,
-        host: Host,
+        read: Read,
+        state: HostState,
         url: str,
         how: RequestOptions,
-        stall_factor: float,
         reservation: Reservation | None,
     ) -> HedgedRequest:
+        host, admission, health = state
         settings = host.settings_for(url, how.headers)
         if how.settings:
             settings += how.settings
@@ -170,32 +184,59 @@ class Session:
             or host.needs_headers
             or host.has_redirected
             or not host.has_served
+            or (read.tries and admission.pacer)  # they may say when a rate limit ends
             # Room that is scarce goes to a few whole files, by their Content-Length.
             or (reservation and reservation.budget.used * 2 > reservation.budget.limit)
         )
         new_transfer = how.new_transfer or (self._with_headers if keep_headers else self._body_only)
+        stall_factor = self._stall_factor(read.failures, read.stalls)
+        skips = read.epoch and read.epoch.skips
+        if not health.good_url and (skips or read.failures >= RETRIES_FOR_UNKNOWN_HOSTS):
+            stall_factor = math.inf  # it may be slower than the others, and this try is its last
         request = HedgedRequest(
             self._hedging,
+            admission,
             url,
             settings,
             new_transfer,
-            current_counters(),
+            read.counters,
             stall_factor,
             reservation,
         )
+        if skips:
+            request.longest_silence = functools.partial(
+                self._failures.longest_silence, read, health
+            )
         request.send()
-        self._hedging.add(request, hedged=not how.is_stream)
+        is_stranger = not health.good_url and read.is_dispensable()
+        self._hedging.add(request, hedged=not (how.is_stream or is_stranger))
         return request
 
-    def _learn_from(self, request: HedgedRequest, reply: Transfer) -> None:
-        now = monotonic()
-        self._hedging.succeeded(request, now - request.started, reply.size)
-        self.tuner.succeeded(now, now - request.started, reply.size)
-        request.counters.bytes_read += reply.size
+    def _learn_from(
+        self,
+        read: Read,
+        state: HostState,
+        request: HedgedRequest,
+        reply: Transfer,
+        how: RequestOptions,
+    ) -> None:
+        now, host = monotonic(), state.host
+        seconds = now - request.started
+        state.note_answer(now, request.url, seconds, reply.size)
+        host.has_served = True
+        if how.is_stream:
+            return
+        if seconds > self._hedging.slow_after:
+            read.counters.charge(host.root, seconds)
+        self._hedging.succeeded(request, seconds, reply.size)
+        self._tuner.succeeded(now, seconds, reply.size)
+        read.counters.bytes_read += reply.size
+        if read.epoch:
+            read.epoch.succeeded(seconds)
 
     def _follow(
-        self, uri: str, host: Host, url: str, location: str, redirects: int
-    ) -> tuple[Host, str]:
+        self, uri: str, state: HostState, url: str, location: str, redirects: int
+    ) -> tuple[HostState, str]:
         with contextlib.suppress(ValueError):  # a malformed one is refused below
             location = urljoin(url, location)
         if redirects > _MOST_REDIRECTS:
@@ -203,6 +244,22 @@ class Session:
         elif is_bucket(location) or not is_remote(location):
             problem = f"it redirects to {redact(location)}, which is not HTTP"
         else:
-            host = host if host.is_own(location) else self.host(root_of(location))
-            return host, host.url_for(location)
+            if not state.host.is_own(location):
+                state = self._hosts.get(root := root_of(location)) or self._add_host(root)
+            return state, state.host.url_for(location)
         raise RedirectError(f"cannot read {redact(uri)}: {problem}")
+
+
+def _first_url(host: Host, uri: str, how: RequestOptions) -> str:
+    return how.url() if how.url else host.url_for(uri)
+
+
+def _send_probe(hedging: HedgePolicy, state: HostState, url: str) -> HedgedRequest:
+    settings = state.host.settings_for(url, None)
+    status_only = functools.partial(Transfer, 0, True)
+    request = HedgedRequest(
+        hedging, state.admission, url, settings, status_only, ReadCounters(), math.inf
+    )
+    request.send()
+    hedging.add(request, hedged=False)
+    return request

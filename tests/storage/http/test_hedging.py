@@ -13,7 +13,7 @@ import pytest
 from asyncloader.runtime.sample import BatchContext, SampleContext, current_sample
 from asyncloader.storage import Reader
 from asyncloader.storage.budget import SMALL_READ
-from asyncloader.storage.http import hedging, retries
+from asyncloader.storage.http import admission, hedging, retries
 from asyncloader.storage.http.curl import Transfer
 from asyncloader.storage.http.session import Session
 from tests.support.server import Server, drip, stall, status
@@ -29,6 +29,9 @@ class World:
         self.loop, self.now, self.sent = self, 0.0, []
         self._calls, self._order = [], itertools.count()
         self.policy = hedging.HedgePolicy(self, timeout)
+        monkeypatch.setattr(admission, "monotonic", lambda: self.now)
+        self.admission = admission.Admission(self, 1000, timeout)
+        self.admission.lift_polite_limit()
 
     def call_later(self, delay, callback, context=None):
         heapq.heappush(self._calls, (self.now + delay, next(self._order), callback))
@@ -52,7 +55,14 @@ class World:
     def ask(self, stall_factor=1.0, reservation=None):
         new_transfer, counters = lambda: Transfer(1 << 30, False), BatchContext(0, [0]).counters
         request = hedging.HedgedRequest(
-            self.policy, "url", (), new_transfer, counters, stall_factor, reservation
+            self.policy,
+            self.admission,
+            "url",
+            (),
+            new_transfer,
+            counters,
+            stall_factor,
+            reservation,
         )
         request.send()
         self.policy.add(request, hedged=True)
@@ -128,7 +138,7 @@ def test_only_stalls_lengthen_the_wait_and_the_last_try_gets_all_of_it():
 def test_it_waits_longer_where_slow_answers_do_come(world):
     world.read(1.2)  # by a hedge, which shows nothing
     assert world.given_up_after() == (0.5, False)
-    world.policy.hold_hedges(1000)
+    world.admission.hold_hedges(1000)
     world.read(1.2)
     assert world.given_up_after() == (2.4, False)
     world.read(30)

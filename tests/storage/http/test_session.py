@@ -23,7 +23,7 @@ from asyncloader.storage import (
     TooLargeError,
     read_bytes,
 )
-from asyncloader.storage.http import retries, session
+from asyncloader.storage.http import failures, retries
 from tests.support import server as faults
 from tests.support.server import Server, drip, redirect, reset, short_body, stall, status
 
@@ -65,7 +65,7 @@ async def test_passing_faults_are_retried_and_counted(server, fault):
 
 @pytest.mark.parametrize("fault", [stall, drip(0.01), short_body(then=stall)])
 async def test_a_read_that_runs_out_of_time_is_retried(server, monkeypatch, fault):
-    monkeypatch.setattr(session, "_RETRIES_FOR_UNKNOWN_HOSTS", math.inf)
+    monkeypatch.setattr(failures, "RETRIES_FOR_UNKNOWN_HOSTS", math.inf)
     reader = Reader(timeout=0.25, retries=math.inf)
     server.script("a", fault)
     assert await reader.read(f"{server.url}/a") == DATA
@@ -164,7 +164,7 @@ async def test_retry_after_is_honoured(server, monkeypatch, as_date):
         due.append(time.time() + seconds)
 
     due, asked_for = [], int(time.time()) + 200
-    monkeypatch.setattr(session, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(failures, "asyncio", SimpleNamespace(sleep=sleep))
     header = email.utils.formatdate(asked_for, usegmt=True) if as_date else "200"
     server.script("a", status(429, {"Retry-After": header}))
     assert await read_bytes(f"{server.url}/a") == DATA
