@@ -68,7 +68,8 @@ class FailureLog:
             return add_note(
                 failed[0],
                 "every sample of this batch failed, and skipping it would put this rank out of "
-                'step with the others; on_error="replace" keeps the step',
+                'step with the others; on_error="replace" keeps the step, as does a filter on a '
+                "stream",
             )
         return None
 

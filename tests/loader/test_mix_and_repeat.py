@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import queue
 import random
 import threading
 from collections import Counter
@@ -200,12 +201,28 @@ def test_repeating_nothing_ends_and_a_source_that_runs_dry_raises():
 def test_a_plain_member_stays_on_one_thread_beside_an_async_one():
     class Threads(IterableDataset):
         def __iter__(self):
-            for _ in range(30):
-                yield threading.current_thread()
+            try:
+                while True:
+                    yield threading.current_thread()
+            finally:
+                closed_on.put(threading.current_thread())
 
-    got = items(mix([Threads().repeat(3), AsyncRotating(0, 5)]))
-    (thread,) = set(got) - set(range(5))
-    assert (thread.name, len(got)) == ("asyncloader-own", 95)
+    closed_on = queue.SimpleQueue()
+    got = items(mix([Threads(), AsyncRotating(0, 30)], until="first"))
+    (thread,) = set(got) - set(range(30))
+    assert (thread.name, closed_on.get()) == ("asyncloader-own", thread)
+
+
+def test_an_iterator_that_rewinds_itself_is_started_once_for_each_pass():
+    class Rewinding(IterableDataset):
+        def __iter__(self):
+            self.numbers = iter(range(10))
+            return self
+
+        def __next__(self):
+            return next(self.numbers)
+
+    assert items(Rewinding().repeat(2), 30, batch_size=3) == list(range(10)) * 2
 
 
 async def test_leaving_closes_the_members_and_loses_no_live_item():

@@ -1,6 +1,7 @@
 """What `mix` and `repeat` share: streams of streams, whose place is a tree of cursors."""
 
 import contextlib
+import itertools
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Sequence
 from typing import Any, TypeVar
@@ -79,9 +80,12 @@ class Progress:
 
     def __iter__(self) -> Iterator[Any]:
         """For plain members."""
+        return itertools.chain.from_iterable(self._lists())
+
+    def _lists(self) -> Iterator[list[Any]]:
         try:
             while records := _result_of(self._take(None)):
-                yield from records
+                yield records
         finally:
             _result_of(self._opened().release())
 

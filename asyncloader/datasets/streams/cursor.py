@@ -3,20 +3,22 @@
 import asyncio
 import contextlib
 import copy
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from types import FunctionType, GeneratorType
 from typing import Any
 
 from asyncloader.datasets.streams.plan import StreamPlan, has_state
 from asyncloader.datasets.streams.shuffle import NOTHING
 from asyncloader.datasets.streams.source import Pass
-from asyncloader.runtime.own_thread import own_thread
+from asyncloader.runtime.own_thread import OwnThread, own_thread
 from asyncloader.runtime.tasks import TaskHost
 
 Saved = Mapping[str, Any]
 
-MOST_AT_ONCE = 64
+MOST_AT_ONCE = 256
 """Records move in lists, which spreads the cost of each layer, and of a trip to a thread."""
 
 
@@ -50,6 +52,7 @@ class SourceCursor(Cursor):
         self._buffer = plan.shuffle_buffer(this_pass.seed)
         self._round = plan.world_size if plan.ready is None else 1
         self._iterator: Any = None
+        self._thread: OwnThread | None = None  # for a plain source beside async ones
         self._is_stateful = has_state(plan.source)
         self._follows_state = self._is_stateful and not plan.buffer_size
         self._has_begun = False
@@ -90,9 +93,13 @@ class SourceCursor(Cursor):
 
     async def release(self) -> None:
         iterator, self._iterator = self._iterator, None
-        if iterator is not self._plan.source and hasattr(iterator, "aclose"):
+        if iterator is self._plan.source:  # the user's own
+            return
+        if hasattr(iterator, "aclose"):
             with contextlib.suppress(Exception):
                 await iterator.aclose()
+        elif self._thread and isinstance(iterator, GeneratorType):
+            self._thread.submit(functools.partial(_close, iterator))
 
     async def _next(self, count: int, host: TaskHost | None) -> list[Any]:
         buffer, records = self._buffer, list[Any]()
@@ -113,12 +120,12 @@ class SourceCursor(Cursor):
 
     async def _read(self, count: int, host: TaskHost | None) -> list[Any]:
         if self._iterator is not None:
-            return await self._read_on(count, host)
+            return await self._read_on(count)
         await self._open(host)
-        items = await self._read_on(count, host)
+        items = await self._read_on(count)
         if self._is_stateful and not (items or self._buffer.seen):
             await self._open(host)  # its state said that the previous pass is over
-            items = await self._read_on(count, host)
+            items = await self._read_on(count)
         return items
 
     async def _open(self, host: TaskHost | None) -> None:
@@ -126,25 +133,30 @@ class SourceCursor(Cursor):
         if plan.is_async:
             self._iterator = plan.open_async(self._pass._replace(host=host))
         elif host and not plan.is_in_memory():
-            self._iterator = await own_thread(plan.source, private=True).run(iter, plan.source)
+            self._thread = own_thread(plan.source, private=True)
+            self._iterator = await self._thread.run(iter, plan.source)
         else:
             self._iterator = iter(plan.source)
         if not (self._is_stateful or plan.why_not_replayable()):  # after `release`
             for start in range(0, self._buffer.seen, MOST_AT_ONCE):
-                await self._read_on(min(self._buffer.seen - start, MOST_AT_ONCE), host)
+                await self._read_on(min(self._buffer.seen - start, MOST_AT_ONCE))
 
-    async def _read_on(self, count: int, host: TaskHost | None) -> list[Any]:
+    async def _read_on(self, count: int) -> list[Any]:
         plan, iterator = self._plan, self._iterator
         if plan.is_async:
             items: list[Any] = []
             while len(items) < count and (item := await anext(iterator, NOTHING)) is not NOTHING:
                 items.append(item)
             return items
-        # `islice` would call `__iter__` again, which rewinds some iterators.
-        some = itertools.islice(map(next, itertools.repeat(iterator)), count)
-        if host and not plan.is_in_memory():
-            return await own_thread(plan.source, private=True).run(list, some)
-        return list(some)
+        if isinstance(getattr(type(iterator), "__iter__", None), FunctionType | None):
+            iterator = map(next, itertools.repeat(iterator))  # `islice` would rewind some of these
+        some = itertools.islice(iterator, count)
+        return await self._thread.run(list, some) if self._thread else list(some)
+
+
+def _close(generator: "GeneratorType[Any, Any, Any]") -> None:
+    with contextlib.suppress(Exception):
+        generator.close()
 
 
 def saved_count(saved: Saved, name: str) -> int:
