@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS segments (name TEXT PRIMARY KEY, size INT, live INT, 
 CREATE TABLE IF NOT EXISTS entries (
     key BLOB PRIMARY KEY, segment TEXT, start INT, size INT, checksum BLOB, note TEXT, checked REAL
 ) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS by_segment ON entries (segment);
+CREATE INDEX IF NOT EXISTS by_segment ON entries (segment, start);  -- so it grows at its end
 """
 
 
