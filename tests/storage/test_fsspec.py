@@ -137,6 +137,7 @@ async def test_limits_and_errors(store):
         await read_bytes("store://host/b")
     with pytest.raises(AccessDeniedError, match="/locked"):
         await Reader().list("store://host/")
+    assert await Reader().list("store://host/a") == []
     store.faults += [lambda data: data[:5], *[raising(ConnectionResetError("reset"))] * 4]
     with pytest.raises(ReadError, match="cut short"):
         await read_bytes("store://host/a")
@@ -160,14 +161,16 @@ async def test_a_stuck_call_meets_the_timeout(store):
         ("store://me:secret@host/a", {}),
         ("store://host/a?key=secret", {}),
         ("store://host/a", {"password": "secret"}),
+        ("store://host/a", {"client": {"key": "secret"}}),
     ],
 )
 async def test_another_librarys_error_shows_no_secret(store, uri, options):
     store.files["/a?key=secret"] = DATA
-    store.faults.append(raising(RuntimeError("refused: secret")))
-    with pytest.raises(ReadError, match="RuntimeError") as caught:
-        await read_bytes(uri, storage_options=options)
-    assert "secret" not in all_that_is_said(caught.value)
+    for text, shown in ("refused: secret", "RuntimeError$"), ("530 no login", "530 no login$"):
+        store.faults.append(raising(RuntimeError(text)))
+        with pytest.raises(ReadError, match=shown) as caught:
+            await read_bytes(uri, storage_options=options)
+        assert "secret" not in all_that_is_said(caught.value)
 
 
 def dataset_of(tmp_path, cell, root=None, **options):

@@ -1,16 +1,19 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import unquote, urlsplit
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncloader.storage import is_remote, join, parent, redact
+from asyncloader.storage import is_remote, join, parent, redact, uris
 
 
 def test_is_remote():
     assert all(map(is_remote, ["http://a/b", "HTTPS://a", "s3://b/k", "gs://b/k", "az://c/k"]))
+    assert all(map(is_remote, ["hf://o/n/a", "sftp://h/a", "arrow_hdfs://h/a"]))
+    assert not any(map(is_remote, ["file:///a", "FILE:///a", "C://a", "a/b://c"]))
     assert not any(map(is_remote, ["a.jpg", "/http://a", "https.jpg", "C:\\a", Path("s3")]))
 
 
@@ -56,6 +59,20 @@ def test_join(base, name, joined):
 def test_any_name_reaches_the_server_as_itself(name):
     url = urlsplit(join("https://h/images?q=1", name))
     assert (url.netloc, unquote(url.path), url.query) == ("h", f"/images/{name}", "q=1")
+
+
+@pytest.mark.parametrize(
+    ("uri", "path"),
+    [
+        ("file:///C:/my%20data/a.jpg", "C:/my data/a.jpg"),
+        ("file://localhost/C:/a.jpg", "C:/a.jpg"),
+        ("file://C:/a.jpg", "C:/a.jpg"),
+        ("file://server/share/a.jpg", "//server/share/a.jpg"),
+    ],
+)
+def test_file_uris_on_windows(uri, path, monkeypatch):
+    monkeypatch.setattr(uris, "os", SimpleNamespace(name="nt", fspath=os.fspath))
+    assert uris.local_path(uri) == path
 
 
 def test_parent():

@@ -7,6 +7,7 @@ import re
 import secrets
 from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import xxhash
 
@@ -141,9 +142,9 @@ class FsspecBackend:
     def _explained(self, failure: Exception, uri: str, failures: int) -> errors.ReadError:
         """Another library's message may quote the URL or the options, with their passwords."""
         cause, text = type(failure).__name__, str(failure)
-        values = self._options.storage_options.values()
-        is_safe = redact(uri) == uri and not any(v in text for v in values if isinstance(v, str))
-        if text and is_safe:
+        given = uri, unquote(uri), *map(str, self._options.storage_options.values())
+        hidden = _words(*given) - _words(redact(uri), unquote(redact(uri)))
+        if text and not hidden & _words(text):
             cause += f": {text}"
         elif not text and isinstance(failure, TimeoutError):
             cause = f"not answered within timeout={self._options.timeout:g} s"
@@ -151,8 +152,12 @@ class FsspecBackend:
             cause += f" (tried {failures} times)"
         kinds = (ours for theirs, ours in _KINDS.items() if isinstance(failure, theirs))
         error = next(kinds, errors.ReadError)(f"cannot read {redact(uri)}: {cause}")
-        error.__cause__ = failure if is_safe else None
+        error.__cause__ = None if hidden else failure
         return error
+
+
+def _words(*texts: str) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(texts)))
 
 
 def _version(system: Any, path: str) -> FileVersion:
@@ -189,6 +194,8 @@ def _read_range(system: Any, path: str, start: int, stop: int, known: FileVersio
 
 
 def _names_under(system: Any, path: str, recursive: bool) -> list[str]:
+    if system.isfile(path):  # FTP would list it as a folder that holds itself
+        return []
     # An object store lists all that is under a folder at once.
     is_flat = recursive and system.async_impl
     found = system.find(path) if is_flat else _walk(system, path, recursive)

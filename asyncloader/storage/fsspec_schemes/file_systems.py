@@ -66,9 +66,10 @@ class FileSystems:
         with no_fork:
             fsspec = _fsspec_with(scheme, uri)
             if not (is_named or scheme in PLAIN_STORES):  # before its package is even imported
+                origin = repr(root) if redact(root) == root else " with its scheme, user and host"
                 raise NotAllowedError(
                     f"an index cannot name {redact(uri)} by itself, as {scheme}:// may do more "
-                    f"than read data; to allow it, pass origin={redact(root)!r}"
+                    f"than read data; to allow it, pass origin={origin}"
                 )
             try:
                 kind = fsspec.get_filesystem_class(scheme)
