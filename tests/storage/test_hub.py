@@ -15,12 +15,14 @@ from asyncloader.storage import (
     NotFoundError,
     Reader,
     ReadError,
+    SourceChangedError,
     join,
     open_reader,
     parent,
 )
 from asyncloader.storage.buckets import bucket as bucket_module
 from asyncloader.storage.buckets import hub as hub_module
+from asyncloader.storage.http import hedging
 from tests.support.mock_hub import TOKEN, mock_hub
 from tests.support.server import Server, short_body, status
 
@@ -214,6 +216,26 @@ async def test_a_broken_download_gets_a_new_signed_url(hub):
     chunks = [chunk async for chunk in Reader().stream("hf://o/n/b.bin")]
     assert b"".join(chunks) == content("models/o/n", "main", "b.bin")
     assert len(hub.server.requests) == 2
+
+
+async def test_ranges_go_straight_to_the_cdn_until_its_url_expires(hub, monkeypatch):
+    monkeypatch.setattr(hedging, "_SOONEST_HEDGE", 60.0)  # a hedge would be one more request
+    reader, uri = Reader(), "hf://o/n/b.bin"
+    expected = content("models/o/n", "main", "b.bin")
+
+    async def in_ranges():
+        return b"".join([await reader.read_range(uri, n, n + 1) for n in range(len(expected))])
+
+    assert await in_ranges() == expected
+    assert len(hub.server.requests) == 1
+    hub.cdn.script(hub.cdn.requests[0].name, status(403))
+    assert await in_ranges() == expected
+    assert len(hub.server.requests) == 2
+    hub.repositories["models/o/n"]["main"]["b.bin"] = expected[::-1]
+    assert await in_ranges() == expected
+    assert await reader.read_range(uri, 0, 99, version=await reader.stat(uri)) == expected[::-1]
+    with pytest.raises(SourceChangedError):
+        await in_ranges()
 
 
 async def test_refusals_give_the_hubs_reason_and_a_login_is_noticed(hub, monkeypatch):

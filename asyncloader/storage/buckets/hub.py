@@ -51,7 +51,7 @@ class Hub(Provider):
 
     @property
     def needs_headers(self) -> bool:
-        return True
+        return True  # they say why it refuses, and when its rate limit ends
 
     def find_credentials(self) -> None:
         self._found = None if self.anonymous else self.token or _usual_token()

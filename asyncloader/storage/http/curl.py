@@ -58,6 +58,7 @@ class Transfer:
         self.size = self.status = self.retry_after = 0
         self.fault = 0  # libcurl's error code, explained in `detail`
         self.detail = self.location = ""
+        self.redirected_to = ""  # the URL that gave the reply, if it is on another host
         self.reason = ""  # the server's own words for a refusal
         self.is_transient = False  # the refusal may pass, whatever its status says
         self.overdue = False  # it used up all the time that it was allowed
@@ -132,6 +133,7 @@ class Transfer:
 class _Handle(pycurl.Curl):
     # pycurl looks in the class before the instance, so these can have no defaults.
     settings: Settings | None
+    keeps_headers: bool
     transfer: Transfer | None
 
 
@@ -161,15 +163,17 @@ class Client:
 
     def start(self, transfer: Transfer, url: str, settings: Settings) -> None:
         handle = self._idle.pop() if self._idle else _Handle()
-        if (old := getattr(handle, "settings", None)) is not settings and old != settings:
+        keeps_headers = transfer.headers is not None  # on demand only: each line takes the GIL
+        old = getattr(handle, "settings", None)
+        if (old is not settings and old != settings) or handle.keeps_headers > keeps_headers:
             handle.settings = None
             handle.reset()
             for option, value in _COMMON + settings:
                 handle.setopt(option, value)
             handle.settings = settings
-        if transfer.headers is not None:  # on demand only: each line takes the GIL
+        handle.keeps_headers = keeps_headers
+        if keeps_headers:
             handle.setopt(pycurl.HEADERFUNCTION, transfer.write_header)
-            handle.settings = None
         handle.setopt(pycurl.URL, url)
         handle.setopt(pycurl.WRITEFUNCTION, transfer.write)
         handle.transfer, transfer.handle = transfer, handle
@@ -183,8 +187,8 @@ class Client:
         if handle := transfer.handle:
             self._multi.remove_handle(handle)
             handle.setopt(pycurl.WRITEFUNCTION, len)  # an idle handle must not keep the body alive
-            if transfer.headers is not None:
-                handle.reset()
+            if handle.keeps_headers:
+                handle.setopt(pycurl.HEADERFUNCTION, len)
             handle.transfer = transfer.handle = transfer.make_room = None
             self._idle.append(handle)
             self._stopped += 1

@@ -1,5 +1,6 @@
 """Parts of a remote file, all from one version of it."""
 
+import contextlib
 import functools
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from asyncloader.storage.http.session import WHOLE, RequestOptions, Session
 from asyncloader.storage.http.streaming import UNDECODED, stream_remote
 from asyncloader.storage.uris import redact
 from asyncloader.storage.validators import is_strong
+
+_MOST_REDIRECTS_KEPT = 4096
 
 
 class _PartTransfer(Transfer):
@@ -33,6 +36,7 @@ class RangeReader:
         self._downloads = Downloads(
             functools.partial(stream_remote, session), session.options.max_bytes
         )
+        self._found_at: dict[str, str] = {}
         self._how = RequestOptions(
             headers=(),
             good=(*WHOLE, 206, 416),
@@ -67,7 +71,8 @@ class RangeReader:
         self, uri: str, start: int, stop: int, version: FileVersion
     ) -> bytes | None:
         """At least the range's first byte; None if the server serves no ranges."""
-        reply = await self._get(uri, start, stop)
+        reply = await self._get_where_found(uri, start, stop, version)
+        reply = reply or await self._get(uri, start, stop)
         first, size = reply.extent()
         if reply.validator() != version.tag or size not in (None, version.size):
             raise source_changed(uri)
@@ -78,5 +83,24 @@ class RangeReader:
         return reply.body()[start - first : stop - first]
 
     async def _get(self, uri: str, start: int, stop: int) -> Transfer:
-        how = replace(self._how, headers=(f"Range: bytes={start}-{stop - 1}",))
-        return await self._session.get(uri, how)
+        reply = await self._session.get(uri, self._asking_for(start, stop))
+        if reply.redirected_to:
+            if len(self._found_at) >= _MOST_REDIRECTS_KEPT:
+                del self._found_at[next(iter(self._found_at))]
+            self._found_at[uri] = reply.redirected_to
+        return reply
+
+    async def _get_where_found(
+        self, uri: str, start: int, stop: int, version: FileVersion
+    ) -> Transfer | None:
+        """Asking to be redirected again costs a round trip, and counts towards a rate limit."""
+        if url := self._found_at.get(uri):
+            with contextlib.suppress(ReadError):  # a signed URL expires
+                reply = await self._session.get(url, self._asking_for(start, stop))
+                if reply.validator() == version.tag:
+                    return reply
+            self._found_at.pop(uri, None)
+        return None
+
+    def _asking_for(self, start: int, stop: int) -> RequestOptions:
+        return replace(self._how, headers=(f"Range: bytes={start}-{stop - 1}",))

@@ -120,6 +120,8 @@ class Session:
                 reply.status = 200
             if reply.status in how.good and (not reply.fault or reply.is_usable_despite_fault()):
                 self._learn_from(read, state, request, reply, how)
+                if state is not first:
+                    reply.redirected_to = url
                 return reply
 
             self.client.stop(reply)
