@@ -1,24 +1,36 @@
-"""Epochs, early exits and network faults for a long time: python -m benchmarks.soak [MINUTES].
+"""Loaders side by side, early exits and network faults: python -m benchmarks.soak [MINUTES].
 
 Prints memory, threads and descriptors once a minute, and checks every batch against a clean run.
 """
 
 import asyncio
 import contextlib
-import itertools
+import json
+import logging
 import multiprocessing
 import random
 import sys
 import tempfile
 import time
+import zipfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import psutil
 
-from asyncloader import CsvImageDataset, DataLoader, IterableDataset, read_bytes
+from asyncloader import (
+    Batcher,
+    CsvImageDataset,
+    DataLoader,
+    IterableDataset,
+    TableDataset,
+    read_bytes,
+)
+from asyncloader import fields as F
 from asyncloader import transforms as T
-from tests.support import sample_folder
+from asyncloader.collate.nesting import leaves
+from tests.support import docs_tables, sample_folder
 from tests.support import server as http
 
 FAULTS = [
@@ -29,56 +41,131 @@ FAULTS = [
     http.stall,
     http.drip(),
 ]
+TIMEOUT = 3
+TRANSFORM = T.Compose([T.RandomResizedCrop(128), T.RandomHorizontalFlip(), T.ToTensor()])
 
 
 def serve_with_faults(folder, pipe):
     with http.Server(folder, latency=0.01) as server:
+        server.fault = lambda request: random.choice(FAULTS) if random.random() < 0.02 else None
         pipe.send(server.url)
         while True:
             time.sleep(0.5)
-            for request in list(server.requests):
-                if random.random() < 0.05:
-                    server.script(request.name, random.choice(FAULTS))
             server.requests.clear()
 
 
-async def one_round(folder, origin):
-    transform = T.Compose([T.RandomResizedCrop(128), T.ToTensor()])
-    options = {"batch_size": 8, "shuffle": True, "seed": random.getrandbits(32)}
-    local = CsvImageDataset(folder / "train.csv", folder / "images", transform)
-    remote = CsvImageDataset(folder / "train.csv", f"{origin}/images", transform, timeout=2)
-    expected = [images async for images, _ in DataLoader(local, **options)]
-    loader = DataLoader(remote, **options, runner=random.choice([None, "loop"]))
-    stop_at = random.choice([0, 1, None, None])
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(random.choice([0.005, None, None])):
-            async for step, (images, _) in loader.enumerate():
-                assert np.array_equal(images, expected[step])
-                if step == stop_at:
-                    break
-    urls = [f"{origin}/images/{number}.jpg" for number in range(24)]
-    async for _ in DataLoader(IterableDataset.from_iterable(urls).map(read_bytes).filter(len), 4):
-        break
+def write_inputs(folder):
+    sample_folder.fill(folder)
+    docs_tables.prepare(folder, None)
+    with zipfile.ZipFile(folder / "images.zip", "w") as archive:
+        for path in (folder / "images").iterdir():
+            archive.write(path, path.name)
+
+
+async def compare(clean, tested, **options):
+    """Load `tested` through early exits and cancellations, each followed by a resume."""
+    settings = {"batch_size": 4, "seed": random.getrandbits(32)}
+    settings["shuffle"] = not isinstance(clean, IterableDataset)
+    expected = [batch async for batch in DataLoader(clean, **settings)]
+    state = None
+    while expected:
+        async with DataLoader(tested, **settings, **options) as loader:
+            if state:
+                loader.load_state_dict(json.loads(state))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(random.choice([0.005, 0.05, None, None])):
+                    async for batch in loader:
+                        pairs = zip(leaves(batch), leaves(expected.pop(0)), strict=True)
+                        assert all(np.array_equal(*pair) for pair in pairs)
+                        if random.random() < 0.2:
+                            break
+            state = json.dumps(loader.state_dict())
+
+
+async def photos(folder, origin):
+    root = random.choice([f"{origin}/images", f"{origin}/images.zip", folder / "images.zip"])
+    clean = CsvImageDataset(folder / "train.csv", folder / "images", TRANSFORM)
+    tested = await CsvImageDataset.open(folder / "train.csv", root, TRANSFORM, timeout=TIMEOUT)
+    await compare(clean, tested, runner=random.choice([None, "loop"]))
+
+
+def scenes(folder, **options):
+    fields = {
+        "image": F.Image("images/{id}.jpg"),
+        "mask": F.Mask("masks/{id}.png"),
+        "weather": F.Tags("tags"),
+        "id": F.Column("id"),
+    }
+    return TableDataset(folder / "scenes.csv", fields, TRANSFORM, timeout=TIMEOUT, **options)
+
+
+async def tables(folder, origin):
+    cache = random.choice([{}, {"cache": folder / "cache", "cache_size": 1 << 20}])
+    await compare(scenes(folder), scenes(folder, root=origin, **cache))
+
+
+async def workers(folder, origin):
+    await compare(scenes(folder), scenes(folder, root=origin), num_workers=1)
+    await asyncio.sleep(20)  # or starting processes would take all the time
+
+
+async def streams(folder, origin):
+    def mixed(root):
+        async def size(number):
+            return len(await read_bytes(f"{root}/images/{number}.jpg", timeout=TIMEOUT))
+
+        halves = [IterableDataset.from_iterable(range(n, n + 8)).shuffle(4) for n in (0, 8)]
+        return IterableDataset.mix(halves, [2, 1]).repeat(2).map(size)
+
+    await compare(mixed(folder), mixed(origin))
+
+
+async def dead_links(folder, origin):
+    table = {"id": list(range(32))}  # the last 8 have no file
+    fields = F.Image("images/{id}.jpg"), F.Column("id")
+    dataset = TableDataset(table, fields, TRANSFORM, root=origin, timeout=TIMEOUT)
+    loader = DataLoader(dataset, 4, shuffle=True, on_error="skip")
+    assert sorted([id async for _, ids in loader for id in ids]) == list(range(24))
+    assert sorted(index for index, _ in loader.failures) == list(range(24, 32))
+
+
+async def requests(folder, origin):
+    async def ask(batcher, number):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(random.choice([0.0005, None, None])):
+                assert await batcher.submit(number) == number * 2
+
+    async with Batcher(lambda numbers: numbers * 2) as batcher:
+        await asyncio.gather(*(ask(batcher, number) for number in range(100)))
 
 
 async def soak(folder, origin, minutes):
-    me, started, reported = psutil.Process(), time.monotonic(), 0
-    for rounds in itertools.count(1):
-        await one_round(folder, origin)
-        if (elapsed := int((time.monotonic() - started) / 60)) > reported:
-            reported = elapsed
+    me, rounds = psutil.Process(), Counter()
+
+    async def repeat(job):
+        while True:
+            await job(folder, origin)
+            rounds[job.__name__] += 1
+            await asyncio.sleep(random.uniform(0, 0.2))
+
+    async with asyncio.TaskGroup() as group:
+        jobs = photos, photos, tables, workers, streams, dead_links, requests
+        tasks = [group.create_task(repeat(job)) for job in jobs]
+        for minute in range(1, minutes + 1):
+            await asyncio.sleep(60)
             print(
-                f"minute {elapsed}: {rounds} rounds, {me.memory_info().rss / 1e6:.0f} MB, "
-                f"{me.num_threads()} threads, {me.num_fds()} descriptors",
+                f"minute {minute}: {me.memory_info().rss / 1e6:.0f} MB, "
+                f"{me.num_threads()} threads, {me.num_fds()} descriptors, rounds {dict(rounds)}",
                 flush=True,
             )
-            if elapsed >= minutes:
-                return
+        for task in tasks:
+            task.cancel()
 
 
 if __name__ == "__main__":
+    logging.getLogger("asyncloader").setLevel(logging.ERROR)  # the dead links are meant
     with tempfile.TemporaryDirectory() as name:
-        sample_folder.fill(Path(name))
+        write_inputs(Path(name))
         ours, theirs = multiprocessing.Pipe()
         spawn = multiprocessing.get_context("spawn")
         spawn.Process(target=serve_with_faults, args=(Path(name), theirs), daemon=True).start()
