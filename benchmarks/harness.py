@@ -13,6 +13,10 @@ from pathlib import Path
 
 OURS = "asyncloader"
 SECONDS = float(os.environ.get("BENCHMARK_SECONDS", 3))
+CPUS = os.cpu_count()
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it makes a request
 
 
 @dataclass(frozen=True)

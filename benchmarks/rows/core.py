@@ -18,11 +18,10 @@ def arrays(count=50_000):
     return rng.integers(0, 255, (count, 3, 32, 32), np.uint8), np.arange(count)
 
 
-def our_arrays(batch, run=async_rate, split=False):
-    from asyncloader import DataLoader, TensorDataset, random_split
+def our_arrays(batch):
+    from asyncloader import DataLoader, TensorDataset
 
-    dataset = TensorDataset(*arrays())
-    return run(DataLoader(random_split(dataset, [1.0])[0] if split else dataset, batch, True))
+    return async_rate(DataLoader(TensorDataset(*arrays()), batch, shuffle=True))
 
 
 def torch_arrays(batch, whole_batches):
@@ -36,13 +35,11 @@ def torch_arrays(batch, whole_batches):
     return rate(data.DataLoader(dataset, None, sampler=batches))
 
 
-def arrays_row(name, what, batch, **ours):
-    contenders = {
-        OURS: partial(our_arrays, batch, **ours),
-        "torch": partial(torch_arrays, batch, False),
-        "torch, indexed by batch": partial(torch_arrays, batch, True),
-    }
-    return Row(name, f"`TensorDataset` of 3x32x32 images, batches of {batch}{what}", contenders)
+def arrays_row(name, batch):
+    """torch is the faster for indexing a whole batch at once, unless that is one sample."""
+    peer = "torch, indexed by batch" if batch > 1 else "torch"
+    contenders = {OURS: partial(our_arrays, batch), peer: partial(torch_arrays, batch, batch > 1)}
+    return Row(name, f"`TensorDataset` of 3x32x32 images, batches of {batch}", contenders)
 
 
 class SyncRows:
@@ -65,10 +62,10 @@ class AsyncRows(SyncRows):
         return self.rows[index], index
 
 
-def our_rows(kind, batch, wait, run, runner):
+def our_rows(kind, batch, wait, run):
     from asyncloader import DataLoader
 
-    return run(DataLoader(kind(wait), batch, shuffle=True, runner=runner))
+    return run(DataLoader(kind(wait), batch, shuffle=True))
 
 
 def torch_rows(batch, wait, workers):
@@ -77,10 +74,10 @@ def torch_rows(batch, wait, workers):
     return rate(DataLoader(SyncRows(wait), batch, shuffle=True, num_workers=workers))
 
 
-def users_row(name, what, kind, batch, wait=0.0, run=async_rate, runner=None):
+def users_row(name, what, kind, batch, wait=0.0, run=async_rate):
     workers = 32 if wait else 0
     contenders = {
-        OURS: partial(our_rows, kind, batch, wait, run, runner),
+        OURS: partial(our_rows, kind, batch, wait, run),
         f"torch, {workers} workers": partial(torch_rows, batch, wait, workers),
     }
     return Row(name, f"A user's {what}, batches of {batch}", contenders)
@@ -109,7 +106,6 @@ def stream_rate(name):
 SAMPLERS = {
     "sequential": lambda module, size: module.SequentialSampler(range(size)),
     "random": lambda module, size: module.RandomSampler(range(size)),
-    "subset": lambda module, size: module.SubsetRandomSampler(np.arange(size)),
     "weighted": lambda module, size: module.WeightedRandomSampler(np.arange(size) % 9.0, size),
     "distributed": lambda module, size: module.DistributedSampler(range(size), 8, 0),
 }
@@ -187,13 +183,9 @@ def both(function, *arguments):
 
 AT_ONCE = "`async __getitem__` that returns at once"
 ROWS = [
-    arrays_row("arrays", "", 256),
-    arrays_row("arrays-for", ", plain `for`", 256, run=rate),
-    arrays_row("arrays-split", ", through `random_split`", 256, split=True),
-    arrays_row("arrays-batch-1", "", 1),
-    arrays_row("arrays-batch-1024", "", 1024),
+    arrays_row("arrays", 256),
+    arrays_row("arrays-batch-1", 1),
     users_row("async", AT_ONCE, AsyncRows, 256),
-    users_row("async-thread", f'{AT_ONCE}, `runner="thread"`', AsyncRows, 256, runner="thread"),
     users_row("async-for", f"{AT_ONCE}, plain `for`", AsyncRows, 256, run=rate),
     users_row("async-batch-1", AT_ONCE, AsyncRows, 1),
     users_row("async-waiting", "`async __getitem__` that waits 10 ms", AsyncRows, 64, wait=0.01),

@@ -1,4 +1,4 @@
-"""The main job, a CSV-indexed image dataset, beside torch, SPDL and Grain."""
+"""The main job, a CSV-indexed image dataset, beside DALI, torch, SPDL and Grain."""
 
 import asyncio
 import io
@@ -13,11 +13,20 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import OURS, Meter, Row, async_rate, data_folder, photos, rate, url
+from benchmarks.harness import (
+    CPUS,
+    MEAN,
+    OURS,
+    STD,
+    Meter,
+    Row,
+    async_rate,
+    data_folder,
+    photos,
+    rate,
+    url,
+)
 from benchmarks.rows import pixels
-
-CPUS = os.cpu_count()
-MEAN, STD = pixels.MEAN, pixels.STD
 
 
 @dataclass(frozen=True)
@@ -62,14 +71,13 @@ def our_transform():
     return T.Compose([*crop, T.ToTensor(), T.Normalize(MEAN, STD)])
 
 
-def ours(job, split=False, **options):
-    from asyncloader import CsvImageDataset, DataLoader, random_split
+def ours(job, **options):
+    from asyncloader import CsvImageDataset, DataLoader
 
     transform = our_transform() if job.augmented else None
 
     def make():
         dataset = CsvImageDataset(job.index, job.base(), transform)
-        dataset = random_split(dataset, [1.0])[0] if split else dataset
         return DataLoader(dataset, job.batch, shuffle=True, **options)
 
     return make
@@ -129,10 +137,10 @@ def peer_decoder(job, library="torchvision"):
     from torchvision.transforms import v2
 
     torch.set_num_threads(1)
-    if library == OURS:
-        from asyncloader.transforms.pipeline import ImagePipeline
+    if library == "Albumentations":
+        from benchmarks.peers import opencv
 
-        return ImagePipeline(our_transform(), fused=False).from_bytes
+        return opencv.augmented()
     if library == "Pillow":
         steps = [v1.RandomResizedCrop(224), v1.RandomHorizontalFlip(), v1.ToTensor()]
         finish = v1.Compose([*steps, v1.Normalize(MEAN, STD, inplace=True)])
@@ -193,6 +201,26 @@ def with_grain(job):
         arrays = samples.map(lambda sample: (sample[0].numpy(), sample[1]))
         threads = grain.ReadOptions(num_threads=CPUS + 1, prefetch_buffer_size=512)
         return arrays.to_iter_dataset(threads).batch(job.batch)
+
+    return make
+
+
+def with_dali(job, steps=None):
+    """`steps` names a function in `peers.dali`, from a file's bytes to one image or several."""
+    from benchmarks.peers import dali
+
+    load = getattr(dali, steps or ("augmented" if job.augmented else "decoded"))
+
+    def make():
+        paths, labels = zip(*PeerDataset(job, None).rows, strict=True)
+
+        def graph():
+            data, label = dali.files(paths, list(labels))
+            images = load(data)
+            return *(images if isinstance(images, tuple) else [images]), label
+
+        batches = dali.batches(graph, job.batch, conditionals=bool(steps))
+        return Repeated(lambda: itertools.islice(batches, job.rows // job.batch))
 
     return make
 
@@ -280,53 +308,51 @@ def row(name, what, job, peers, meter=speed, ours=ours, our_meter=None, unit="sa
     return Row(f"images{name}", what, contenders, unit, unit != "samples/s", job.prepare)
 
 
+def gathering_peers(*workers):
+    gathering = partial(with_torch, dataset=GatheringDataset)
+    return {f"torch with aiohttp, {n} workers": partial(gathering, workers=n) for n in workers}
+
+
 def remote_peers(workers, gathering_workers):
-    peers = {f"torch, {workers} workers": partial(with_torch, workers=workers)}
-    for count in gathering_workers:
-        gathering = partial(with_torch, workers=count, dataset=GatheringDataset)
-        peers[f"torch with aiohttp, {count} workers"] = gathering
-    return peers
+    plain = {f"torch, {workers} workers": partial(with_torch, workers=workers)}
+    return plain | gathering_peers(*gathering_workers)
 
 
-TORCH = {"torch": with_torch}
-LOCAL = TORCH | {"SPDL": with_spdl}
-WITH_PILLOW = LOCAL | {"torch with Pillow": partial(with_torch, library="Pillow")}
-OUR_PIXELS = {"torch with our decoder and resizer": partial(with_torch, library=OURS)}
-PHOTOS, TINY = Job(), Job("32-pixels", 256)
+TORCH, SPDL, DALI = {"torch": with_torch}, {"SPDL": with_spdl}, {"DALI": with_dali}
+OPENCV = {"torch with Albumentations": partial(with_torch, library="Albumentations")}
+PILLOW = {"torch with Pillow": partial(with_torch, library="Pillow")}
+PHOTOS, TINY, MILLION = Job(), Job("32-pixels", 256), Job(rows=10**6)
+# The first row has every peer. The others have those that have come near the best at their job.
 ROWS = [
     row(
         "",
         "Photos from disk: crop to 224, flip, normalise; batches of 64",
         PHOTOS,
-        WITH_PILLOW | {"Grain": with_grain},
+        DALI | TORCH | OPENCV | SPDL | {"Grain": with_grain},
     ),
-    row("-for", "The same through plain `for`", PHOTOS, LOCAL, our_meter=speed),
-    row("-loop", 'The same with `runner="loop"`', PHOTOS, LOCAL, ours=partial(ours, runner="loop")),
+    row("-for", "The same through plain `for`", PHOTOS, DALI, our_meter=speed),
     row(
         "-workers",
         "The same in worker processes",
         PHOTOS,
-        LOCAL,
+        DALI,
         ours=partial(ours, num_workers=CPUS),
     ),
-    row("-split", "The same through `random_split`", PHOTOS, LOCAL, ours=partial(ours, split=True)),
+    row("-batch-1", "The same in batches of 1", replace(PHOTOS, batch=1), DALI | SPDL),
     row(
-        "-our-pixels",
-        "The same, for information, with torch given our pixel code",
-        PHOTOS,
-        OUR_PIXELS,
+        "-12-megapixels",
+        "12-megapixel JPEGs, batches of 8",
+        Job("12-megapixels", 8),
+        DALI | SPDL | OPENCV,
     ),
-    row("-batch-1", "The same in batches of 1", replace(PHOTOS, batch=1), LOCAL),
-    row("-12-megapixels", "12-megapixel JPEGs, batches of 8", Job("12-megapixels", 8), WITH_PILLOW),
-    row("-png", "The photos as PNG", Job("png"), WITH_PILLOW),
-    row("-webp", "The photos as WebP", Job("webp"), WITH_PILLOW),
-    row("-32-pixels", "32-pixel JPEGs, no transform, batches of 256", TINY, LOCAL),
-    row("-batch-1024", "32-pixel JPEGs, batches of 1,024", replace(TINY, batch=1024), LOCAL),
+    row("-png", "The photos as PNG", Job("png"), DALI | PILLOW | OPENCV),
+    row("-webp", "The photos as WebP", Job("webp"), DALI | TORCH | OPENCV),
+    row("-32-pixels", "32-pixel JPEGs, no transform, batches of 256", TINY, DALI | TORCH),
     row(
         "-cold-disk",
         "One epoch of 4,000 photos that are not in the page cache",
         Job("cold", rows=4000),
-        LOCAL | {"torch, twice the workers": partial(with_torch, workers=2 * CPUS)},
+        DALI | SPDL,
         cold_epoch,
     ),
     row(
@@ -336,47 +362,29 @@ ROWS = [
         {"torch, 8 workers": partial(with_torch, workers=8)},
         slow_disk,
     ),
-    row(
-        "-5-ms", "Photos over HTTP, 5 ms a request", Job(latency=0.005), remote_peers(12, (2, 3, 4))
-    ),
-    row("-30-ms", "Photos over HTTP, 30 ms a request", Job(latency=0.03), remote_peers(32, (3, 4))),
-    row(
-        "-100-ms",
-        "Photos over HTTP, 100 ms a request",
-        Job(latency=0.1),
-        remote_peers(48, (4, 6, 8)),
-    ),
+    row("-30-ms", "Photos over HTTP, 30 ms a request", Job(latency=0.03), gathering_peers(4)),
+    row("-100-ms", "Photos over HTTP, 100 ms a request", Job(latency=0.1), gathering_peers(4)),
     row(
         "-first-batch",
         "From an index of 100,000 photos to the first batch",
         PHOTOS,
-        LOCAL,
+        DALI | TORCH,
         first_batch,
         unit="ms",
     ),
     row(
-        "-first-batch-10x",
-        "The same with a million",
-        Job(rows=10**6),
-        LOCAL,
-        first_batch,
-        unit="ms",
+        "-first-batch-10x", "The same with a million", MILLION, DALI | SPDL, first_batch, unit="ms"
     ),
     row(
         "-memory",
         "Peak memory over 40 batches, beyond imports",
         PHOTOS,
-        LOCAL,
+        DALI | SPDL,
         peak_memory,
         unit="MB",
     ),
     row(
-        "-memory-10x",
-        "The same with a million rows",
-        Job(rows=10**6),
-        LOCAL,
-        peak_memory,
-        unit="MB",
+        "-memory-10x", "The same with a million rows", MILLION, DALI | TORCH, peak_memory, unit="MB"
     ),
     row(
         "-loop-lag",

@@ -56,6 +56,19 @@ def pandas_index(kind):
     return partial(readers.get(kind, partial(pd.read_json, lines=True)), index_file(kind))
 
 
+def pandas_with_checks():
+    """`read_csv` alone lets a gap, a swallowed line or a backslash through to the training run."""
+    read = pandas_index("csv")
+
+    def job():
+        table = read()
+        odd_paths = table["path"].str.contains(r"[\x00-\x1f\\]", na=True)
+        if odd_paths.any() or table["label"].dtype.kind != "i":
+            raise ValueError("the index has a fault")
+
+    return job
+
+
 def write_ids():
     import pyarrow as pa
     import pyarrow.csv
@@ -101,6 +114,9 @@ def torchvision_folder():
 
 def seconds(make, *arguments):
     job = make(*arguments)
+    # A virtual machine is slow to give memory that it has not used lately. Without this, the first
+    # contender would pay for the memory of the next.
+    bytearray(b"1") * (1 << 30)
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
@@ -115,10 +131,16 @@ def megabytes(make, *arguments):
 
 
 def index_row(name, kind, meter, unit):
+    contenders = {
+        OURS: partial(meter, our_index, kind),
+        "pandas": partial(meter, pandas_index, kind),
+    }
+    if name == "index-csv":
+        contenders["pandas, checking paths and labels"] = partial(meter, pandas_with_checks)
     return Row(
         name,
         f"open a {kind} index of {ROWS_IN[kind]:,} rows",
-        {OURS: partial(meter, our_index, kind), "pandas": partial(meter, pandas_index, kind)},
+        contenders,
         unit,
         lower_is_better=True,
         prepare=partial(write_index, kind),

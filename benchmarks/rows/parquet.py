@@ -56,26 +56,18 @@ def ours(kind, latency=None):
     return make
 
 
-def theirs(kind, streaming, workers_per_cpu, library):
-    """With "torchvision", the cells are left as bytes for its decoder, which is the quicker."""
-    import numpy as np
+def theirs(kind, streaming, workers_per_cpu):
+    """The cells are left as bytes for torchvision's decoder, which is quicker than its own."""
     from torch.utils.data import DataLoader
 
     datasets = import_datasets()
     from asyncloader.runtime.cpus import usable_cpus
     from benchmarks.rows.images import Job, peer_decoder
 
-    decode = peer_decoder(Job("photos" if kind == "photos" else "32-pixels"), "torchvision")
-    if library == "Pillow":
-        from torchvision import transforms
-
-        finish = augmentation(transforms) if kind == "photos" else np.array
+    decode = peer_decoder(Job("photos" if kind == "photos" else "32-pixels"))
 
     def transform(rows):
-        if library == "Pillow":
-            images = [finish(image.convert("RGB")) for image in rows["image"]]
-        else:
-            images = [decode(cell["bytes"]) for cell in rows["image"]]
+        images = [decode(cell["bytes"]) for cell in rows["image"]]
         return {"image": images, "label": rows["label"]}
 
     def make(cache=None):
@@ -86,8 +78,7 @@ def theirs(kind, streaming, workers_per_cpu, library):
             streaming=streaming,
             cache_dir=cache or str(data_folder("parquet-converted")),
         )
-        if library != "Pillow":
-            dataset = dataset.cast_column("image", datasets.Image(decode=False))
+        dataset = dataset.cast_column("image", datasets.Image(decode=False))
         workers = min(workers_per_cpu * usable_cpus(), FILES if streaming else 1024)
         options = {"num_workers": workers, "persistent_workers": workers > 0}
         if not streaming:
@@ -128,24 +119,16 @@ def first_batch_row(name, what, with_imports):
     timed = partial(first_batch, with_imports)
     contenders = {
         OURS: partial(timed, ours, "photos"),
-        "datasets, converting": partial(
-            timed, theirs, "photos", False, 0, "torchvision", converts=True
-        ),
-        "datasets, streaming": partial(timed, theirs, "photos", True, 0, "torchvision"),
+        "datasets, converting": partial(timed, theirs, "photos", False, 0, converts=True),
+        "datasets, streaming": partial(timed, theirs, "photos", True, 0),
     }
     return Row(name, what, contenders, "ms", True, partial(write_files, "photos"))
 
 
 def rate_row(name, what, kind):
     peers = {
-        "datasets, converted": (False, 1, "Pillow"),
-        "datasets, converted, torchvision's decoder": (False, 1, "torchvision"),
-        "datasets, converted, torchvision's decoder, two workers per CPU": (
-            False,
-            2,
-            "torchvision",
-        ),
-        "datasets, streaming, torchvision's decoder": (True, 1, "torchvision"),
+        "datasets, converted, two workers per CPU": (False, 2),
+        "datasets, streaming": (True, 1),
     }
     contenders = {peer: partial(their_rate, kind, *how) for peer, how in peers.items()}
     contenders = {OURS: partial(our_rate, kind), **contenders}

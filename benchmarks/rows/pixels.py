@@ -1,7 +1,6 @@
 """One thread decoding and transforming files that are already in memory, and the time to start."""
 
 import functools
-import io
 import itertools
 import os
 import subprocess
@@ -11,9 +10,8 @@ import time
 
 import numpy as np
 
-from benchmarks.harness import OURS, Meter, Row, data_folder, photos
+from benchmarks.harness import MEAN, OURS, STD, Meter, Row, data_folder, photos
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CHAINS = {
     "train": [("RandomResizedCrop", 224), ("RandomHorizontalFlip",)],
     "jitter": [("RandomResizedCrop", 224), ("ColorJitter", 0.4, 0.4, 0.4, 0.1)],
@@ -73,15 +71,6 @@ def ours(kind, chain):
     return files_per_second(kind, ImagePipeline(transform, fused=False).from_bytes)
 
 
-def with_pillow(kind, chain):
-    import torch
-    from torchvision import transforms as v1
-
-    torch.set_num_threads(1)
-    transform = v1.Compose([*steps(v1, chain), v1.ToTensor(), v1.Normalize(MEAN, STD, True)])
-    return files_per_second(kind, lambda data: transform(opened(io.BytesIO(data))))
-
-
 def with_tensors(kind, chain):
     import torch
     from torchvision.io import decode_image
@@ -96,8 +85,22 @@ def with_tensors(kind, chain):
     return files_per_second(kind, load)
 
 
+def with_albumentations(kind, chain):
+    from benchmarks.peers.opencv import A, compose, crop_and_flip, decode
+
+    crop, flip = crop_and_flip()
+    chains = {
+        "train": [crop, flip],
+        "jitter": [crop, A.ColorJitter(0.4, 0.4, 0.4, 0.1, p=1)],
+        "evaluate": [A.SmallestMaxSize(256), A.CenterCrop(224, 224)],
+        "tiny": [A.Pad(4), A.RandomCrop(32, 32), flip],
+    }
+    transform = compose(*chains[chain])
+    return files_per_second(kind, lambda data: transform(image=decode(data)))
+
+
 def row(kind, chain):
-    contenders = {OURS: ours, "torchvision on Pillow": with_pillow, "torchvision v2": with_tensors}
+    contenders = {OURS: ours, "torchvision v2": with_tensors, "Albumentations": with_albumentations}
     names = ", ".join(name for name, *_ in CHAINS[chain])
     return Row(
         f"pixels-{kind}-{chain}",
@@ -155,10 +158,8 @@ ROWS = [
     row("photos", "train"),
     row("photos", "jitter"),
     row("photos", "evaluate"),
-    row("12-megapixels", "train"),
     row("12-megapixels", "evaluate"),
     row("32-pixels", "tiny"),
-    row("png", "train"),
     row("webp", "train"),
     start_row("pixels-first-start", "with every kernel still to compile", earlier_runs=0),
     start_row("pixels-later-start", "with the kernels on disk", earlier_runs=1),

@@ -1,9 +1,9 @@
-"""Whole training recipes on photos from disk, beside torch with torchvision's transforms."""
+"""Whole training recipes on photos from disk, beside torchvision, Albumentations and DALI."""
 
-import io
 from functools import partial
 
-from benchmarks.rows.images import CPUS, MEAN, PHOTOS, STD, PeerDataset, row
+from benchmarks.harness import CPUS, MEAN, STD
+from benchmarks.rows.images import PHOTOS, PeerDataset, row, with_dali
 
 
 def classification(T, to_floats, views):
@@ -44,9 +44,8 @@ def ours(recipe, job):
     return lambda: DataLoader(CsvImageDataset(job.index, job.base(), transform), job.batch, True)
 
 
-def with_torch(recipe, pillow, job):
+def with_torchvision(recipe, job):
     import torch
-    from PIL import Image
     from torchvision.io import decode_image
     from torchvision.transforms import v2
 
@@ -54,13 +53,22 @@ def with_torch(recipe, pillow, job):
         return lambda image: [transform(image) for transform in transforms]
 
     def decode(data):
-        if pillow:
-            return transform(Image.open(io.BytesIO(data)).convert("RGB"))
         return transform(decode_image(torch.frombuffer(data, dtype=torch.uint8), "RGB"))
 
+    transform = recipe(v2, [v2.ToDtype(torch.float32, scale=True)], views)
+    return in_torch(job, decode)
+
+
+def with_albumentations(recipe, job):
+    from benchmarks.peers import opencv
+
+    return in_torch(job, getattr(opencv, recipe.__name__)())
+
+
+def in_torch(job, decode):
+    import torch
+
     torch.set_num_threads(1)
-    to_floats = [v2.PILToTensor()] * pillow + [v2.ToDtype(torch.float32, scale=True)]
-    transform = recipe(v2, to_floats, views)
     return lambda: torch.utils.data.DataLoader(
         PeerDataset(job, decode), job.batch, True, num_workers=CPUS
     )
@@ -68,8 +76,9 @@ def with_torch(recipe, pillow, job):
 
 def recipe_row(name, what, recipe):
     peers = {
-        "torch": partial(with_torch, recipe, False),
-        "torch with Pillow": partial(with_torch, recipe, True),
+        "torch": partial(with_torchvision, recipe),
+        "torch with Albumentations": partial(with_albumentations, recipe),
+        "DALI": partial(with_dali, steps=recipe.__name__),
     }
     return row(name, what, PHOTOS, peers, ours=partial(ours, recipe))
 

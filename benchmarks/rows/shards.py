@@ -1,14 +1,25 @@
-"""TarDataset beside the webdataset package under torch's DataLoader."""
+"""TarDataset beside webdataset and DALI on the same shards, and LitData on its own."""
 
 import functools
 import io
 import itertools
 
-from benchmarks.harness import OURS, Row, async_rate, data_folder, photos, rate, url
+from benchmarks.harness import (
+    CPUS,
+    MEAN,
+    OURS,
+    STD,
+    Row,
+    async_rate,
+    data_folder,
+    photos,
+    rate,
+    url,
+)
+from benchmarks.rows.images import PHOTOS, TINY, peer_decoder
 
 SHARDS = 8
 BATCH = 64
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PER_SHARD = {"photos": 250, "thumbs": 2500}
 REPEATS = 8  # an epoch lists every shard this often, so that starting one does not dominate
 
@@ -25,12 +36,21 @@ def shard_paths(kind, suffix):
     return [data_folder("shards") / f"{kind}-{number}.{suffix}" for number in range(SHARDS)]
 
 
-def write_shards(kind, suffix):
-    import webdataset
+def files(kind):
+    paths = photos()[:250]
+    return itertools.cycle(p.read_bytes() if kind == "photos" else thumbnail(p) for p in paths)
 
+
+def write_shards(kind, suffix):
+    if not (data_folder(f"chunks-{kind}") / "index.json").exists():
+        from benchmarks.peers import chunks
+
+        samples = zip(files(kind), range(PER_SHARD[kind] * SHARDS * 4), strict=False)
+        chunks.write(data_folder(f"chunks-{kind}"), samples)
     if missing := [path for path in shard_paths(kind, suffix) if not path.exists()]:
-        files = [p.read_bytes() if kind == "photos" else thumbnail(p) for p in photos()[:250]]
-        samples = enumerate(itertools.cycle(files))
+        import webdataset
+
+        samples = enumerate(files(kind))
         for path in missing:
             with webdataset.TarWriter(str(path)) as writer:
                 for number, file in itertools.islice(samples, PER_SHARD[kind]):
@@ -54,31 +74,64 @@ def ours(kind, suffix, latency):
     return async_rate(DataLoader(TarDataset(locations(kind, suffix, latency), transform), BATCH))
 
 
-def theirs(kind, suffix, latency, workers_per_cpu):
+def decoder(kind):
+    return peer_decoder(PHOTOS if kind == "photos" else TINY)
+
+
+def with_webdataset(kind, suffix, latency):
     import torch
     import webdataset
-    from torchvision import transforms
-
-    from asyncloader.runtime.cpus import usable_cpus
 
     shards = webdataset.WebDataset(locations(kind, suffix, latency), shardshuffle=100)
-    samples = shards.shuffle(1000).decode("pil" if kind == "photos" else "rgb8")
-    samples = samples.to_tuple("jpg", "cls")
-    if kind == "photos":
-        samples = samples.map_tuple(augmentation(transforms), None)
-    workers = min(workers_per_cpu * usable_cpus(), SHARDS * REPEATS)
+    samples = shards.shuffle(1000).to_tuple("jpg", "cls").map_tuple(decoder(kind), int)
+    workers = min(2 * CPUS, SHARDS * REPEATS)
     return rate(
         torch.utils.data.DataLoader(samples, BATCH, num_workers=workers, persistent_workers=True)
     )
 
 
+def with_datasets(kind, suffix, latency):
+    import torch
+
+    from benchmarks.rows.parquet import import_datasets
+
+    datasets, decode = import_datasets(), decoder(kind)
+    paths = list(map(str, shard_paths(kind, suffix)))
+    samples = datasets.load_dataset("webdataset", data_files=paths, split="train", streaming=True)
+    samples = samples.cast_column("jpg", datasets.Image(decode=False)).shuffle().repeat(REPEATS)
+
+    def collate(rows):
+        pairs = [(decode(row["jpg"]["bytes"]), row["cls"]) for row in rows]
+        return torch.utils.data.default_collate(pairs)
+
+    return rate(torch.utils.data.DataLoader(samples, BATCH, num_workers=CPUS, collate_fn=collate))
+
+
+def with_litdata(kind, suffix, latency):
+    from benchmarks.peers import chunks
+
+    return rate(chunks.loader(data_folder(f"chunks-{kind}"), BATCH, decoder(kind)))
+
+
+def with_dali(kind, suffix, latency):
+    """Its labels stay the bytes of their files."""
+    from benchmarks.peers import dali
+
+    def graph():
+        paths = locations(kind, suffix, latency)
+        data, label = dali.fn.readers.webdataset(
+            paths=paths, ext=["jpg", "cls"], random_shuffle=True
+        )
+        return dali.augmented(data) if kind == "photos" else dali.decoded(data), label
+
+    return rate(dali.batches(graph, BATCH))
+
+
 def row(name, what, kind, suffix="tar", latency=None):
-    job = kind, suffix, latency
-    contenders = {
-        OURS: functools.partial(ours, *job),
-        "webdataset, a worker per CPU": functools.partial(theirs, *job, 1),
-        "webdataset, two per CPU": functools.partial(theirs, *job, 2),
-    }
+    contenders = {OURS: ours, "webdataset": with_webdataset}
+    if suffix == "tar" and latency is None:  # they read neither gzipped shards nor plain HTTP
+        contenders |= {"DALI": with_dali, "LitData": with_litdata, "datasets": with_datasets}
+    contenders = {n: functools.partial(run, kind, suffix, latency) for n, run in contenders.items()}
     return Row(name, what, contenders, prepare=functools.partial(write_shards, kind, suffix))
 
 

@@ -1,14 +1,11 @@
 """Scripts that are built on torchvision, in which only the import of `DataLoader` changes."""
 
-import os
 from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import OURS, Row, data_folder, photos, rate
-from benchmarks.rows.pixels import MEAN, STD
+from benchmarks.harness import CPUS, MEAN, OURS, STD, Row, data_folder, photos, rate
 
-CPUS = os.cpu_count()
 MODEL = "resnet18.a1_in1k"
 NEAR_TIE = 0.05  # between the probabilities of two classes
 

@@ -1,0 +1,1 @@
+"""Other libraries' ways to do the jobs of several rows."""
