@@ -1,7 +1,7 @@
 """LitData, which reads samples from chunks that were written beforehand."""
 
 import torch
-from litdata import StreamingDataset
+from litdata import StreamingDataLoader, StreamingDataset
 from litdata.streaming import Cache
 
 from benchmarks.harness import CPUS
@@ -15,10 +15,12 @@ def write(folder, samples):
     chunks.merge()
 
 
-def loader(folder, batch, load):
-    """Its own loader is slower than torch's here, and so is unpacking many samples at once."""
+def loader(folder, batch, load, threads=False):
+    """Its worker processes are slower than torch's, and so is unpacking many samples at once."""
     torch.set_num_threads(1)
     dataset = StreamingDataset(
         str(folder), shuffle=True, batch_decode=0, transform=lambda s: (load(s[0]), s[1])
     )
+    if threads:
+        return StreamingDataLoader(dataset, batch_size=batch, num_workers=CPUS, backend="thread")
     return torch.utils.data.DataLoader(dataset, batch, num_workers=CPUS, persistent_workers=True)

@@ -110,7 +110,8 @@ def with_datasets(kind, suffix, latency):
 def with_litdata(kind, suffix, latency):
     from benchmarks.peers import chunks
 
-    return rate(chunks.loader(data_folder(f"chunks-{kind}"), BATCH, decoder(kind)))
+    folder = data_folder(f"chunks-{kind}")
+    return rate(chunks.loader(folder, BATCH, decoder(kind), threads=kind == "photos"))
 
 
 def with_dali(kind, suffix, latency):
