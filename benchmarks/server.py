@@ -1,11 +1,12 @@
 """A file server that takes as little CPU from the contenders as it can: LISTENING_FD FOLDER.
 
 `GET /0.030/name` answers with the file after 30 ms. After `GET /refuse/2`, every answer for 2 s is
-a 503. It assumes a well-behaved client.
+a 503. `GET /sent` tells how many bytes it has sent. It assumes a well-behaved client.
 """
 
 import asyncio
 import functools
+import re
 import resource
 import socket
 import sys
@@ -16,6 +17,11 @@ from urllib.parse import unquote
 import uvloop
 
 REFUSAL = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
+RANGE = re.compile(rb"\r\nRange: bytes=(\d+)-(\d*)")
+PART = (
+    b"HTTP/1.1 206 Partial Content\r\nETag: %b\r\n"
+    b"Content-Range: bytes %d-%d/%d\r\nContent-Length: %d\r\n\r\n"
+)
 
 
 @functools.cache
@@ -29,8 +35,15 @@ def reply_to(target):
     return float(latency), etag, head + body
 
 
+def part_of(reply, etag, first, last):
+    body = memoryview(reply)[reply.index(b"\r\n\r\n") + 4 :]
+    part = body[(first := int(first)) : int(last or len(body)) + 1]
+    return PART % (etag, first, first + len(part) - 1, len(body), len(part)) + part
+
+
 class Connection(asyncio.Protocol):
     refusing_until = 0.0
+    sent = 0
 
     def connection_made(self, transport):
         self.transport, self.received = transport, b""
@@ -45,15 +58,23 @@ class Connection(asyncio.Protocol):
                 Connection.refusing_until = time.monotonic() + float(target.rpartition(b"/")[2])
                 self.send(b"HTTP/1.1 204 No Content\r\n\r\n")
                 return
+            if target == b"/sent":
+                self.send(b"HTTP/1.1 204 No Content\r\nSent: %d\r\n\r\n" % Connection.sent)
+                return
             latency, etag, reply = reply_to(target)
             if time.monotonic() < self.refusing_until:
                 reply = REFUSAL
             elif etag and etag in request:
                 reply = b"HTTP/1.1 304 Not Modified\r\nETag: %b\r\n\r\n" % etag
+            elif request.startswith(b"HEAD"):
+                reply = reply[: reply.index(b"\r\n\r\n") + 4]
+            elif etag and (wanted := RANGE.search(request)):
+                reply = part_of(reply, etag, *wanted.groups())
             self.call_later(latency, self.send, reply)
 
     def send(self, reply):
         if not self.transport.is_closing():
+            Connection.sent += len(reply)
             self.transport.write(reply)
 
 

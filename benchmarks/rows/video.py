@@ -4,11 +4,15 @@ torchcodec needs FFmpeg's shared libraries on the library path. PyAV's own copie
 under their usual names, and then both decode with the same code.
 """
 
+import asyncio
 import functools
+import itertools
+import os
+import urllib.request
 
 import numpy as np
 
-from benchmarks.harness import OURS, Row, async_rate, data_folder, photos, rate
+from benchmarks.harness import OURS, Row, async_rate, data_folder, photos, rate, url
 
 FRAMES, SIDE, BATCH = 8, 224, 4
 LENGTH, ROWS_IN_INDEX = 300, 1200
@@ -131,7 +135,120 @@ def row(name, width, height, keyframe_interval, count):
     )
 
 
+LONG_BYTES, LONG_GROUP, LATENCY = 200_000_000, 60, 0.03
+
+
+def long_video():
+    return data_folder("video-long") / "long.mp4"
+
+
+def prepare_long():
+    """One group of frames over and over, since encoding all would take minutes."""
+    import av
+
+    if long_video().exists():
+        return
+    with av.open(group := long_video().with_stem("group"), "w") as video:
+        options = {"g": str(LONG_GROUP), "crf": "18"}
+        stream = video.add_stream("libx264", 30, options, width=640, height=360)
+        stream.thread_type = "FRAME"
+        for pixels in itertools.islice(film(photos()[0], 640, 360), LONG_GROUP):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        video.mux(stream.encode())
+    with av.open(group) as source, av.open(long_video(), "w") as video:
+        stream = video.add_stream_from_template(source.streams.video[0])
+        length = source.streams.video[0].duration
+        for turn in range(LONG_BYTES // group.stat().st_size):
+            source.seek(0)
+            for packet in list(source.demux())[:-1]:
+                packet.pts, packet.dts = packet.pts + turn * length, packet.dts + turn * length
+                packet.stream = stream
+                video.mux(packet)
+
+
+def long_urls():
+    """They all differ, so nothing that is learnt of one video helps with the next."""
+    return [f"{url(long_video(), LATENCY)}#{number}" for number in range(ROWS_IN_INDEX)]
+
+
+def our_long_videos():
+    from asyncloader import CsvVideoDataset
+    from asyncloader import transforms as T
+
+    index = {"path": long_urls(), "label": [0] * ROWS_IN_INDEX}
+    return CsvVideoDataset(index, transform=T.Resize((SIDE, SIDE)), num_frames=FRAMES)
+
+
+def with_pyav_over_fsspec(uri, block_size):
+    """Seeks to the keyframe before each frame, and trusts the frame rate to be constant."""
+    import av
+    import fsspec
+
+    with fsspec.open(uri, block_size=block_size) as file, av.open(file) as video:
+        stream, frames = video.streams.video[0], []
+        for number in spaced(stream.frames):
+            time = round(number / stream.guessed_rate / stream.time_base)
+            video.seek(time, stream=stream)
+            frame = next(frame for frame in video.decode(stream) if frame.pts >= time)
+            frames.append(frame.to_ndarray(format="rgb24", width=SIDE, height=SIDE))
+        return np.stack(frames)
+
+
+class LongVideos:
+    def __init__(self, block_size):
+        self.urls, self.block_size = long_urls(), block_size
+
+    def __len__(self):
+        return len(self.urls)
+
+    def __getitem__(self, index):
+        return with_pyav_over_fsspec(self.urls[index], self.block_size), 0
+
+
+def long_video_rate(block_size=None):
+    if block_size is None:
+        from asyncloader import DataLoader
+
+        return async_rate(DataLoader(our_long_videos(), 1))
+    from torch.utils.data import DataLoader
+
+    return rate(DataLoader(LongVideos(block_size), 1, num_workers=8 * os.cpu_count()))
+
+
+def megabytes_fetched(block_size=None):
+    def sent():
+        with urllib.request.urlopen(f"{os.environ['BENCHMARK_ORIGIN']}/sent") as reply:
+            return int(reply.headers["Sent"])
+
+    before = sent()
+    if block_size is None:
+        asyncio.run(our_long_videos()[0])
+    else:
+        LongVideos(block_size)[0]
+    return (sent() - before) / 1e6
+
+
+def long_row(name, what, measure, **options):
+    blocks = {
+        "5 MiB blocks (its default)": 5 << 20,
+        "1 MiB blocks": 1 << 20,
+        "64 KiB blocks": 64 << 10,
+    }
+    peers = {
+        f"PyAV + fsspec, {label}": functools.partial(measure, size)
+        for label, size in blocks.items()
+    }
+    what += (
+        f"{FRAMES} frames from 200 MB of 640x360 H.264 over HTTP, {LATENCY * 1000:.0f} ms a request"
+    )
+    return Row(name, what, {OURS: measure} | peers, prepare=prepare_long, **options)
+
+
 ROWS = [
+    long_row("video-remote", "", long_video_rate, unit="clips/s"),
+    long_row(
+        "video-remote-bytes", "Fetched for ", megabytes_fetched, unit="MB", lower_is_better=True
+    ),
     row("video", 456, 256, keyframe_interval=250, count=6),
     row("video-short-groups", 456, 256, keyframe_interval=30, count=6),
     row("video-720p", 1280, 720, keyframe_interval=128, count=2),
