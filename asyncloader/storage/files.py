@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import io
 import os
@@ -11,6 +12,8 @@ from concurrent.futures import Executor, Future
 from time import perf_counter
 from typing import Any, TypeVar
 
+from asyncloader.runtime.fork import after_fork
+from asyncloader.runtime.loop import background_loop, call_soon
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.backend import FIRST_CONCURRENCY, FileVersion, OnOpen
@@ -28,6 +31,11 @@ _CHUNK = 1 << 20
 _SLOW_SECONDS = 150e-6  # about three times the cost of handing a read to another thread
 _SECONDS_PER_CACHED_BYTE = 1e-9
 _SLOW_AFTER = 16  # how many more slow reads than quick ones change `slow`, and back
+_MOST_KEPT_OPEN, _SECONDS_KEPT_OPEN = 32, 0.5
+
+_lately_opened: "dict[tuple[str, FileVersion], _OpenFile]" = {}
+"""Files that are read in parts, since opening one costs as much as a small part does."""
+after_fork(_lately_opened.clear)
 
 
 class LocalFiles:
@@ -105,16 +113,27 @@ class LocalFiles:
     def read_part(self, path: str, start: int, stop: int, version: FileVersion) -> bytes:
         """Read on this thread, within `version`."""
         started = perf_counter()
-        descriptor = self._open(path)
-        try:
-            data = _read_at(descriptor, path, start, stop)
-            if _version(descriptor) != version:  # afterwards, to notice a write during the read
-                raise source_changed(path)
-        finally:
-            finished = perf_counter()
-            os.close(descriptor)
+        kept = _lately_opened.get((path, version))
+        file = kept or self._open_for_a_moment(path, version)
+        data = _read_at(descriptor := file.fileno(), path, start, stop)
+        finished = perf_counter()
+        status = os.fstat(descriptor)  # afterwards, to notice a write during the read
         self._count(len(data), started, finished)
-        return data
+        if _version(status) == version and (status.st_nlink or not kept):
+            return data
+        _lately_opened.pop((path, version), None)
+        if kept:  # it may only have been deleted, or replaced
+            return self.read_part(path, start, stop, version)
+        raise source_changed(path)
+
+    def _open_for_a_moment(self, path: str, version: FileVersion) -> "_OpenFile":
+        """On Windows an open file could not be replaced, and threads could not share it."""
+        file, key = _OpenFile(path, self._open), (path, version)
+        if sys.platform != "win32" and len(_lately_opened) < _MOST_KEPT_OPEN:
+            _lately_opened[key], loop = file, background_loop()
+            forget = functools.partial(loop.call_later, context=contextvars.Context())
+            call_soon(loop, forget, _SECONDS_KEPT_OPEN, _lately_opened.pop, key, None)
+        return file
 
     @contextlib.contextmanager
     def open_version(
@@ -125,15 +144,15 @@ class LocalFiles:
             try:
                 yield functools.partial(_read_at, file.fileno(), path)
             finally:
-                if _version(file.fileno()) != version:
+                if _version(os.fstat(file.fileno())) != version:
                     raise source_changed(path)
 
     def version_blocking(self, path: str) -> FileVersion:
         with _OpenFile(path, self._open) as file:
-            return _version(file.fileno())
+            return _version(os.fstat(file.fileno()))
 
     def _count(self, size: int, started: float, finished: float) -> None:
-        # Every call until `finished` also waited for the GIL. So did `close`, and for nothing else.
+        # Each call until `finished` also waited for the GIL. So did the next, for nothing else.
         excused = 6 * (perf_counter() - finished) + size * _SECONDS_PER_CACHED_BYTE
         if finished - started - excused > _SLOW_SECONDS:
             self._score = min(self._score + 1, _SLOW_AFTER)
@@ -169,9 +188,13 @@ def _read_at(descriptor: int, path: str, start: int, stop: int) -> bytes:
     return data
 
 
-def _version(descriptor: int) -> FileVersion:
-    status = os.fstat(descriptor)
-    return FileVersion(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}")
+def _version(status: os.stat_result) -> FileVersion:
+    return _version_from(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+@functools.lru_cache(maxsize=256)  # writing them out takes a fifth of a small read's time
+def _version_from(size: int, modified: int, changed: int, inode: int) -> FileVersion:
+    return FileVersion(size, f"{modified} {changed} {inode}")
 
 
 def _names_under(folder: str, recursive: bool) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from asyncloader.runtime.fork import after_fork
 from asyncloader.storage.archives.directory import Directory, Kind, Member, Parsing
 from asyncloader.storage.archives.members import READABLE, why_unreadable
-from asyncloader.storage.archives.paths import splits
+from asyncloader.storage.archives.paths import is_plain_already, may_enter_archive, splits
 from asyncloader.storage.archives.tar_directory import COMPRESSED, TarWalk
 from asyncloader.storage.archives.zip_directory import parse_zip
 from asyncloader.storage.backend import FileVersion
@@ -129,6 +129,9 @@ class OpenArchives:
 
     def find(self, uri: str) -> tuple[Archive, str] | None:
         """The open archive that `uri` passes through, and the name inside it."""
+        end = suffix.end() if (suffix := may_enter_archive(uri)) else 0
+        if (archive := self.get(uri[:end])) and is_plain_already(uri, end):  # as nearly always
+            return archive, uri[end + 1 :]
         for location, name in splits(uri):
             if archive := self.get(location):
                 return archive, name

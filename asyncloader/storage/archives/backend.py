@@ -143,7 +143,13 @@ class ArchiveBackend(ABC, Generic[B]):
         check_size(uri, member, self._max_bytes)
         if member.size > SMALL_READ:
             await reservation.grow(member.size)
-        data = await self._fetch(archive.uri, archive.version, member.start, end_of(member))
+        start, stop = member.start, end_of(member)
+        if 0 < stop - start <= min(SMALL_READ, self._max_bytes):
+            data = await self._plain.read_range(
+                archive.uri, start, stop, archive.version, reservation
+            )
+        else:
+            data = await self._fetch(archive.uri, archive.version, start, stop)
         is_quick = _MOST_INFLATED_INLINE if is_compressed(member) else MOST_INLINE_BYTES
         try:
             if member.size <= is_quick:

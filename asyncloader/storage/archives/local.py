@@ -25,7 +25,7 @@ after_fork(_opening.clear)
 
 
 class LocalFilesAndArchives(LocalFiles):
-    """Opens the archive for each read, so it holds no descriptors and notices any change."""
+    """Trusts an open archive until a read fails. One that was replaced is opened anew."""
 
     def __init__(self, max_bytes: int, opener: Opener | None, archives: OpenArchives) -> None:
         super().__init__(max_bytes, opener)

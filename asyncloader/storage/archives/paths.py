@@ -16,6 +16,9 @@ _ARCHIVE_END = re.compile(rf"{_SUFFIX}(?=[/{re.escape(os.sep)}])")
 may_enter_archive = _ARCHIVE_END.search
 """A quick look at the text alone: a folder may be called photos.zip too."""
 
+is_plain_already = re.compile(r"(?:/[\w-][\w. -]*)+", re.ASCII).fullmatch
+"""Whether what follows an archive's name has no query, and needs no `plain_name`."""
+
 
 def has_archive_suffix(uri: str) -> bool:
     path = split(uri)[1] if scheme_of(uri) else uri
