@@ -13,7 +13,7 @@ from asyncloader.cli import main
 from asyncloader.storage import ArchiveError
 from tests.support.archives import PACKERS, zip_bytes
 from tests.support.images import encoded, picture
-from tests.support.server import Server
+from tests.support.server import Server, status
 from tests.support.standard_files import write_files
 
 NAMES = ["cat/1.png", "cat/b/0.png", "cat.x/2.png", "dog/a b.png", "écureuil/4.png"]
@@ -142,9 +142,10 @@ def test_workers_do_not_walk_a_remote_tar_again(server, tmp_path):
     (tmp_path / "a.tar").write_bytes(PACKERS["pax.tar"](FILES.items()))
     (tmp_path / "index.csv").write_text(INDEX, "utf-8")
     dataset = CsvImageDataset(tmp_path / "index.csv", f"{server.url}/a.tar")
-    server.requests.clear()
+    walk = {request.headers["range"] for request in server.requests} - {"bytes=0-0"}
+    assert walk
+    server.fault = lambda request: status(400) if request.headers["range"] in walk else None
     assert_whole(dataset, num_workers=1)
-    assert len({request.headers["range"] for request in server.requests}) == len(NAMES) + 1
 
 
 @pytest.mark.parametrize("inside", ["index.csv", "train"])

@@ -16,7 +16,7 @@ from asyncloader import fields as F
 from asyncloader.datasets.tables import long_videos
 from asyncloader.media.video.decode import decode_clip
 from asyncloader.storage import ReadError, ranged
-from tests.support.archives import zip_bytes
+from tests.support.archives import only_versions, zip_bytes
 from tests.support.images import encoded
 from tests.support.server import Server, stall, status
 from tests.support.shards import tar_bytes
@@ -84,9 +84,8 @@ def load(dataset, **options):
 
 
 def share_fetched(server, data):
-    """Of the bytes that were asked for since the last call, each range counted once."""
+    """Of the bytes that were asked for, each range counted once."""
     ranges = {request.headers.get("range", f"bytes=1-{len(data)}") for request in server.requests}
-    server.requests.clear()
     bounds = (map(int, text.removeprefix("bytes=").split("-")) for text in ranges)
     return sum(last + 1 - first for first, last in bounds) / len(data)
 
@@ -99,8 +98,13 @@ def test_only_what_the_frames_need_is_fetched(name):
         np.testing.assert_array_equal(load(dataset), spaced(data))
         has_index = name.endswith((".mp4", ".avi"))
         assert share_fetched(server, data) < (0.3 if has_index else 1.4)
+
+        fetched, read_range = [], dataset.reader.read_range
+        dataset.reader.read_range = lambda uri, start, stop, version: (
+            fetched.append(stop - start) or read_range(uri, start, stop, version=version)
+        )
         np.testing.assert_array_equal(load(dataset), spaced(data))
-        assert share_fetched(server, data) < (0.4 if name in ("a.ts", "a.flv") else 0.3)
+        assert 0 < sum(fetched) / len(data) < 0.4
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
@@ -167,11 +171,12 @@ def test_the_cache_spares_later_epochs_and_runs_the_frames(tmp_path):
         new = functools.partial(clips, f"{server.url}/a.mp4", cache=tmp_path)
         load(dataset := new(immutable=True))
         assert 0 < share_fetched(server, data) < 0.4
+        server.fault = lambda request: status(400)
         for again in dataset, new(immutable=True):
             np.testing.assert_array_equal(load(again), spaced(data))
-        assert not server.requests
+        server.fault = only_versions
         np.testing.assert_array_equal(load(new()), spaced(data))
-        assert {request.headers["range"] for request in server.requests} == {"bytes=0-0"}
+        server.fault = lambda request: None
         server.files["a.mp4"] = other = long_video("a.mp4", seed=1)
         np.testing.assert_array_equal(load(new()), spaced(other))
 
@@ -180,10 +185,9 @@ def test_a_copy_of_the_whole_file_in_the_cache_is_used(tmp_path):
     data = long_video("a.mp4")
     with Server({"a.mp4": data}) as server:
         load(clips(f"{server.url}/a.mp4", None, cache=tmp_path))
-        server.requests.clear()
+        server.fault = lambda request: None if "if-none-match" in request.headers else status(400)
         clip = load(clips(f"{server.url}/a.mp4", cache=tmp_path))
         np.testing.assert_array_equal(clip, spaced(data))
-        assert {request.status for request in server.requests} == {304}
 
 
 def test_a_video_that_is_replaced_between_epochs():

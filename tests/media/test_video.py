@@ -517,6 +517,14 @@ def test_a_video_that_is_read_in_parts_is_sought_in(kind, decoded):
     assert 3 <= len(decoded) <= 40
 
 
+@pytest.mark.parametrize("kind", ["b-frames", "no b-frames", "open groups", "edit list", "hevc"])
+def test_an_mp4s_own_tables_give_the_times_that_ffmpeg_gives(kind, monkeypatch):
+    monkeypatch.delattr("asyncloader.media.video.scan._from_empty_packets")
+    between(long := in_parts(kind), None, None, [0])
+    with av.open(io.BytesIO(video(kind))) as container:
+        assert long.table.timeline.times.tolist() == [p.pts for p in container.demux() if p.size]
+
+
 @pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts"])
 def test_headers_that_come_now_and_then_apply_in_parts_too(container):
     def piece(number, params):

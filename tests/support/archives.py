@@ -5,6 +5,7 @@ import struct
 import warnings
 import zipfile
 
+from tests.support.server import status
 from tests.support.shards import tar_bytes
 
 
@@ -40,6 +41,11 @@ def with_entry_field(data, offset, format, value):
     """The zip with one field of its last directory entry changed."""
     at = data.rindex(b"PK\1\2") + offset
     return data[:at] + struct.pack(format, value) + data[at + struct.calcsize(format) :]
+
+
+def only_versions(request):
+    """A server's fault that refuses all but the request that asks for a file's version."""
+    return None if request.headers.get("range") == "bytes=0-0" else status(400)
 
 
 PACKERS = {

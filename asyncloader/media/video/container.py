@@ -58,3 +58,13 @@ def packets_of(
     # After the last packet, PyAV trips over any stream that began midway through the file.
     with contextlib.suppress(IndexError):
         yield from (packet for packet in container.demux(stream) if packet.size)
+
+
+def only_stream(container: "InputContainer", number: int) -> "VideoStream":
+    """The others are switched off, so that their packets are not read."""
+    from av.stream import Discard
+
+    for stream in container.streams:
+        if stream.index != number:
+            stream.discard = Discard.all
+    return cast("VideoStream", container.streams[number])

@@ -1,40 +1,11 @@
 """How long a video file says that it is. FFmpeg takes a cut in these formats for their end."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from asyncloader.media.video.mp4 import BOX_HEADER, Bytes, boxes
 
 _MATROSKA_START = b"\x1a\x45\xdf\xa3"
 _SEGMENT = b"\x18\x53\x80\x67"
 _UNKNOWN_RIFF_SIZE = 0xFFFFFFFF  # what a writer that cannot seek back leaves
-_BOX_HEADER = 8
 _FRAGMENT_BOXES = (b"moof", b"mdat")
-
-
-class Bytes(Protocol):
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, span: slice, /) -> bytes: ...
-
-
-class Box(NamedTuple):
-    kind: bytes
-    content: range
-    """As it is stated, which may go past the file's end."""
-
-
-def mp4_boxes(data: Bytes) -> Iterator[Box]:
-    """The outermost ones, as far as they make sense."""
-    at = 0
-    while at + _BOX_HEADER <= len(data):
-        header = data[at : at + 2 * _BOX_HEADER]
-        start, size = at + _BOX_HEADER, int.from_bytes(header[:4])
-        if size == 1:
-            start, size = start + 8, min(int.from_bytes(header[8:]), 1 << 62)
-        elif size == 0 and header[4:8] == b"mdat":
-            size = len(data) - at
-        if at + size < start:
-            return
-        yield Box(header[4:8], range(start, at := at + size))
 
 
 def stated_length(data: Bytes) -> int:
@@ -84,10 +55,10 @@ def _mp4_length(data: Bytes) -> int:
     """Only a fragmented file needs this: any other has an index of all its frames."""
     at = end = 0
     fragmented = False
-    for kind, content in mp4_boxes(data):
+    for kind, content in boxes(data):
         fragmented |= kind == b"moof"
         at = content.stop
         if fragmented and kind in _FRAGMENT_BOXES:
-            end = at + (_BOX_HEADER if kind == b"moof" else 0)  # its frames must follow
-    ends_in_a_header = fragmented and 0 < len(data) - at < _BOX_HEADER
-    return at + _BOX_HEADER if ends_in_a_header else end
+            end = at + (BOX_HEADER if kind == b"moof" else 0)  # its frames must follow
+    ends_in_a_header = fragmented and 0 < len(data) - at < BOX_HEADER
+    return at + BOX_HEADER if ends_in_a_header else end

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from asyncloader.media.video.container import format_of, packets_of
-from asyncloader.media.video.timeline import Run, Timeline
+from asyncloader.media.video.timeline import Listing, Run, Timeline
 
 if TYPE_CHECKING:
     from av import Packet, VideoStream
@@ -37,8 +37,9 @@ class HeldPackets:
         self._packets = list(packets_of(container, stream))
         if not self._packets:
             raise ValueError("the video has no frames")
-        self.timeline = Timeline.of(self._packets, stream.codec_context, format_of(container))
-        self.likely_count = sum(not packet.is_discard for packet in self._packets)
+        listing = Listing.of(self._packets)
+        self.timeline = Timeline.of(listing, stream.codec_context, format_of(container))
+        self.likely_count = int((~listing.is_discard).sum())
 
     def from_start(self) -> Many:
         return self._packets

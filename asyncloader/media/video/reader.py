@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from asyncloader.media.video.container import DECODER_OPTIONS, moving_stream, open_container
-from asyncloader.media.video.length import Bytes, mp4_boxes, stated_length
+from asyncloader.media.video.length import stated_length
+from asyncloader.media.video.mp4 import Bytes, boxes
 from asyncloader.media.video.packets import HeldPackets, Many, Packets
 from asyncloader.media.video.parts import LongVideo, VideoFile
 from asyncloader.media.video.seeking import SoughtPackets
@@ -157,7 +158,7 @@ def open_video(data: bytes | LongVideo, span: Span | None = None) -> Iterator[Vi
     if not len(data):
         raise ValueError("cannot decode the video: the file is empty")
     if isinstance(data, LongVideo) and data[4:8] == b"ftyp":
-        data.parts.preload(box.content for box in mp4_boxes(data) if box.kind == b"moov")
+        data.parts.preload(box.content for box in boxes(data) if box.kind == b"moov")
     _require_length(data, stated_length(data))
     try:
         file = VideoFile(data) if isinstance(data, LongVideo) else io.BytesIO(data)

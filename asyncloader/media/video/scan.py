@@ -2,16 +2,17 @@
 
 import contextlib
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asyncloader.media.video.container import format_of, open_container, packets_of
-from asyncloader.media.video.length import mp4_boxes
+from asyncloader.media.video.container import format_of, only_stream, open_container, packets_of
+from asyncloader.media.video.mp4 import boxes, showing_delays
 from asyncloader.media.video.parts import LongVideo, VideoFile
 from asyncloader.media.video.span import Span
-from asyncloader.media.video.timeline import Timeline
+from asyncloader.media.video.timeline import NO_TIME, Listing, Timeline
 
 if TYPE_CHECKING:
     from av import Packet, VideoStream
@@ -19,51 +20,37 @@ if TYPE_CHECKING:
 
 MOST_PACKETS = 5_000_000
 
+_KEYFRAME, _DISCARD = 1, 2  # the flags of an entry in FFmpeg's index
 # Times and flags as the index has them: a parser would make others of the zeros.
-_INDEX_ONLY = {
-    "fflags": "+noparse+nofillin",
-    "probesize": "32",
-    "skip_estimate_duration_from_pts": "1",
-}
-
-
-class PacketInfo(NamedTuple):
-    pts: int | None
-    pos: int | None
-    size: int
-    is_keyframe: bool
-    is_discard: bool
+_INDEX_ONLY = {"fflags": "+noparse+nofillin", "probesize": "32"}
 
 
 class PacketTable:
-    """All that is known of the packets without their content. It never changes."""
+    """All that is known of the packets without their content."""
 
-    def __init__(self, packets: list[PacketInfo], timeline: Timeline | None) -> None:
+    def __init__(self, listing: Listing, timeline: Timeline | None) -> None:
         self.timeline = timeline
-        self.likely_count = sum(not packet.is_discard for packet in packets)
-        known = packets if timeline else ()
-        self.starts = np.array([-1 if p.pos is None else p.pos for p in known], np.int64)
-        self.sizes = np.array([packet.size for packet in known], np.int32)
+        self.likely_count = int((~listing.is_discard).sum())
+        kept = slice(None if timeline else 0)
+        self.starts, self.sizes = listing.starts[kept].copy(), listing.sizes[kept].astype(np.int32)
 
 
 def scan(
     video: LongVideo,
     container: "InputContainer",
     stream: "VideoStream",
+    first: "Packet[VideoStream]",
     packets: Iterable["Packet[VideoStream]"],
 ) -> PacketTable:
     """From an MP4's or an AVI's index. Any other file is read through, as `packets`."""
-    kind, trusted = format_of(container), True
-    found: list[PacketInfo] = []
+    kind, listing = format_of(container), None
+    _check_count(len(stream.index_entries))
     if kind == "mov":
-        found, trusted = _from_mp4(video, stream.index)
+        listing = _from_mp4(video, stream, first) or _from_empty_packets(video, stream.index)
     elif kind == "avi":
-        found = _from_avi(video, stream)
-    if not found:
-        found, trusted = _described(packets)
-    if not found:
-        raise ValueError("the video has no frames")
-    return PacketTable(found, Timeline.of(found, stream.codec_context, kind) if trusted else None)
+        listing = _from_avi(video, stream)
+    listing = listing or _listed(packets)
+    return PacketTable(listing, Timeline.of(listing, stream.codec_context, kind))
 
 
 def scan_span(
@@ -71,83 +58,99 @@ def scan_span(
 ) -> PacketTable | None:
     """Only the groups of frames that a span touches, for a format whose clock never goes back."""
     tick = float(stream.time_base or 0)
-    start = first_time + int(span.start / tick) - 1
+    start = max(first_time + int(min(span.start / tick, 2.0**60)) - 1, first_time)
     end = np.inf if span.end is None else first_time + span.end / tick
-    container.seek(max(start, first_time), stream=stream)
-    found, trusted = _described(_through(packets_of(container, stream), end))
-    if not (found and trusted) or (keyframe_time := found[0].pts) is None:
-        return None
-    if keyframe_time > max(start, first_time):
+    container.seek(start, stream=stream)
+    listing = _listed(_through(packets_of(container, stream), end))
+    if not len(listing.times) or listing.times[0] > start:
         return None
     # Frames that are stored after the keyframe but shown before it belong to the group before.
-    found = [p._replace(is_discard=(p.pts or 0) < keyframe_time or p.is_discard) for p in found]
-    timeline = Timeline.of(found, stream.codec_context, format_of(container))
-    if timeline:
-        timeline.first_time = first_time
-    return PacketTable(found, timeline) if timeline else None
+    listing.is_discard[listing.times < listing.times[0]] = True
+    if (timeline := Timeline.of(listing, stream.codec_context, format_of(container))) is None:
+        return None
+    timeline.first_time = first_time
+    return PacketTable(listing, timeline)
 
 
 def _through(
     packets: Iterator["Packet[VideoStream]"], end: float
 ) -> Iterator["Packet[VideoStream]"]:
     """Up to the first keyframe that is past `end`, and the frames that are shown before it."""
+    last = None
     for packet in packets:
-        yield packet
-        if packet.is_keyframe and (last := packet.pts or 0) >= end:
-            yield from itertools.takewhile(lambda later: (later.pts or 0) < last, packets)
+        time = packet.pts or 0
+        if last is not None and time > last:
             return
+        if last is None and packet.is_keyframe and time >= end:
+            last = time
+        yield packet
 
 
-def _described(packets: Iterable["Packet[VideoStream]"]) -> tuple[list[PacketInfo], bool]:
-    """Also whether the decoder's settings stay the same, so that it can start anywhere."""
-    found, steady = [], True
-    for packet in itertools.islice(packets, MOST_PACKETS + 1):
-        is_keyframe = packet.is_keyframe
-        found.append(
-            PacketInfo(packet.pts, packet.pos, packet.size, is_keyframe, packet.is_discard)
-        )
-        if is_keyframe and len(found) > 1 and packet.has_sidedata("new_extradata"):
-            steady = False
-    if len(found) > MOST_PACKETS:
+def _listed(packets: Iterable["Packet[VideoStream]"]) -> Listing:
+    """Where the decoder's settings change, it cannot start just anywhere, so times are no help."""
+    changes = False
+
+    def noting_changes() -> Iterator["Packet[VideoStream]"]:
+        nonlocal changes
+        for number, packet in enumerate(itertools.islice(packets, MOST_PACKETS + 1)):
+            if number and packet.is_keyframe and packet.has_sidedata("new_extradata"):
+                changes = True
+            yield packet
+
+    listing = Listing.of(noting_changes())
+    _check_count(len(listing.times))
+    if changes:
+        listing.times[:] = NO_TIME
+    return listing
+
+
+def _check_count(packets: int) -> None:
+    if packets > MOST_PACKETS:
         raise ValueError(f"the video has more than {MOST_PACKETS:,} frames; split it")
-    return found, steady
 
 
-def _from_mp4(video: LongVideo, number: int) -> tuple[list[PacketInfo], bool]:
-    """FFmpeg tells when a frame is shown only with its packet, so it is given empty ones."""
+def _indexed(stream: "VideoStream") -> Listing:
+    """FFmpeg's index, whose times are those of decoding."""
+    entries = map(operator.attrgetter("timestamp", "pos", "size", "flags"), stream.index_entries)
+    numbers = np.fromiter(itertools.chain.from_iterable(entries), np.int64)
+    times, starts, sizes, flags = numbers.reshape(-1, 4).T
+    return Listing(times, starts, sizes, flags & _KEYFRAME > 0, flags & _DISCARD > 0)
+
+
+def _from_mp4(
+    video: LongVideo, stream: "VideoStream", first: "Packet[VideoStream]"
+) -> Listing | None:
+    """For the usual file, whose index has each of its packets once and in order."""
+    if not (count := len(stream.index_entries)) or first.pts is None:
+        return None
+    if (delays := showing_delays(video, stream.index, count)) is None:
+        return None
+    listing = _indexed(stream)
+    if not (listing.sizes.all() and (np.diff(listing.starts) > 0).all()):
+        return None
+    times = listing.times + delays
+    return listing._replace(times=times - times[0] + first.pts)
+
+
+def _from_empty_packets(video: LongVideo, number: int) -> Listing | None:
+    """With fragments or edits, FFmpeg must work out the times. It does so on zeros just as well."""
     import av
 
-    contents = [box.content for box in mp4_boxes(video) if box.kind == b"mdat"]
+    contents = [box.content for box in boxes(video) if box.kind == b"mdat"]
     with (
         contextlib.suppress(av.FFmpegError, IndexError),
         open_container(VideoFile(video, contents), "mov", _INDEX_ONLY) as container,
     ):
         stream = only_stream(container, number)
-        found, steady = _described(packets_of(container, stream))
-        if len(found) == len(stream.index_entries):
-            return found, steady
-    return [], True
+        listing = _listed(packets_of(container, stream))
+        if 0 < len(listing.times) == len(stream.index_entries):
+            return listing
+    return None
 
 
-def _from_avi(video: LongVideo, stream: "VideoStream") -> list[PacketInfo]:
+def _from_avi(video: LongVideo, stream: "VideoStream") -> Listing | None:
     """Without an index in the file, FFmpeg lists just the packets that it has seen."""
-    entries = stream.index_entries
-    if not 0 < len(entries) <= MOST_PACKETS:
-        return []
-    if entries[-1].timestamp + 1 != stream.frames or entries[-1].pos < len(video) / 2:
-        return []
-    return [PacketInfo(e.timestamp, e.pos, e.size, e.is_keyframe, False) for e in entries]
-
-
-def only_stream(container: "InputContainer", number: int) -> "VideoStream":
-    """The others are switched off, so that their packets are not read."""
-    from av import VideoStream
-    from av.stream import Discard
-
-    for stream in container.streams:
-        if stream.index != number:
-            stream.discard = Discard.all
-    wanted = container.streams[number]
-    if not isinstance(wanted, VideoStream):
-        raise IndexError(f"stream {number} is no video")
-    return wanted
+    if not len(entries := stream.index_entries):
+        return None
+    is_whole = entries[-1].timestamp + 1 == stream.frames and entries[-1].pos > len(video) / 2
+    return _indexed(stream) if is_whole else None

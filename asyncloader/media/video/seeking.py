@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from asyncloader.media.video.container import format_of, open_container, packets_of
+from asyncloader.media.video.container import format_of, only_stream, open_container, packets_of
 from asyncloader.media.video.packets import Many
 from asyncloader.media.video.parts import LongVideo, VideoFile
-from asyncloader.media.video.scan import PacketTable, only_stream, scan, scan_span
+from asyncloader.media.video.scan import PacketTable, scan, scan_span
 from asyncloader.media.video.span import Span
 from asyncloader.media.video.timeline import Run, TimelineMismatch
 
@@ -47,7 +47,7 @@ class SoughtPackets:
         if span and is_partial:
             table, packets, head = self._scan_span(span, head), self.from_start(), []
         if table is None:
-            table = scan(video, container, stream, itertools.chain(head, packets))
+            table = scan(video, container, stream, self._first, itertools.chain(head, packets))
             video.table = None if video.failure else table
         self._table = table
         self.timeline, self.likely_count = table.timeline, table.likely_count

@@ -1,12 +1,16 @@
 """Which packet holds which frame, for the streams in which that is known without decoding."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from av import VideoCodecContext
+    from av import Packet, VideoCodecContext, VideoStream
+
+NO_TIME = -(1 << 63)
 
 # Not VP8, for one, whose hidden reference frames have packets of their own.
 _ONE_FRAME_A_PACKET = {"av1", "h264", "hevc", "mpeg2video", "mpeg4", "vp9"}
@@ -20,17 +24,28 @@ class TimelineMismatch(Exception):
     """What is read or decoded contradicts the timeline, which therefore cannot be trusted."""
 
 
-class Described(Protocol):
-    """A packet, or what an index says of one."""
+class Listing(NamedTuple):
+    """Packets in the order in which they are stored."""
 
-    @property
-    def pts(self) -> int | None: ...
-    @property
-    def size(self) -> int: ...
-    @property
-    def is_keyframe(self) -> bool: ...
-    @property
-    def is_discard(self) -> bool: ...
+    times: NDArray[np.int64]
+    """When each is shown, or `NO_TIME`."""
+    starts: NDArray[np.int64]
+    """Where each is in the file, or -1."""
+    sizes: NDArray[np.int64]
+    is_keyframe: NDArray[np.bool_]
+    is_discard: NDArray[np.bool_]
+    """An edit list hides it."""
+
+    @classmethod
+    def of(cls, packets: Iterable["Packet[VideoStream]"]) -> Self:
+        def row(packet: "Packet[VideoStream]") -> tuple[int, ...]:
+            time = NO_TIME if packet.pts is None else packet.pts
+            start = -1 if packet.pos is None else packet.pos
+            return time, start, packet.size, packet.is_keyframe, packet.is_discard
+
+        numbers = np.fromiter(itertools.chain.from_iterable(map(row, packets)), np.int64)
+        times, starts, sizes, is_keyframe, is_discard = numbers.reshape(-1, 5).T
+        return cls(times, starts, sizes, is_keyframe > 0, is_discard > 0)
 
 
 class Run(NamedTuple):
@@ -44,11 +59,11 @@ class Run(NamedTuple):
 class Timeline:
     """Frame `i` is in packet `positions[i]`, and decoding can begin at any of `keyframes`."""
 
-    def __init__(self, times: Sequence[int], shown: Sequence[bool], keyframes: list[int]) -> None:
-        self.times = np.array(times)
+    def __init__(self, listing: Listing) -> None:
+        self.times, shown = listing.times.copy(), ~listing.is_discard
         order = np.argsort(self.times, kind="stable")
-        self.positions = order[np.array(shown)[order]]
-        self.keyframes = np.array(keyframes)
+        self.positions = order[shown[order]]
+        self.keyframes = np.append(0, np.flatnonzero((listing.is_keyframe & shown)[1:]) + 1)
         self.reordered = bool((np.diff(self.times) < 0).any())
         self.first_time: int | None = None
         """When the video's first frame is shown, if these packets are only a part of it."""
@@ -56,7 +71,7 @@ class Timeline:
     @classmethod
     def of(
         cls,
-        packets: Sequence[Described],
+        listing: Listing,
         decoder: "VideoCodecContext",
         container_name: str,
     ) -> Self | None:
@@ -64,14 +79,12 @@ class Timeline:
         codec = decoder.codec
         if not (codec.canonical_name in _ONE_FRAME_A_PACKET or codec.intra_only):
             return None
-        if codec.name == "mpeg4" and min(p.size for p in packets) <= _LARGEST_PLACEHOLDER:
+        if codec.name == "mpeg4" and listing.sizes.min() <= _LARGEST_PLACEHOLDER:
             return None
-        times = [time for packet in packets if (time := packet.pts) is not None]
-        if len(set(times)) < len(packets) or not packets[0].is_keyframe:
+        times = np.sort(listing.times, kind="stable")
+        if times[0] == NO_TIME or (times[1:] == times[:-1]).any() or not listing.is_keyframe[0]:
             return None
-        shown = [not packet.is_discard for packet in packets]  # an edit list hides the others
-        keyframes = [i for i, p in enumerate(packets) if p.is_keyframe and (shown[i] or i == 0)]
-        timeline = cls(times, shown, keyframes)
+        timeline = cls(listing)
         if timeline.reordered and container_name not in _STORES_SHOWING_TIME:
             return None
         return timeline if timeline._is_whole() else None

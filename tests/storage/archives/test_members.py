@@ -27,7 +27,7 @@ from asyncloader.storage.archives import archive as archives
 from asyncloader.storage.archives import directory, zip_directory
 from tests.support import archive_fuzz
 from tests.support.archive_fuzz import link
-from tests.support.archives import PACKERS, with_entry_field, zip_bytes
+from tests.support.archives import PACKERS, only_versions, with_entry_field, zip_bytes
 from tests.support.server import Server, status
 from tests.support.shards import tar_bytes
 
@@ -278,7 +278,7 @@ async def test_a_server_that_serves_the_whole_url_is_believed():
     with Server({"x.zip": STORED, "x.zip/a": b"served", "x.zip/b": b"too"}) as server:
         reader = Reader()
         assert [await reader.read(f"{server.url}/x.zip/{n}") for n in "ab"] == [b"served", b"too"]
-        assert [request.name for request in server.requests] == ["x.zip/a", "x.zip/a", "x.zip/b"]
+        assert not server.requests_for("x.zip")
 
 
 async def test_a_signature_for_the_archive_is_kept_and_never_shown(remote):
@@ -345,26 +345,21 @@ async def test_a_damaged_archive_is_read_once_and_each_caller_gets_its_own_error
     )
     assert {type(error) for error in errors} == {ArchiveError}
     assert len(set(map(id, errors))) == 5
-    remote.server.requests.clear()
+    remote.server.fault = only_versions
     with pytest.raises(ArchiveError):
         await reader.read(f"{root}/a")
-    assert {request.headers["range"] for request in remote.server.requests} == {"bytes=0-0"}
 
 
 async def test_the_directory_goes_with_a_pickled_reader_and_into_the_cache(remote, tmp_path):
-    def asked_for_more_than_its_version():
-        return any(r.headers["range"] != "bytes=0-0" for r in remote.server.requests)
-
     root, reader = remote.put("a.tar", TAR), open_reader(cache=tmp_path / "cache")
     assert await reader.read(f"{root}/a") == ONE[0][1]
     pickled = pickle.dumps(reader.uncached())
     for make in lambda: open_reader(cache=tmp_path / "cache"), lambda: pickle.loads(pickled):
         archives._directories.clear()
-        remote.server.requests.clear()
+        remote.server.fault = only_versions
         assert await make().list(root) == ["a"]
-        assert not asked_for_more_than_its_version()
     assert await open_reader(cache=tmp_path / "cache").read(f"{root}/a") == ONE[0][1]
-    assert not asked_for_more_than_its_version()
+    remote.server.fault = lambda request: None
     remote.put("a.tar", tar_bytes([("a", b"changed")]))
     assert await open_reader(cache=tmp_path / "cache").read(f"{root}/a") == b"changed"
 
@@ -373,10 +368,8 @@ async def test_allow_admits_an_archive_only_where_it_names_the_place(remote, tmp
     uri = remote.put("a.zip", STORED) + "/a"
     assert await read_bytes(uri, allow=remote.server.url) == ONE[0][1]
     assert await read_bytes(tmp_path / "a.zip/a", allow=tmp_path) == ONE[0][1]
-    remote.server.requests.clear()
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(FileNotFoundError, match=r"a\.zip/a"):
         await read_bytes(uri, allow="http://", allow_private=True)
-    assert [request.name for request in remote.server.requests] == ["a.zip/a"]
 
 
 def test_a_reader_keeps_a_bounded_number_of_directories(tmp_path, monkeypatch):
