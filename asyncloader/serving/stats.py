@@ -1,9 +1,14 @@
 """What a batcher has done, and what holds it back."""
 
+import logging
+import math
+from asyncio import CancelledError
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
 from asyncloader.runtime.timing import Percentiles, Timings, table
+from asyncloader.serving.requests import Overloaded, TooLate
 
 _NEGLIGIBLE = 1e-3  # no step this short deserves advice, however quick `fn` is
 
@@ -16,6 +21,8 @@ class BatcherStats:
     failed: int
     cancelled: int
     overloaded: int
+    late: int
+    """Those among the failed and the overloaded that could not meet their timeout."""
     pending: int
     requests_per_second: float
     batches: int
@@ -30,7 +37,7 @@ class BatcherStats:
     collate: Percentiles
     fn: Percentiles
     busy: float
-    """The share of the time that `fn` was running."""
+    """The share of the time that `fn` was running, out of `concurrency` calls."""
     max_batch_size: int
     max_wait: float
 
@@ -41,6 +48,8 @@ class BatcherStats:
         fn = max(self.fn.mean, _NEGLIGIBLE)
         if not self.batches:
             return "fn has not finished a batch yet."
+        if self.retries > self.batches / 4 and self.failed > self.answered + self.late:
+            return "Most requests fail: read their errors, since fn or its backend may be down."
         if self.retries > self.batches / 4:
             return (
                 "Bad requests make batches run again in parts: reject them in the transform, "
@@ -54,6 +63,14 @@ class BatcherStats:
             return "Collating takes longer than fn: submit smaller samples, or change collate_fn."
         if filled < 0.75 and self.max_wait > fn and self.wait.p50 < self.max_wait + 2 * fn:
             return "Requests mostly wait for batches that do not fill: lower max_wait."
+        # Larger batches and a longer queue would both make answers later still.
+        out_of_time = self.late + self.cancelled > self.answered / 50
+        has_queue = self.wait.p50 > fn / 4 or self.busy > 0.5 or self.late
+        if (out_of_time and has_queue) or (self.overloaded and (self.busy > 0.9 or filled >= 0.75)):
+            return (
+                "More requests arrive than can be answered in time: make fn quicker, or add "
+                "replicas and set concurrency."
+            )
         if self.wait.p50 > 1.5 * fn + self.collate.mean + self.max_wait:
             if filled >= 0.75:
                 return "fn is the bottleneck and its batches are full: raise max_batch_size."
@@ -69,6 +86,7 @@ class BatcherStats:
         rows: list[tuple[str, object]] = [
             ("answered", f"{self.answered:,} ({self.requests_per_second:,.1f}/s)"),
             ("failed", f"{self.failed:,}, and {self.cancelled:,} cancelled"),
+            ("late", f"{self.late:,}"),
             ("pending", f"{self.pending:,}, and {self.overloaded:,} refused"),
             ("batches", f"{self.batches:,} of mean size {self.mean_batch_size:.1f}"),
             ("retries", f"{self.retries:,}"),
@@ -81,43 +99,79 @@ class BatcherStats:
 
 
 class Counters:
-    """The running totals behind `BatcherStats`."""
+    """The running totals behind `BatcherStats`, each of which also goes to the user's hook."""
 
-    def __init__(self) -> None:
-        self.answered = self.failed = self.cancelled = self.overloaded = self.retries = 0
-        self.transform, self.collate = Timings(), Timings()
+    def __init__(self, on_metric: Callable[[str, float], object] | None) -> None:
+        self.answered = self.late = 0
+        self._on_metric = on_metric
+        self._unanswered = {"failed": 0, "cancelled": 0, "overloaded": 0}
+        self._transform, self._collate = Timings(), Timings()
         self._wait, self._fn = Timings(), Timings()
-        self._batches = self._samples = 0
+        self._batches = self._samples = self._retries = 0
         self._busy = 0.0
         self._start = perf_counter()
+        self._hook_has_failed = False
 
-    def count_call(self, samples: int, waiting_since: float, start: float) -> float:
-        """Note a call of `fn` that has just ended, and return how long it took."""
-        seconds = perf_counter() - start
+    def report(self, name: str, value: float) -> None:
+        if self._on_metric:
+            try:
+                self._on_metric(name, value)
+            except Exception:  # no request may suffer for it, and no log be flooded
+                if not self._hook_has_failed:
+                    logging.getLogger("asyncloader").exception("on_metric failed for %r", name)
+                self._hook_has_failed = True
+
+    def count_error(self, error: BaseException, seconds: float) -> None:
+        outcome = "failed"
+        if isinstance(error, CancelledError):
+            outcome = "cancelled"
+        elif isinstance(error, Overloaded):
+            outcome = "overloaded"
+        self._unanswered[outcome] += 1
+        self.late += isinstance(error, TooLate)
+        self.report(outcome, seconds)
+
+    def count_transform(self, seconds: float) -> None:
+        self._transform.add(seconds)
+        self.report("transform", seconds)
+
+    def count_collate(self, seconds: float) -> None:
+        self._collate.add(seconds)
+        self.report("collate", seconds)
+
+    def count_retry(self, samples: int) -> None:
+        self._retries += 1
+        self.report("retry_size", samples)
+
+    def count_call(self, samples: int, waited: float, seconds: float) -> None:
         self._batches += 1
         self._samples += samples
         self._busy += seconds
-        self._wait.add(start - waiting_since)
+        self._wait.add(waited)
         self._fn.add(seconds)
-        return seconds
+        if self._on_metric:
+            self.report("batch_size", samples)
+            self.report("wait", waited)
+            self.report("fn", seconds)
 
-    def freeze(self, pending: int, max_batch_size: int, max_wait: float) -> BatcherStats:
-        elapsed = perf_counter() - self._start
+    def freeze(
+        self, pending: int, max_batch_size: int, max_wait: float, concurrency: int
+    ) -> BatcherStats:
+        elapsed = perf_counter() - self._start or math.inf
         return BatcherStats(
             answered=self.answered,
-            failed=self.failed,
-            cancelled=self.cancelled,
-            overloaded=self.overloaded,
+            **self._unanswered,
+            late=self.late,
             pending=pending,
             requests_per_second=self.answered / elapsed,
             batches=self._batches,
             mean_batch_size=self._samples / max(self._batches, 1),
-            retries=self.retries,
-            transform=self.transform.percentiles(),
+            retries=self._retries,
+            transform=self._transform.percentiles(),
             wait=self._wait.percentiles(),
-            collate=self.collate.percentiles(),
+            collate=self._collate.percentiles(),
             fn=self._fn.percentiles(),
-            busy=self._busy / elapsed,
+            busy=self._busy / elapsed / concurrency,
             max_batch_size=max_batch_size,
             max_wait=max_wait,
         )

@@ -1,95 +1,94 @@
-"""The requests that wait for a batch."""
+"""The requests that wait for a batch, in groups that may share one."""
 
-import asyncio
 import math
 from collections import deque
-from collections.abc import Hashable, Iterable
-from itertools import islice
-from time import perf_counter
-from typing import Any
+from collections.abc import Hashable
+from itertools import repeat
 
 from numpy import ndarray
 
 from asyncloader.collate import stacking_key
+from asyncloader.serving.requests import Request
 
-Answer = asyncio.Future[Any]
+_WIDEST_COST_RATIO = 1.5
 
 
-class Requests(dict[Answer, Any]):
-    """Samples by where their answer goes, oldest first."""
+class Group:
+    """Requests of one shape and of like cost, oldest first."""
 
-    __slots__ = ("since",)
+    __slots__ = ("batch_size", "highest_cost", "key", "lowest_cost", "requests")
 
-    def __init__(self, since: float, items: Iterable[tuple[Answer, Any]] = ()) -> None:
-        super().__init__(items)
-        self.since = since
-        """When the first of them began to wait."""
+    def __init__(self, key: Hashable, cost: float, batch_size: int) -> None:
+        self.key = key
+        self.requests: deque[Request] = deque()
+        self.lowest_cost = self.highest_cost = cost
+        self.batch_size = batch_size
+        """The most of them that the settings allow in a batch."""
+
+    def would_take(self, cost: float) -> bool:
+        return max(self.highest_cost, cost) <= min(self.lowest_cost, cost) * _WIDEST_COST_RATIO
 
 
 class WaitingRoom:
-    """Fills batches as requests arrive. With `alike_only`, only samples that stack share one."""
+    """With `alike_only`, only samples that stack share a group."""
 
-    def __init__(self, max_batch_size: int, *, alike_only: bool) -> None:
-        self._size = max_batch_size
+    def __init__(self, max_batch_size: int, max_batch_cost: float, *, alike_only: bool) -> None:
+        self._max_batch_size = max_batch_size
+        self._max_batch_cost = max_batch_cost
         self._alike_only = alike_only
-        self._lines: dict[Hashable, deque[Requests]] = {}
+        self.groups: dict[Hashable, Group] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._lines)
+    def __len__(self) -> int:
+        return sum(len(group.requests) for group in self.groups.values())
 
-    def add(self, answer: Answer, sample: Any) -> bool:
-        """Returns whether this request begins or fills a batch."""
+    def add(self, request: Request, cost: float | None = None) -> bool:
+        """Returns whether this request begins a group or fills a batch."""
         key: Hashable = None
         if self._alike_only:
+            sample = request.sample
             # The common case is spelled out because it is several times quicker.
             key = (sample.shape, sample.dtype) if type(sample) is ndarray else stacking_key(sample)
-        line = self._lines.get(key)
-        if line is None:
-            line = self._lines[key] = deque()
-        elif (room := self._size - len(last := line[-1])) > 0:
-            last[answer] = sample
-            return room == 1
-        line.append(Requests(perf_counter(), [(answer, sample)]))
-        return True
+        if cost is not None:
+            group = self._group_by_cost(key, cost)
+        elif (found := self.groups.get(key)) is not None:
+            group = found
+        else:
+            group = self.groups[key] = Group(key, 1, self._max_batch_size)
+        group.requests.append(request)
+        request.group = group
+        count = len(group.requests)
+        return count == 1 or count % group.batch_size == 0
 
-    def discard(self, answer: Answer) -> None:
-        for key, line in self._lines.items():
-            for place, requests in enumerate(line):
-                if answer in requests:
-                    del requests[answer]
-                    if not requests:
-                        self._remove(key, place)
-                    return
+    def discard(self, request: Request) -> None:
+        group = request.group
+        if group and request in group.requests:
+            group.requests.remove(request)
+            if not group.requests:
+                del self.groups[group.key]
 
-    def has_full(self) -> bool:
-        return any(len(line) > 1 or len(line[0]) == self._size for line in self._lines.values())
+    def take(self, group: Group, count: int) -> list[Request]:
+        """Remove the oldest requests of a group."""
+        requests = list(map(deque.popleft, repeat(group.requests, count)))
+        if not group.requests:
+            del self.groups[group.key]
+        return requests
 
-    def oldest(self) -> float:
-        """When the oldest batch began to wait."""
-        return min((line[0].since for line in self._lines.values()), default=math.inf)
+    def batch_size_at(self, cost: float) -> int:
+        return min(self._max_batch_size, how_many_fit(cost, self._max_batch_cost))
 
-    def take(self, max_wait: float, *, only_full: bool) -> Requests | None:
-        """The oldest batch that is full or has waited for `max_wait`.
+    def _group_by_cost(self, shape: Hashable, cost: float) -> Group:
+        """Ranges of cost follow the requests, since fixed ones would part close neighbours."""
+        for group in self.groups.values():
+            if group.would_take(cost) and group.key[0] == shape:  # type: ignore[index]
+                group.lowest_cost = min(group.lowest_cost, cost)
+                group.highest_cost = max(group.highest_cost, cost)
+                group.batch_size = self.batch_size_at(group.highest_cost)
+                return group
+        key = shape, cost
+        group = self.groups[key] = Group(key, cost, self.batch_size_at(cost))
+        return group
 
-        With `only_full`, a partial batch stays to grow, and nothing overtakes it.
-        """
-        due = perf_counter() - max_wait
-        chosen, chosen_key = None, None
-        for key, line in self._lines.items():
-            first = line[0]
-            while len(line) > 1 and (room := self._size - len(first)):  # left by cancellations
-                first.update({a: line[1].pop(a) for a in list(islice(line[1], room))})
-                if not line[1]:
-                    del line[1]
-            ready = first.since <= due or len(first) == self._size
-            if ready and (chosen is None or first.since < chosen.since):
-                chosen, chosen_key = first, key
-        if chosen is None or (only_full and len(chosen) < self._size):
-            return None
-        self._remove(chosen_key, 0)
-        return chosen
 
-    def _remove(self, key: Hashable, place: int) -> None:
-        del self._lines[key][place]
-        if not self._lines[key]:
-            del self._lines[key]
+def how_many_fit(cost: float, budget: float) -> int:
+    """At least one, since a request above the budget runs alone."""
+    return max(1, int(budget // cost)) if cost and budget < math.inf else 1 << 62

@@ -290,6 +290,12 @@ def test_it_works_only_while_entered_and_again_on_another_loop(fn):
         {"max_wait": None},
         {"transform": 3},
         {"collate_fn": "pad"},
+        {"concurrency": 0},
+        {"cost": 3},
+        {"cost": asyncio.sleep},
+        {"on_metric": asyncio.sleep},
+        {"max_batch_cost": 100},
+        {"max_batch_cost": 0, "cost": len},
     ],
     ids=str,
 )

@@ -1,4 +1,5 @@
 import dataclasses
+import threading
 import time
 
 import pytest
@@ -51,6 +52,10 @@ def ms(value):
         ({"collate": ms(8)}, "Collating"),
         ({"wait": ms(51), "max_wait": 0.05}, "lower max_wait"),
         ({"overloaded": 9}, "raise max_pending"),
+        ({"overloaded": 9, "busy": 0.99}, "More requests arrive"),
+        ({"wait": ms(40), "mean_batch_size": 32, "late": 9}, "More requests arrive"),
+        ({"wait": ms(40), "mean_batch_size": 32, "cancelled": 9}, "More requests arrive"),
+        ({"retries": 80, "failed": 400}, "may be down"),
     ],
 )
 def test_the_diagnosis_names_the_bottleneck(changes, advice):
@@ -58,3 +63,28 @@ def test_the_diagnosis_names_the_bottleneck(changes, advice):
         Batcher(abs).stats(), batches=100, mean_batch_size=4, fn=ms(5), wait=ms(2), collate=ms(0.1)
     )
     assert advice in dataclasses.replace(healthy, **changes).diagnosis
+
+
+async def test_the_hook_gets_every_measurement_on_the_loops_thread(fn):
+    seen, threads = {}, set()
+
+    def note(name, value):
+        seen.setdefault(name, []).append(value)
+        threads.add(threading.current_thread())
+
+    async def transform(value):
+        return value
+
+    async with Batcher(fn, transform=transform, max_pending=2, on_metric=note) as batcher:
+        await outcomes(batcher, [1, -2, 3])
+    assert (seen.pop("batch_size"), seen.pop("retry_size")) == ([2, 1, 1], [1, 1])
+    requests = {"answered": 1, "failed": 1, "overloaded": 1, "transform": 2}
+    counts = {name: len(seconds) for name, seconds in seen.items()}
+    assert counts == requests | {"collate": 3, "wait": 3, "fn": 3}
+    assert threads == {threading.current_thread()}
+
+
+async def test_a_failing_hook_is_logged_once_and_costs_no_answer(fn, caplog):
+    async with Batcher(fn, on_metric=lambda name, value: 1 / 0) as batcher:
+        assert await outcomes(batcher, [1, 2]) == [2, 4]
+    assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
