@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import functools
+import inspect
 import io
 import itertools
 import os
@@ -40,20 +41,27 @@ def five_ms(batch):
     return batch * 2
 
 
+async def remote(batch):
+    await asyncio.sleep(0.02)
+    return batch * 2
+
+
 def on_lists(fn):
     """`fn` for the peers, which pass and expect lists. Unlike ours, their results are views."""
 
     async def awaited(samples):
         return list(await fn(np.array(samples)))
 
-    return awaited if fn is trivial_async else lambda samples: list(fn(np.array(samples)))
+    return (
+        awaited if inspect.iscoroutinefunction(fn) else lambda samples: list(fn(np.array(samples)))
+    )
 
 
 @contextlib.asynccontextmanager
-async def our_batcher(fn, wait):
+async def our_batcher(fn, wait, concurrency=1):
     from asyncloader.serving import Batcher
 
-    async with Batcher(fn) as batcher:
+    async with Batcher(fn, concurrency=concurrency) as batcher:
         yield batcher.submit
 
 
@@ -65,7 +73,7 @@ async def batched(fn, wait):
 
 
 @contextlib.asynccontextmanager
-async def async_batcher(fn, wait):
+async def async_batcher(fn, wait, concurrency=1):
     from async_batcher.batcher import AsyncBatcher
 
     call = on_lists(fn)
@@ -77,8 +85,8 @@ async def async_batcher(fn, wait):
         async def process_batch(self, batch):
             return await call(batch)
 
-    kind = Awaited if fn is trivial_async else Plain
-    batcher = kind(max_batch_size=BATCH, max_queue_time=wait)
+    kind = Awaited if inspect.iscoroutinefunction(fn) else Plain
+    batcher = kind(max_batch_size=BATCH, max_queue_time=wait, concurrency=concurrency)
     yield batcher.process
     await batcher.stop(force=True)
 
@@ -100,9 +108,9 @@ async def crowd(submit, callers, sample):
     return {"rate": meter.rate, "p50": p50, "p99": p99}
 
 
-def in_process(open_batcher, fn, callers, figure):
+def in_process(open_batcher, fn, callers, figure, **options):
     async def run(wait):
-        async with open_batcher(fn, wait) as submit:
+        async with open_batcher(fn, wait, **options) as submit:
             assert (await submit(SAMPLE) == SAMPLE * 2).all()
             return (await crowd(submit, callers, SAMPLE))[figure]
 
@@ -116,12 +124,12 @@ def batchers(*arguments):
 
 
 @contextlib.contextmanager
-def service(*arguments):
-    """The URL of one of `benchmarks.services`, in processes of its own."""
+def service(module, *arguments):
+    """The URL of a module's service, in processes of its own."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     server = subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.services", str(port), *arguments],
+        [sys.executable, "-m", module, str(port), *arguments],
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # its spinning would starve the client
         stdout=subprocess.DEVNULL,
         start_new_session=True,
@@ -157,7 +165,7 @@ def over_http(*arguments):
                 await asyncio.sleep(0.1)
             return (await crowd(post, 64, body))["rate"]
 
-    with service(*arguments) as url:
+    with service("benchmarks.services", *arguments) as url:
         return asyncio.run(run(url))
 
 
@@ -303,6 +311,16 @@ ROWS = [
         )
         for callers in (1, 16, 256)
         for figure in ("p50", "p99")
+    ),
+    Row(
+        "batcher-concurrency",
+        "256 callers of a remote function that takes 20 ms, with four calls in flight",
+        {
+            name: functools.partial(in_process, kind, remote, 256, "rate", concurrency=4)
+            for name, kind in {OURS: our_batcher, "async-batcher": async_batcher}.items()
+        }
+        | {"one call in flight": functools.partial(in_process, our_batcher, remote, 256, "rate")},
+        unit="requests/s",
     ),
     Row(
         "service",
