@@ -21,12 +21,21 @@ from benchmarks.rows.serving import service
 DEADLINE = 0.5
 WARM_UP = 1.0
 LOADS = (0.5, 1, 2, 3, 5)
-TUNING_LOAD = 2
+# A title, the model, which requests count, and their share of all.
+PANELS = [
+    ("ResNet-18", "resnet", "all", 1),
+    ("MiniLM", "minilm", "all", 1),
+    ("MiniLM, the long texts among them", "minilm", "long texts", 1 / 20),
+]
 # The first of each has the batch size and the timeout that ours has. The others are tuned.
 SETTINGS = {
     "resnet": {
         OURS: [{"timeout": DEADLINE}],
-        "batched": [{"batch_size": size, "timeout": DEADLINE} for size in (32, 1)],
+        "batched": [
+            {"batch_size": 32, "timeout": DEADLINE},
+            {"batch_size": 1, "timeout": DEADLINE},
+            {"batch_size": 2, "timeout": DEADLINE, "shortest_first": True},
+        ],
         "LitServe": [
             {"max_batch_size": 32, "timeout": DEADLINE},
             {"max_batch_size": 4, "timeout": 0.35},
@@ -50,14 +59,14 @@ SETTINGS = {
 
 async def answers_a_second(post, bodies, rate):
     """Requests come at random times, whatever has become of the earlier ones."""
-    rng, answered = random.Random(0), 0
+    rng, answered = random.Random(0), []
 
     async def request(body, due):
-        nonlocal answered
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(due + DEADLINE - time.perf_counter()):
                 in_time = await post(body)
-            answered += in_time and due >= start + WARM_UP
+            if in_time and due >= start + WARM_UP:
+                answered.append(body)
 
     # Given their number, the times of a Poisson process are uniform.
     offsets = [rng.uniform(0, WARM_UP) for _ in range(round(rate * WARM_UP))]
@@ -68,7 +77,8 @@ async def answers_a_second(post, bodies, rate):
             if (early := start + offset - time.perf_counter()) > 0:
                 await asyncio.sleep(early)
             requests.create_task(request(body, start + offset))
-    return answered / SECONDS
+    long = sum(body.count(b" ") > 100 for body in answered)
+    return {"all": len(answered) / SECONDS, "long texts": long / SECONDS}
 
 
 def measure(model, server, settings, rates):
@@ -139,7 +149,7 @@ class Results:
         """The figures at all loads, with the settings that do best at twice the capacity."""
         best, *others = SETTINGS[model][server]
         if others:
-            best = max([best, *others], key=lambda s: self.at([TUNING_LOAD], model, server, s))
+            best = max([best, *others], key=lambda s: self.at([2], model, server, s)[0]["all"])
         return self.at(LOADS, model, server, best)
 
 
@@ -148,16 +158,17 @@ def chart(results, path):
 
     styles = {OURS: ("#2b6cb0", "o"), "batched": ("#c05621", "s"), "LitServe": ("#6b46c1", "^")}
     with pyplot.rc_context({"svg.fonttype": "none", "font.size": 8, "svg.hashsalt": "serving"}):
-        figure, panels = pyplot.subplots(1, 2, figsize=(7.5, 3), layout="constrained")
-        for axes, (model, servers) in zip(panels, SETTINGS.items(), strict=True):
-            capacity = results.capacity(model)
+        figure, panels = pyplot.subplots(1, 3, figsize=(8.5, 3), layout="constrained")
+        for axes, (title, model, counted, share) in zip(panels, PANELS, strict=True):
+            capacity = results.capacity(model) * share
             ideal = [min(load, 1) * capacity for load in LOADS]
             axes.plot(LOADS, ideal, ":", color="grey", label="the model's capacity")
-            for server in servers:
+            for server in SETTINGS[model]:
                 colour, marker = styles[server]
                 label = server if server == OURS else f"{server}, tuned"
-                axes.plot(LOADS, results.sweep(model, server), c=colour, marker=marker, label=label)
-            axes.set(title=models.MODELS[model].title, xticks=LOADS, ylim=(0, None))
+                rates = [figures[counted] for figures in results.sweep(model, server)]
+                axes.plot(LOADS, rates, c=colour, marker=marker, label=label)
+            axes.set(title=title, xticks=LOADS, ylim=(0, None))
             axes.set(xlabel="load, in times the capacity")
             axes.set(ylabel=f"answers a second within {DEADLINE} s")
             axes.xaxis.set_major_formatter("{x:g}x")

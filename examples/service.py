@@ -3,6 +3,7 @@
 pip install fastapi uvicorn
 uvicorn examples.service:app
 curl --data-binary @photo.jpg http://127.0.0.1:8000/predict
+curl -X POST 'http://127.0.0.1:8000/predict?url=https://example.org/photo.jpg'
 """
 
 from contextlib import asynccontextmanager
@@ -12,11 +13,15 @@ from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse, PlainTextResponse
 from starlette.requests import ClientDisconnect
 
-from asyncloader import Batcher, Overloaded, decode_image
+from asyncloader import Batcher, Overloaded, decode_image, read_bytes
 from asyncloader import transforms as T
+from asyncloader.storage import NotAllowedError, TooLargeError
 
 MAX_UPLOAD_BYTES = 8 << 20
 MAX_PIXELS = 50_000_000
+ALLOW = ("https://",)  # public servers only: no file, no bucket and no private address
+READ_SECONDS = 30
+ANSWER_SECONDS = 30
 SIDE = 64
 COLOURS = {
     "black": (0, 0, 0),
@@ -72,20 +77,33 @@ async def read_upload(request):
     return bytes(upload)
 
 
-def create_app(load_model=ColourModel, max_pending=256):
+async def read_url(url, allow):
+    try:
+        return await read_bytes(url, allow=allow, deadline=READ_SECONDS, max_bytes=MAX_UPLOAD_BYTES)
+    except (NotAllowedError, ValueError):
+        raise HTTPException(403, "this service does not read that URL") from None
+    except TooLargeError:
+        raise HTTPException(413, f"the limit for an image is {MAX_UPLOAD_BYTES:,} bytes") from None
+    except OSError:  # its text would tell the caller about our network
+        raise HTTPException(502, "the URL could not be read") from None
+
+
+def create_app(load_model=ColourModel, max_pending=256, allow=ALLOW):
     @asynccontextmanager
     async def lifespan(app):
-        async with Batcher(load_model(), transform=prepare, max_pending=max_pending) as batcher:
+        async with Batcher(
+            load_model(), transform=prepare, max_pending=max_pending, timeout=ANSWER_SECONDS
+        ) as batcher:
             yield {"batcher": batcher}  # at shutdown, accepted requests are still answered
 
     app = FastAPI(lifespan=lifespan)
 
     @app.post("/predict")
-    async def predict(request: Request):
-        upload = await read_upload(request)
+    async def predict(request: Request, url: str | None = None):
+        upload = await (read_upload(request) if url is None else read_url(url, allow))
         try:
             return JSONResponse(await request.state.batcher.submit(upload))
-        except Overloaded:
+        except (Overloaded, TimeoutError):
             raise HTTPException(503, "overloaded", headers={"Retry-After": "1"}) from None
 
     @app.get("/stats")

@@ -194,6 +194,8 @@ class Batcher:
     # A request's way to the waiting room
 
     def _begin(self, request: Request, context: contextvars.Context | None = None) -> None:
+        if request.answer.done():  # it was held back, and its caller is just leaving
+            return None
         if self._transform is None:
             return self._enqueue(request)
         request.since = perf_counter()
@@ -258,12 +260,12 @@ class Batcher:
     # Running batches
 
     def _start_worker(self) -> None:
-        """Start a worker for any request while `fn` has room, and beyond that for full batches."""
+        """Start a worker for any request while `fn` has room, and beyond that for a backlog."""
         count = len(self._workers)
         is_one_looking = count > len(self._scheduler.running)
         if is_one_looking or count >= self._calls.depth or not self._room.groups:
             return
-        if count >= self._concurrency and not self._scheduler.has_full_batch():
+        if count >= self._concurrency and not self._room.is_crowded():
             return
         if self._loop:
             work = self._work(self._workers, self._scheduler)
@@ -293,11 +295,7 @@ class Batcher:
         finally:
             if abandoned := workers.pop(task, None):
                 fail(abandoned.requests, RuntimeError("the Batcher's task was cancelled"))
-            if (
-                self._loop
-                and self._room.groups
-                and len(self._scheduler.running) < self._concurrency
-            ):
+            if self._room.groups and len(self._scheduler.running) < self._concurrency:
                 self._wake_by(self._scheduler.next_due(self._max_wait))
 
     def _next_batch(self) -> Batch | None:

@@ -38,13 +38,13 @@ class Scheduler:
     def next_batch(self, now: float, max_wait: float, *, in_a_hurry: bool) -> Batch | None:
         """The oldest batch that is full or has waited for `max_wait`.
 
-        While `fn` is busy, a partial batch stays to grow, and nothing overtakes it. `in_a_hurry`
-        says that some request may be near its deadline.
+        While `fn` is busy, a partial batch stays to grow unless the room is crowded, and nothing
+        overtakes it. `in_a_hurry` says that some request may be near its deadline.
         """
         while group := self._oldest_due(now, max_wait):
             size = self._size_in_time(group) if in_a_hurry else group.batch_size
             is_busy = len(self.running) >= self._concurrency
-            if is_busy and len(group.requests) < size:
+            if is_busy and len(group.requests) < size and not self.room.is_crowded():
                 break
             size = min(size, len(group.requests))
             if in_a_hurry:
@@ -63,9 +63,6 @@ class Scheduler:
 
     def next_due(self, max_wait: float) -> float:
         return min(_due(group, max_wait) for group in self.room.groups.values())
-
-    def has_full_batch(self) -> bool:
-        return any(len(group.requests) >= group.batch_size for group in self.room.groups.values())
 
     def end_batch(self, batch: Batch, now: float, *, is_cut_short: bool) -> None:
         self.running.remove(batch)

@@ -73,6 +73,12 @@ class WaitingRoom:
             del self.groups[group.key]
         return requests
 
+    def is_crowded(self) -> bool:
+        """Whether there is a batch's worth of requests, in one group or in several."""
+        return len(self) >= self._max_batch_size or any(
+            len(group.requests) >= group.batch_size for group in self.groups.values()
+        )
+
     def batch_size_at(self, cost: float) -> int:
         return min(self._max_batch_size, how_many_fit(cost, self._max_batch_cost))
 

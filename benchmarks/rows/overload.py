@@ -15,7 +15,7 @@ def capacity(model):
 def at_twice_the_capacity(model, server):
     rates = [2 * capacity(model)]
     tried = overload.SETTINGS[model][server]
-    return max(overload.measure(model, server, settings, rates)[0] for settings in tried)
+    return max(overload.measure(model, server, settings, rates)[0]["all"] for settings in tried)
 
 
 async def our_batches(model, texts):

@@ -10,6 +10,7 @@ import uvicorn
 
 from examples import service
 from tests.support.images import encoded, picture
+from tests.support.server import Server, redirect
 
 
 def photo(colour):
@@ -78,3 +79,37 @@ async def test_an_upload_that_breaks_off_logs_no_error(caplog):
         with pytest.raises(aiohttp.ClientError):
             await post(web, interrupted())
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def ask_for(web, url):
+    async with web.post("/predict", params={"url": url}) as reply:
+        return reply.status, (await reply.json()).get("label")
+
+
+async def test_urls_are_read_only_where_the_service_allows(tmp_path):
+    (tmp_path / "own.jpg").write_bytes(photo("red"))
+    files = {"public/a.jpg": photo("blue"), "public/big": bytes(9 << 20), "own.jpg": photo("red")}
+    with Server(files) as server:
+        server.script("public/moved", redirect(f"{server.url}/own.jpg"))
+        expected = {
+            f"{server.url}/public/a.jpg": (200, "blue"),
+            f"{server.url}/public/big": (413, None),
+            f"{server.url}/public/missing": (502, None),
+            f"{server.url}/public/moved": (403, None),
+            f"{server.url}/own.jpg": (403, None),
+            str(tmp_path / "own.jpg"): (403, None),
+            "": (403, None),
+        }
+        async with serving(service.create_app(allow=[f"{server.url}/public"])) as web:
+            assert {url: await ask_for(web, url) for url in expected} == expected
+        assert not server.requests_for("own.jpg")
+
+
+async def test_by_default_it_reads_neither_a_private_address_nor_a_file(tmp_path):
+    (tmp_path / "own.jpg").write_bytes(photo("red"))
+    with Server(tmp_path) as server:
+        secure = server.url.replace("http:", "https:")
+        urls = f"{server.url}/own.jpg", f"{secure}/own.jpg", (tmp_path / "own.jpg").as_uri()
+        async with serving(service.app) as web:
+            assert [await ask_for(web, url) for url in urls] == [(403, None)] * 3
+        assert server.connections == 0
