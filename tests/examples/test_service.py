@@ -9,6 +9,7 @@ import pytest
 import uvicorn
 
 from examples import service
+from tests.storage.conftest import forget_servers  # noqa: F401
 from tests.support.images import encoded, picture
 from tests.support.server import Server, redirect
 
