@@ -2,6 +2,8 @@
 
 import importlib
 
+from asyncloader.frameworks import watch_imports as _watch_imports
+
 # Each name is imported on first use, so a program pays only for the libraries that it needs.
 # Type checkers read the same names from `__init__.pyi`.
 _MODULE_OF = {
@@ -64,3 +66,6 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+_watch_imports()

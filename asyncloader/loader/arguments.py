@@ -8,13 +8,17 @@ from asyncloader.datasets.streams.plan import is_stream, plan_for
 from asyncloader.loader.feeds.base import Batching, Feed
 from asyncloader.loader.feeds.indexed import DistributedFeed, IndexedFeed
 from asyncloader.loader.feeds.pulled import PulledFeed, StreamFeed
+from asyncloader.loader.feeds.replayed import ReplayedFeed
 from asyncloader.runtime.indices import whole_number
+from asyncloader.runtime.states import has_state
 from asyncloader.samplers.base import IndexSampler
-from asyncloader.samplers.batch import BatchSampler
+from asyncloader.samplers.batch import BatchSampler, is_async_sampler
 from asyncloader.samplers.bucket import BucketBatchSampler
 from asyncloader.samplers.distributed import DistributedSampler
 from asyncloader.samplers.random import RandomSampler
+from asyncloader.samplers.rewinding import rewinder_for
 from asyncloader.samplers.sequential import ListedSampler, SequentialSampler
+from asyncloader.samplers.stock import LISTS, layers_of
 
 
 def require(condition: object, problem: str) -> None:
@@ -83,6 +87,10 @@ def _sampler_feed(sampler: Any, batching: Batching, on_thread: bool) -> Feed:
         return (DistributedFeed if distributed else IndexedFeed)(sampler, batching)
     if not (hasattr(sampler, "__aiter__") or hasattr(sampler, "__iter__")):
         raise TypeError(f"a sampler must be iterable, which {type(sampler).__name__} is not")
+    if not (type(sampler) in LISTS or has_state(sampler) or is_async_sampler(sampler)) and (
+        rewinder := rewinder_for(layers_of(sampler)[-1])
+    ):
+        return ReplayedFeed(sampler, rewinder, batching, on_thread)
     return PulledFeed(sampler, batching, on_thread)
 
 

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 else:
     T_co = TypeVar("T_co", covariant=True)
 
+_MakeCounter = Callable[[LoaderParts, int | None], EpochCounter]
+
 _MOST_SPARED_WORKERS = 8  # more of them may outrun one process, which has one GIL
 
 
@@ -138,13 +140,15 @@ class DataLoader(Generic[T_co]):
         )
         self._build(given_seed(seed, generator))
 
-    def _build(self, seed: int | None) -> None:
+    def _build(self, seed: int | None, make_counter: _MakeCounter = EpochCounter) -> None:
         """Make the parts that load, from the settings."""
         own, size = self._own, self.batch_size or 1
         batching = Batching(size, self.drop_last, own.max_wait, own.on_error == "replace")
         batch_sampler = self.batch_sampler if self.sampler is None else None
         on_thread = own.runner == "thread"
         feed = arguments.choose_feed(self.dataset, self.sampler, batch_sampler, batching, on_thread)
+        if seed is not None and self.generator is None:
+            feed.follow_seed(wholly=False)
         spec = LoadSpec(
             feed.plan if isinstance(feed, StreamFeed) else self.dataset,
             self.collate_fn,
@@ -172,7 +176,9 @@ class DataLoader(Generic[T_co]):
         self._parts = LoaderParts(
             spec, feed, runner, destination, own.on_failure, threads_may_serve
         )
-        self._counter = EpochCounter(self._parts, seed)
+        self._counter = make_counter(self._parts, seed)
+        self._in_use = self._counter
+        """Or that of the copy which a framework runs, until this loader is iterated itself."""
         if spec.is_stream:
             weakref.finalize(self, self._counter.close).atexit = False
 
@@ -183,7 +189,7 @@ class DataLoader(Generic[T_co]):
 
     def __getstate__(self) -> tuple[dict[str, Any], int]:
         """A copy has the same settings and seed, and starts at epoch 0."""
-        parts = "_iterators", "_blocks", "_parts", "_counter"
+        parts = "_iterators", "_blocks", "_parts", "_counter", "_in_use"
         settings = {name: value for name, value in vars(self).items() if name not in parts}
         return settings | {"generator": None}, self.seed
 
@@ -215,6 +221,7 @@ class DataLoader(Generic[T_co]):
             from asyncloader.transforms.torchvision_guard import guard_torchvision
 
             guard_torchvision()
+        self._in_use = self._counter
         self._iterators.add(iterator := BatchIterator(self))
         return iterator
 
@@ -264,7 +271,7 @@ class DataLoader(Generic[T_co]):
     @property
     def failures(self) -> list[Failure]:
         """The `(index, error)` of each sample skipped or replaced in the latest epoch."""
-        return self._counter.latest.log.failures if self._counter.latest else []
+        return self._in_use.latest.log.failures if self._in_use.latest else []
 
     def enumerate(self, start: int = 0) -> Numbered:
         """The counterpart of `enumerate(loader)` for `async for`."""
@@ -275,25 +282,29 @@ class DataLoader(Generic[T_co]):
 
         Each is made the next iteration's epoch as it is yielded.
         """
-        for epoch in self._counter.remaining(whole_number("count", count, least=0)):
+        for epoch in self._in_use.remaining(whole_number("count", count, least=0)):
             self.set_epoch(epoch)
             yield epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iteration's epoch. Otherwise they count up from 0."""
-        self._counter.choose(whole_number("epoch", epoch, least=0))
+        for counter in {self._counter, self._in_use}:
+            counter.choose(whole_number("epoch", epoch, least=0))
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON-safe record of what has been delivered, for `load_state_dict`."""
-        return self._counter.save()
+        return self._in_use.save()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration continue where the loader that gave `state` was."""
-        self._counter.load(state)
+        self._in_use.load(state)
+        if self._in_use is not self._counter:
+            with contextlib.suppress(ValueError):  # the state may be that of a rank's share
+                self._counter.load(state)
 
     def stats(self) -> LoaderStats:
         """What the latest epoch's time went into, and what would make it faster."""
-        return self._counter.latest.stats() if self._counter.latest else LoaderStats()
+        return self._in_use.latest.stats() if self._in_use.latest else LoaderStats()
 
 
 _PARAMETERS = inspect.signature(DataLoader).parameters

@@ -5,6 +5,7 @@ import functools
 import logging
 import warnings
 import weakref
+from collections import deque
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
@@ -55,6 +56,8 @@ class LoaderParts:
     threads_may_serve: bool = False
     """Workers were asked for in a way that says only that loading should be quick."""
     has_own_seed: bool = True
+    taken_ahead: int = 0
+    """The most batches that a framework has taken, and not trained on, when it saves a state."""
 
     def for_recipe(self, recipe: Recipe) -> "LoaderParts":
         """With torchvision's code replaced, and none of the user's, threads load ahead."""
@@ -88,6 +91,8 @@ class Epoch:
             parts.spec, plain=is_plain, live=feed.may_be_live(), finishes_on_device=on_device
         )
         self.position = position
+        self.earlier: deque[Position] = deque(maxlen=parts.taken_ahead)
+        """The positions before the latest deliveries."""
         self.over = self.complete = False
         self.iterators = 0
         """How many are going through it: several may share a live stream's."""
@@ -245,6 +250,8 @@ class Epoch:
         if destination.start_copy and result.count:
             self._start_copy(result)
         batch = destination.hand_over(result.batch) if result.count else _PENDING
+        if self.earlier.maxlen and result.count:
+            self.earlier.append(position.copy())
         position.deliver(request.number, mark)
         window.refill()
         if destination.start_copy and (following := window.peek()) and following.count:

@@ -32,6 +32,11 @@ class Position:
         """One that later deliveries do not change. Marks are replaced, never changed in place."""
         return replace(self, pending=list(self.pending), layout=dict(self.layout))
 
+    @property
+    def has_begun(self) -> bool:
+        """After a change of ranks, the batches of the epoch's rest are numbered from 0 again."""
+        return bool(self.next or self.layout.get("start"))
+
     def is_delivered(self, number: int) -> bool:
         return number < self.next and number not in self.pending
 

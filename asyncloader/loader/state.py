@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from asyncloader.loader.position import Position
@@ -19,15 +19,19 @@ class State:
     order_seed: int
     in_order: bool
     position: Position
+    inexact: str | None = None
+    """Why no loader can go on from it exactly, if none can."""
 
     def to_dict(self) -> dict[str, Any]:
-        state = {"version": VERSION, **asdict(self)}
         try:
-            json.dumps(state)
+            json.dumps(self.position.mark)
         except (TypeError, ValueError) as error:
-            raise TypeError(
-                f"the sampler's or stream's state_dict() must be JSON-safe: {error}"
-            ) from error
+            reason = f"the sampler's or stream's state_dict() must be JSON-safe: {error}"
+            position = replace(self.position, mark=None)
+            return replace(self, position=position, inexact=reason).to_dict()
+        state = {"version": VERSION, **asdict(self)}
+        if self.inexact is None:
+            del state["inexact"]
         return state
 
     @classmethod
@@ -39,7 +43,8 @@ class State:
                 f"the state has version {saved['version']!r}, but this release reads {VERSION}"
             )
         _check(saved, _SCHEMA, "state")
-        fields = copy.deepcopy({name: saved[name] for name in _SCHEMA})
+        names = (key.removesuffix("?") for key in _SCHEMA)
+        fields = copy.deepcopy({name: saved[name] for name in names if name in saved})
         position = Position(**{name: fields["position"][name] for name in _SCHEMA["position"]})
         if not _is_consistent(position):
             raise ValueError("the state is damaged: its position contradicts itself")
@@ -70,6 +75,7 @@ _SCHEMA: dict[str, Any] = {
     "seed": int,
     "order_seed": int,
     "in_order": bool,
+    "inexact?": str,
     "position": {
         "epoch": _COUNT,
         "next": _COUNT,

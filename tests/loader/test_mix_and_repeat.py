@@ -415,4 +415,4 @@ def test_a_state_of_another_mix_or_a_damaged_one_is_refused():
         with pytest.raises(ValueError, match="damaged"):
             next(iter(damaged))
     with pytest.raises(ValueError, match="list_iterator has no state_dict"):
-        DataLoader(mix([[1], iter([2])])).state_dict()
+        (loader := DataLoader(mix([[1], iter([2])]))).load_state_dict(loader.state_dict())

@@ -249,13 +249,29 @@ async def test_what_cannot_resume_exactly_is_refused():
             return self.state | {"done": 0}
 
     for loader in DataLoader(range(3), sampler=iter([0])), DataLoader(aiter(Stateful())):
+        state = json.loads(json.dumps(loader.state_dict()))
         with pytest.raises(ValueError, match="has no state_dict"):
-            loader.state_dict()
+            loader.load_state_dict(state)
     state, _ = await state_after(DataLoader(range(SIZE), 2, sampler=Forgetful()), 3)
     loader = DataLoader(range(SIZE), 2, sampler=Forgetful())
     loader.load_state_dict(state)
     with pytest.raises(ValueError, match="Forgetful gave other items"):
         await collect(loader)
+
+
+async def test_saving_never_raises_and_loading_says_why_a_state_is_inexact():
+    class Unsafe(Stateful):
+        def state_dict(self):
+            return self.state | {"seen": {1}}
+
+    stream = IterableDataset.from_iterable(range(SIZE))
+    for first, second, reason in [
+        (*(DataLoader(range(SIZE), 2, sampler=Unsafe()) for _ in range(2)), "must be JSON-safe"),
+        (DataLoader(stream, 2, max_wait=60), DataLoader(stream, 2), "depends on timing"),
+    ]:
+        state, _ = await state_after(first, 1)
+        with pytest.raises(ValueError, match=f"cannot be resumed exactly.*{reason}"):
+            second.load_state_dict(json.loads(json.dumps(state)))
 
 
 STORED = json.loads(Path(__file__).with_name("states_version_1.json").read_text())

@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from types import FunctionType, GeneratorType
 from typing import Any
 
-from asyncloader.datasets.streams.plan import StreamPlan, has_state
+from asyncloader.datasets.streams.plan import StreamPlan
 from asyncloader.datasets.streams.shuffle import NOTHING
 from asyncloader.datasets.streams.source import Pass
 from asyncloader.runtime.own_thread import OwnThread, own_thread
+from asyncloader.runtime.states import has_state
 from asyncloader.runtime.tasks import TaskHost
 
 Saved = Mapping[str, Any]

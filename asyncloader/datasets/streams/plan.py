@@ -16,6 +16,7 @@ from asyncloader.datasets.streams.source import Pass, StreamSource
 from asyncloader.runtime.own_thread import own_thread
 from asyncloader.runtime.reprs import shown_dataset
 from asyncloader.runtime.seeds import derive_seed
+from asyncloader.runtime.states import has_state
 from asyncloader.runtime.torch import imported_torch
 
 
@@ -33,10 +34,6 @@ def is_stream(dataset: Any) -> bool:
         return True
     indexed = hasattr(dataset, "__getitem__") or hasattr(dataset, "__getitems__")
     return not indexed and (hasattr(dataset, "__aiter__") or hasattr(dataset, "__iter__"))
-
-
-def has_state(source: Any) -> bool:
-    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
 
 
 def plan_for(stream: Any) -> "StreamPlan":

@@ -10,13 +10,14 @@ from asyncloader.datasets.recipe import DEFAULT_CONCURRENCY, Recipe
 from asyncloader.engine.consumer import Consumer
 from asyncloader.engine.messages import LoadSpec
 from asyncloader.engine.runner import Runner
-from asyncloader.loader.position import Position
+from asyncloader.loader.position import Mark, Position
 from asyncloader.loader.window import Producer, Window
 from asyncloader.loader.window_size import WindowSize
 from asyncloader.runtime.seeds import derive_seed
 from asyncloader.runtime.steps import Where
 from asyncloader.samplers.base import SeededSampler
 from asyncloader.samplers.orders import batch_count
+from asyncloader.samplers.stock import layers_of
 
 SPARES = 128
 """How many indices a batch gets to choose replacements from."""
@@ -119,9 +120,26 @@ class Feed(ABC):
         """What must be entered while drawing."""
         return ()
 
-    def own_state(self) -> Any:
-        """Between epochs, the source's own state, in the form of a mark."""
-        return None
+    def saved_mark(self, mark: Mark | None) -> Mark | None:
+        """A position's mark for a state. Between epochs there is none, but the source has state."""
+        return mark
+
+    def can_skip(self) -> bool:
+        """Whether an epoch can begin at any batch with no mark, and without loading the others."""
+        return True
+
+    def follow_seed(self, wholly: bool) -> None:  # noqa: B027
+        """Let the loader's seed and epoch decide the order of one of torch's samplers."""
+
+    def set_epoch(self, epoch: int) -> None:
+        for source in reversed(self._samplers() or [self.source]):
+            if hasattr(source, "set_epoch"):
+                source.set_epoch(epoch)
+
+    def take_chosen_epoch(self) -> int | None:
+        """What `sampler.set_epoch` has chosen since the last call, if anything."""
+        sampler = self.our_sampler()
+        return None if sampler is None else sampler._take_chosen_epoch()
 
     def in_lockstep(self) -> bool:
         """Whether other ranks count on this one taking every step."""
@@ -132,4 +150,5 @@ class Feed(ABC):
         return next((s for s in self._samplers() if isinstance(s, SeededSampler)), None)
 
     def _samplers(self) -> list[Any]:
-        return [self.source, getattr(self.source, "sampler", None)]
+        layers = layers_of(self.source)
+        return [*layers, getattr(layers[-1], "sampler", None)]

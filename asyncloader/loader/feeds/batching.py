@@ -9,13 +9,15 @@ from typing import Any
 from asyncloader.collate.digest import digest
 from asyncloader.datasets.recipe import as_list
 from asyncloader.datasets.streams.composite import Progress
-from asyncloader.datasets.streams.plan import has_state
 from asyncloader.datasets.streams.shuffle import NOTHING, ShuffleBuffer
 from asyncloader.engine.messages import BatchRequest
 from asyncloader.loader.feeds.base import SPARES, Batching, EpochStart
 from asyncloader.loader.position import Mark
 from asyncloader.loader.window import Window
 from asyncloader.runtime.loop import background_loop, call_soon
+from asyncloader.runtime.states import has_state
+
+FIRST_ITEM: Mark = {"number": 0, "position": 0, "seen": 0}
 
 
 class StreamBatcher:
@@ -50,7 +52,7 @@ class StreamBatcher:
         mark = position.mark or {}
         self._check = mark.get("check")
         self._skip_to = mark.get("skip_to", 0)
-        self._start = mark.get("start") or {"number": 0, "position": 0, "seen": 0}
+        self._start = mark.get("start") or FIRST_ITEM
         self._number, self._position = self._start["number"], self._start["position"]
         self._may_be_spent = self._source is not None and not self._start["number"]
         buffer.seen = self._start["seen"]

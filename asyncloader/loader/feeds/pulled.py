@@ -8,21 +8,24 @@ from typing import Any
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.composite import Progress
 from asyncloader.datasets.streams.liveness import Channels, RestartCheck, known_liveness
-from asyncloader.datasets.streams.plan import StreamPlan, has_state, is_torch_stream
+from asyncloader.datasets.streams.plan import StreamPlan, is_torch_stream
 from asyncloader.datasets.streams.shuffle import ShuffleBuffer
 from asyncloader.datasets.streams.source import Pass
 from asyncloader.loader.feeds.base import Batching, EpochStart, Feed
-from asyncloader.loader.feeds.batching import StreamBatcher
+from asyncloader.loader.feeds.batching import FIRST_ITEM, StreamBatcher
 from asyncloader.loader.feeds.filtered import filtered_window
 from asyncloader.loader.feeds.pulling import AsyncPull, PlainPull, Pull, Timing
-from asyncloader.loader.position import Position
+from asyncloader.loader.position import Mark, Position
 from asyncloader.loader.window import Producer, Window
 from asyncloader.runtime.seeds import derive_seed
+from asyncloader.runtime.states import has_state
 from asyncloader.runtime.tasks import TaskHost
 from asyncloader.samplers.base import order_key
 from asyncloader.samplers.batch import is_async_sampler
 from asyncloader.samplers.distributed import DistributedSampler
 from asyncloader.samplers.orders import batch_count
+from asyncloader.samplers.share import RankShare
+from asyncloader.samplers.stock import layers_of
 
 _SHORT_LIST = 10_000
 
@@ -56,28 +59,34 @@ class PulledFeed(Feed):
         if has_state(self.source) or type(self.source) in (list, tuple):
             return None
         return (
-            f"the sampler, {type(self.source).__name__}, has no state_dict() and "
-            "load_state_dict(); add them, or use one of asyncloader's samplers"
+            f"the sampler, {type(layers_of(self.source)[-1]).__name__}, has no state_dict() and "
+            "load_state_dict(); add them, or use a sampler of asyncloader's or torch's"
         )
 
-    def own_state(self) -> Any:
-        if not has_state(holder := self._state_holder()):
-            return None
-        return {"start": {"number": 0, "position": 0, "seen": 0, "source": holder.state_dict()}}
+    def saved_mark(self, mark: Mark | None) -> Mark | None:
+        if mark or not has_state(holder := self._state_holder()):
+            return mark
+        return {"start": FIRST_ITEM | {"source": holder.state_dict()}}
 
     def _state_holder(self) -> Any:
         return self.source
 
-    def _producer(self, start: EpochStart) -> Producer:
+    def _begin_epoch(self, epoch: int) -> None:
         source, inner = self.source, self.our_sampler()
         if inner is not None:
-            inner._epoch = start.position.epoch
+            inner._epoch = epoch
+        if type(source) is RankShare:
+            source.dealer.epoch = epoch
         if isinstance(inner, DistributedSampler) and inner._is_uneven():
             warnings.warn(
                 f"the ranks' step counts may differ, as {type(source).__name__} comes between the "
                 "DistributedSampler and the loader; pass pad=True to the DistributedSampler",
                 stacklevel=2,
             )
+
+    def _producer(self, start: EpochStart) -> Producer:
+        source = self.source
+        self._begin_epoch(start.position.epoch)
         batcher = StreamBatcher(source, ShuffleBuffer(0, 1, 0, 0), self.batching, start)
         if is_async_sampler(source):
             return AsyncPull(source, batcher, start, lambda _: aiter(source), on_caller_loop=True)
@@ -164,6 +173,9 @@ class StreamFeed(PulledFeed):
         if self.batching.max_wait is not None:
             return "with max_wait, where a batch ends depends on timing"
         return self.plan.why_not_resumable()
+
+    def can_skip(self) -> bool:
+        return not self.plan.filters
 
     def contexts(self) -> tuple[Any, ...]:
         return self.plan.contexts
