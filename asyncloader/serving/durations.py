@@ -42,15 +42,21 @@ class BatchTime:
             self._fit()
         return self._scale * self._relative(cost)
 
-    def largest_cost(self, limit: float, share: float) -> float:
+    def knows_growth(self) -> bool:
+        return bool(self._fixed_shares)
+
+    def largest_cost(self, limit: float, share: float, smallest: float) -> float:
         """The cost that takes `share` of the time which the fixed part leaves of `limit`."""
         if not self.seconds(1):
             return math.inf
-        if not self._fixed_shares:
-            # All runs were of one size. Taking the time for proportional brings about another.
+        if not self.knows_growth():
+            # All runs were of one size, so the next must clearly differ. It is safest to take the
+            # time for proportional.
             cost = self._runs[-1][0]
             largest = share * limit / self._scale * cost
-            return largest if self._scale > share * limit else max(largest, 2 * cost)
+            if largest < cost and cost / 2 >= smallest:
+                return min(largest, cost / 2)
+            return max(largest, 2 * cost)
         # One slow run is heeded at once, since a batch that is too large is lost as a whole.
         scale = max(self._scale, self._latest_scale)
         spare = limit / scale - self._fixed

@@ -101,7 +101,7 @@ class Scheduler:
 
     def _size_at(self, cost: float, timeout: float) -> int:
         limit = min(timeout, self.patience.usual)
-        budget = self._batch_time.largest_cost(limit, _BATCH_SHARE)
+        budget = self._batch_time.largest_cost(limit, _BATCH_SHARE, smallest=cost)
         return min(self.room.batch_size_at(cost), how_many_fit(cost, budget))
 
     def _pass_over_the_impatient(self, group: Group, size: int, now: float, end: float) -> None:
@@ -161,7 +161,9 @@ class Scheduler:
         cost = self._latest_cost
         if waiting:
             cost = sum(len(group.requests) * group.highest_cost for group in groups) / waiting
-        size = self._size_at(cost, timeout)
+        size = self.room.batch_size_at(cost)
+        if self._batch_time.knows_growth():  # a guess must refuse no one
+            size = self._size_at(cost, timeout)
         ahead = waiting + len(self.in_transform)
         full_batches, place = divmod(ahead, size)
         # Its own batch will grow after it has joined, and each further group needs a batch.

@@ -11,7 +11,14 @@ import pytest
 
 from asyncloader.serving import Batcher, Overloaded
 from tests.support.serving import outcomes
-from tests.support.virtual_time import TimedModel, now, offer, run_virtually, under_load
+from tests.support.virtual_time import (
+    TimedModel,
+    now,
+    offer,
+    run_virtually,
+    under_load,
+    with_deadline,
+)
 
 any_deadline = pytest.mark.parametrize("kind", ["batcher", "submit", "caller"])
 
@@ -176,6 +183,31 @@ def test_a_burst_without_deadlines_is_answered_in_order_after_a_stray_cancellati
 
     assert run_virtually(main()) == list(range(1000))
     assert len(model.batches) <= 1000 / 32 + 3
+
+
+def test_a_burst_after_lone_requests_is_not_refused():
+    async def main():
+        async with Batcher(TimedModel(0.1), timeout=0.5) as batcher:
+            for _ in range(5):
+                await batcher.submit(0)
+            return await outcomes(batcher, range(64))
+
+    assert run_virtually(main()) == list(range(64))
+
+
+@any_deadline
+@pytest.mark.parametrize("size", [1, 2, 3, 32])
+@pytest.mark.parametrize(("fixed", "each"), [(0.9, 0), (0.01, 0.1)])
+def test_overload_after_batches_of_one_size_finds_the_right_size(fixed, each, size, kind):
+    model = TimedModel(fixed, each)
+
+    async def main():
+        async with Batcher(model, timeout=2 if kind == "batcher" else None) as batcher:
+            for _ in range(3):
+                await outcomes(batcher, range(size))
+            return await offer(with_deadline(batcher, kind, 2), 2 * model.capacity, 24)
+
+    assert run_virtually(main()) > 0.9 * model.capacity
 
 
 @pytest.mark.parametrize("slow_calls", [1, 8], ids=["a warm-up", "a slow spell"])

@@ -73,16 +73,19 @@ async def offer(ask, rate, seconds):
     return answered / (seconds * 2 / 3)
 
 
-async def under_load(fn, rate, kind, deadline=0.5, seconds=6, **options):
-    """The answers a second, and the batcher's stats. `kind` says who keeps the deadline."""
-    if kind == "batcher":
-        options["timeout"] = deadline
+def with_deadline(opened, kind, deadline):
+    """A way to submit. `kind` says who keeps the deadline: "batcher", "submit" or "caller"."""
 
     async def ask(number):
-        if kind == "caller":
-            async with asyncio.timeout(deadline):
-                return await opened.submit(number)
-        return await opened.submit(number, timeout=deadline if kind == "submit" else None)
+        async with asyncio.timeout(deadline if kind == "caller" else None):
+            return await opened.submit(number, timeout=deadline if kind == "submit" else None)
 
+    return ask
+
+
+async def under_load(fn, rate, kind, deadline=0.5, seconds=6, **options):
+    """The answers a second, and the batcher's stats."""
+    if kind == "batcher":
+        options["timeout"] = deadline
     async with Batcher(fn, **options) as opened:
-        return await offer(ask, rate, seconds), opened.stats()
+        return await offer(with_deadline(opened, kind, deadline), rate, seconds), opened.stats()
