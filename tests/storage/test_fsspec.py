@@ -92,6 +92,32 @@ async def test_reads_overlap_on_connections_of_their_own_which_are_used_again(st
     assert store.opened == [{"host": "host", "port": 2}] * 4
 
 
+async def test_a_server_that_takes_few_connections_serves_all_reads(store, monkeypatch):
+    def open_one_only(self, **options):
+        if store.opened:
+            refused.set()
+            raise RuntimeError("421 too many connections")
+        usual(self, **options)
+
+    usual, refused = store.__init__, threading.Event()
+    monkeypatch.setattr(store, "__init__", open_one_only)
+    store.faults.append(lambda data: (refused.wait(), data)[1])
+    reader = Reader(retries=0)
+    assert await asyncio.gather(*(reader.read("store://host/a") for _ in range(9))) == [DATA] * 9
+
+
+async def test_small_files_cost_one_call_each_and_larger_ones_stay_whole(store, monkeypatch):
+    large = bytes(600_000)
+    store.files |= {"/large": large, "/empty": b""}
+    reader = Reader()
+    for name, content in [("a", DATA), ("empty", b""), ("large", large), ("a", DATA)]:
+        assert await reader.read(f"store://host/{name}") == content
+    store.faults.append(raising(ValueError("no ranges")))
+    assert await reader.read("store://host/a") == DATA
+    monkeypatch.setattr(store, "info", None)
+    assert await reader.read("store://host/a") == DATA
+
+
 async def test_options_may_hold_dicts(store):
     for _ in range(2):
         assert await read_bytes("store://host/a", storage_options={"more": {"b": []}}) == DATA
@@ -169,7 +195,7 @@ async def test_another_librarys_error_shows_no_secret(store, uri, options):
     for text, shown in ("refused: secret", "RuntimeError$"), ("530 no login", "530 no login$"):
         store.faults.append(raising(RuntimeError(text)))
         with pytest.raises(ReadError, match=shown) as caught:
-            await read_bytes(uri, storage_options=options)
+            await Reader(storage_options=options).read(uri)
         assert "secret" not in all_that_is_said(caught.value)
 
 

@@ -1,6 +1,7 @@
 """A reader's limits, retries and versions, on top of fsspec's blocking calls."""
 
 import asyncio
+import contextlib
 import itertools
 import math
 import re
@@ -15,15 +16,14 @@ from asyncloader.runtime.loop import on_loop
 from asyncloader.runtime.sample import current_counters
 from asyncloader.runtime.threads import ThreadPool
 from asyncloader.storage import errors
-from asyncloader.storage.backend import FileVersion, Identity, OnOpen
-from asyncloader.storage.budget import Reservation
+from asyncloader.storage.backend import FIRST_CONCURRENCY, FileVersion, Identity, OnOpen
+from asyncloader.storage.budget import SMALL_READ, Reservation
 from asyncloader.storage.fsspec_schemes.file_systems import FileSystems
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import redact, root_of
 
 T = TypeVar("T")
 
-_CONCURRENCY = 32
 _CHUNK = 8 << 20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _RETRIES_FOR_UNKNOWN_HOSTS = 2
@@ -42,7 +42,11 @@ _STAMP = re.compile(
 )
 _UNSTAMPED = "unstamped "
 
-_pool = ThreadPool("asyncloader-fsspec", 8 * _CONCURRENCY, patience=60.0)
+_pool = ThreadPool("asyncloader-fsspec", 4 * FIRST_CONCURRENCY, patience=60.0)
+
+
+class _RangeRefused(errors.ReadError):
+    """As some file systems do for an empty file. A whole read finds out if there is more to it."""
 
 
 class FsspecBackend:
@@ -52,10 +56,18 @@ class FsspecBackend:
         self._options = options
         self._loop = asyncio.get_running_loop()
         self._systems = FileSystems(options)
-        self._slots = asyncio.Semaphore(_CONCURRENCY)
+        self._slots = asyncio.Semaphore(FIRST_CONCURRENCY)
         self._has_answered: set[str] = set()
+        self._small = min(SMALL_READ, options.max_bytes)
+        self._last_was_small = False
 
     async def read(self, uri: str, reservation: Reservation) -> bytes:
+        # Among small files, asking for each one's size first would double the round trips.
+        if self._last_was_small:
+            with contextlib.suppress(_RangeRefused):
+                if len(data := await self._call(_read_start, uri, self._small + 1)) <= self._small:
+                    current_counters().bytes_read += len(data)
+                    return data
         return await self._read_whole(uri, await self.version(uri), reservation)
 
     async def read_if_changed(
@@ -67,6 +79,7 @@ class FsspecBackend:
         return await self._read_whole(uri, version, reservation), _validator(version)
 
     async def _read_whole(self, uri: str, version: FileVersion, reservation: Reservation) -> bytes:
+        self._last_was_small = version.size <= self._small
         if version.size <= self._options.max_bytes:
             await reservation.grow(version.size)
             data = await self._call(_read_whole, uri)
@@ -112,7 +125,7 @@ class FsspecBackend:
         return Identity(redact(root_of(uri)), ascii(asker))
 
     def concurrency(self) -> int:
-        return _CONCURRENCY
+        return FIRST_CONCURRENCY
 
     async def _call(
         self, function: Callable[..., T], uri: str, *args: Any, is_one_request: bool = True
@@ -122,7 +135,7 @@ class FsspecBackend:
         for failures in itertools.count(1):
             try:
                 async with self._slots, asyncio.timeout(limit):
-                    result: T = await _pool.run(self._systems.call, function, uri, *args)
+                    result: T = await _pool.run(self._systems.call_on(uri, function, *args))
             except errors.ReadError:
                 raise
             except Exception as error:
@@ -179,6 +192,15 @@ def _validator(version: FileVersion) -> str | None:
 
 def _read_whole(system: Any, path: str) -> bytes:
     return bytes(system.cat_file(path))
+
+
+def _read_start(system: Any, path: str, size: int) -> bytes:
+    try:
+        return bytes(system.cat_file(path, start=0, end=size))
+    except (FileNotFoundError, *_PASSING):
+        raise
+    except Exception as error:
+        raise _RangeRefused from error
 
 
 def _read_range(system: Any, path: str, start: int, stop: int, known: FileVersion) -> bytes | None:

@@ -3,13 +3,12 @@
 import importlib
 import importlib.util
 import re
-import threading
-from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from asyncloader.storage.errors import NotAllowedError, ReadError
 from asyncloader.storage.forks import no_fork
+from asyncloader.storage.fsspec_schemes.connections import Connections
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.schemes import SCHEMES
 from asyncloader.storage.uris import redact, root_of
@@ -19,46 +18,33 @@ T = TypeVar("T")
 PLAIN_STORES = ("abfs", "adl", "ftp", "gcs", "lakefs", "memory", "oci", "oss", "s3a", "tos")
 """What an index may name. Others may start programs, log in as the user, or reach the disk."""
 
-_MOST_IDLE = 64
+_MOST_SERVERS = 16
 _CHAIN = re.compile(r"::[\w+.-]+(?:://|::)")
 
 
 class FileSystems:
-    """Lends each to one thread at a time, as many are one connection. Every method blocks."""
+    """For the background loop. What `call_on` returns is for another thread."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
-        self._idle: deque[tuple[str, Any]] = deque(maxlen=_MOST_IDLE)
-        self._lock = threading.Lock()
+        self._servers: dict[str, Connections] = {}  # the least recently used first
 
-    def call(self, function: Callable[..., T], uri: str, *args: Any) -> T:
-        """`function(file_system, path, *args)`. A failure costs the file system its place."""
+    def call_on(self, uri: str, function: Callable[..., T], *args: Any) -> Callable[[], T]:
+        """A blocking call of `function(file_system, path, *args)`."""
         root = root_of(uri)
         if _CHAIN.search(uri):
             raise ReadError(f"{redact(root)}: fsspec's chains of URLs, with ::, are not read")
-        system = self._take(root) or self._open(uri)
-        system.invalidate_cache()  # a size from an earlier listing would cut a file short
-        try:
-            result = function(system, system._strip_protocol(uri), *args)
-        except FileNotFoundError:
-            self._put_back(root, system)
-            raise
-        self._put_back(root, system)
-        return result
+        connections = self._servers.pop(root) if root in self._servers else Connections()
+        self._servers[root] = connections
+        if len(self._servers) > _MOST_SERVERS:
+            del self._servers[next(iter(self._servers))]
 
-    def _take(self, root: str) -> Any:
-        with self._lock:
-            for position, (its_root, system) in enumerate(self._idle):
-                if its_root == root:
-                    if not system.async_impl:  # those have a loop, and serve all threads
-                        del self._idle[position]
-                    return system
-        return None
+        def call() -> T:
+            with connections.borrowed(lambda: self._open(uri)) as system:
+                system.invalidate_cache()  # a size from an earlier listing would cut a file short
+                return function(system, system._strip_protocol(uri), *args)
 
-    def _put_back(self, root: str, system: Any) -> None:
-        with self._lock:
-            if not any(system is other for _, other in self._idle):
-                self._idle.appendleft((root, system))
+        return call
 
     def _open(self, uri: str) -> Any:
         root, scheme = root_of(uri), uri.partition("://")[0].lower()
