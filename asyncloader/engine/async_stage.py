@@ -8,10 +8,11 @@ from time import perf_counter
 from typing import Any
 
 from asyncloader.engine.batch import PendingBatch
-from asyncloader.engine.route import Backlog, Node, QueuedStage, Work, is_ctrl_c
+from asyncloader.engine.route import Backlog, Node, QueuedStage, Stage, Work, is_ctrl_c
 from asyncloader.runtime.awaitables import Unawaited, stepwise
-from asyncloader.runtime.loop import call_soon
+from asyncloader.runtime.loop import background_loop, call_soon
 from asyncloader.runtime.sample import WHOLE_BATCH, SampleContext, current_sample, wait_for_consumer
+from asyncloader.runtime.steps import DROPPED
 from asyncloader.runtime.tasks import HostedTask, TaskHost
 
 _TURN = 0.001  # the longest that reads which never suspend keep the loop from its other tasks
@@ -31,10 +32,11 @@ class AsyncStage(QueuedStage):
         host: Callable[[], TaskHost],
         concurrency: Callable[[], int],
         is_fixed: bool,
+        reads_files: bool,
     ) -> None:
         super().__init__(backlog)
         self.concurrency = concurrency
-        self._is_fixed = is_fixed
+        self._is_fixed, self._reads_files = is_fixed, reads_files
         self._host = host
         self._coroutines: deque[tuple[Work, Unawaited]] = deque()
         self._readers = _Readers(self, host())
@@ -91,6 +93,8 @@ class _Readers:
         self._recheck: asyncio.TimerHandle | None = None
         self._start_is_due = self._stopped = False
         self._concurrency = self._yielding = 0
+        self._gathers = stage._reads_files and host.loop is background_loop()  # never blocked
+        self._to_wake: set[Stage] = set()
 
     def start_more_soon(self) -> None:
         if not (self._start_is_due or self._stopped):
@@ -197,6 +201,7 @@ class _Readers:
                         await self._let_other_tasks_run()
                     turn_started, unchecked = perf_counter(), _READS_PER_CHECK
                     result = await _timed(node.call(value), batch, slot)
+                size = len(result) if type(result) is bytes else 0
                 if node.merge:
                     result = node.merge(value, result)
             except BaseException as error:
@@ -204,12 +209,31 @@ class _Readers:
                 continue
             if reader.work:
                 reader.work = None
-                if node.on_full is None:
+                if size and self._gathers:
+                    self._pass_file_on(batch, slot, node, result, size)
+                elif node.on_full is None:
                     node.pass_on(batch, slot, result)
                 else:
                     batch.samples[slot] = result
                     if not batch.countdown.pop():
                         node.on_full(batch)
+
+    def _pass_file_on(
+        self, batch: PendingBatch, slot: int, node: Node, value: Any, size: int
+    ) -> None:
+        """Decoders are woken once for all that a turn of the loop has read, and not for each."""
+        following = node.next
+        if not (following and (stage := following.stage)) or value is DROPPED:
+            return node.pass_on(batch, slot, value)
+        stage.queue((batch, slot, following, value), size)
+        if stage not in self._to_wake:
+            self._to_wake.add(stage)
+            self.host.loop.call_soon(self._wake, stage)
+        return None
+
+    def _wake(self, stage: Stage) -> None:
+        self._to_wake.remove(stage)
+        stage.wake_for_queued()
 
     async def _let_other_tasks_run(self) -> None:
         self._yielding += 1

@@ -116,6 +116,7 @@ class Stages:
                 host=lambda: hosts.on(self._loop_for(where)),
                 concurrency=concurrency,
                 is_fixed=bool(fixed),
+                reads_files=where is Where.IO_LOOP,
             ),
         )
 

@@ -126,6 +126,13 @@ class Stage(ABC):
     def hand_over(self, work: Work) -> None:
         """Queue a later step, which goes ahead of first ones."""
 
+    def queue(self, work: Work, size: int) -> None:
+        """`hand_over` for one of many values of known size, after which `wake_for_queued` comes."""
+        self.hand_over(work)
+
+    def wake_for_queued(self) -> None:  # noqa: B027
+        pass
+
     def put_back(self, work: Work, reason: BaseException) -> None:
         raise NotImplementedError
 
@@ -144,8 +151,13 @@ class QueuedStage(Stage):
         self.wake()
 
     def hand_over(self, work: Work) -> None:
-        size = 0 if work[1] == WHOLE_BATCH else size_of(work[3])
+        self.queue(work, 0 if work[1] == WHOLE_BATCH else size_of(work[3]))
+        self.wake()
+
+    def queue(self, work: Work, size: int) -> None:
         self._begun.append((work, self._backlog.add(size) if size >= _WORTH_COUNTING else 0))
+
+    def wake_for_queued(self) -> None:
         self.wake()
 
     @abstractmethod

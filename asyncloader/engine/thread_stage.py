@@ -16,6 +16,7 @@ from asyncloader.runtime.threads import Executor
 T = TypeVar("T")
 
 _TURN = 0.01  # the longest that one loader keeps a shared thread from the others
+_QUICK = 200e-6  # seconds a sample, above which the GIL is mostly free
 
 
 class ThreadStage(QueuedStage):
@@ -32,11 +33,24 @@ class ThreadStage(QueuedStage):
         self._context = contextvars.copy_context()
         self._lock = threading.Lock()
         self._running = 0
+        self._seconds_each = 2 * _QUICK
         self._may_run = True
 
     def wake(self) -> None:
+        self._start(self._tuner.threads if self._tuner else self.threads)
+
+    def wake_for_queued(self) -> None:
+        """For quick samples, a second thread would take the GIL and a CPU from the reading loop.
+
+        If one cannot keep up, it starts the others at the end of its turn.
+        """
+        if self._tuner and self._seconds_each < _QUICK:
+            self._start(1)
+        else:
+            self.wake()
+
+    def _start(self, threads: int) -> None:
         with self._lock:
-            threads = self._tuner.threads if self._tuner else self.threads
             more = max(0, min(self._available(), threads - self._running)) * self._may_run
             self._running += more
         for _ in range(more):
@@ -66,8 +80,13 @@ class ThreadStage(QueuedStage):
         with self._lock:
             if self._tuner and seconds > _TURN:
                 self._tuner.observe(seconds / count, max(running, self._running))
+            if count:
+                self._seconds_each += (seconds / count - self._seconds_each) / 4
             self._running -= 1
-        self.wake()
+        if seconds > _TURN or self._fresh:
+            self.wake()
+        else:
+            self.wake_for_queued()
 
 
 class GatedStage(ThreadStage):

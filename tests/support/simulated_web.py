@@ -15,6 +15,7 @@ from asyncloader.runtime.sample import BatchContext, SampleContext, current_samp
 from asyncloader.storage import Reader, ReadError
 from asyncloader.storage.http import admission, failures, health, hedging, session
 from asyncloader.storage.http.hosts import Host
+from asyncloader.storage.http.places import Places
 
 
 class Reply(NamedTuple):
@@ -75,7 +76,7 @@ class Web:
         for module in (admission, failures, health, hedging, session):
             monkeypatch.setattr(module, "monotonic", self.loop.time)
         monkeypatch.setattr(session, "shared_client", lambda: self)
-        self.slots = asyncio.Semaphore(self.capacity)
+        self.connections = Places(self.loop, self.capacity)
         self.asked = defaultdict(list)  # by host: the time and the status of each request
         self.most_at_once = Counter()
         self.done = {}  # by row: when it was read

@@ -3,11 +3,11 @@
 import asyncio
 import contextvars
 import math
-from collections import deque
 from time import monotonic
 
 from asyncloader.storage.http.concurrency import ConcurrencyTuner
 from asyncloader.storage.http.pacing import Pacer
+from asyncloader.storage.http.places import Places
 
 POLITE_REQUESTS = 8
 """The most at a time for one of a list's many hosts."""
@@ -17,52 +17,18 @@ _QUIET_AFTER_THROTTLING = 1.0
 _TIMER_STEP = 0.002  # a loop's timers are this coarse, so shorter gaps are kept on average
 
 
-class Admission:
+class Admission(Places):
     """The queue for one host. It has a tuner and a pacer only while the host refuses requests."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, capacity: int, timeout: float) -> None:
-        self.active = 0
+        super().__init__(loop, POLITE_REQUESTS)
         self.no_hedges_until = -math.inf
         self.pacer: Pacer | None = None
-        self._loop, self._capacity, self._timeout = loop, capacity, timeout
-        self._most = self._limit = float(POLITE_REQUESTS)
+        self._capacity, self._timeout = capacity, timeout
+        self._most = float(POLITE_REQUESTS)
         self._tuner: ConcurrencyTuner | None = None
-        self._waiting: deque[asyncio.Future[bool]] = deque()
         self._refused_at = self._next_start = -math.inf
         self._timer: asyncio.TimerHandle | None = None
-
-    def try_enter(self) -> bool:
-        """Take a place if there is one now. Each place is given back with `leave`."""
-        if self.active >= self._limit or self._waiting or (self.pacer and self.pacer.is_pacing):
-            return False
-        self.active += 1
-        return True
-
-    async def enter(self, is_retry: bool) -> bool:
-        """Wait for a place. False if `send_away` came first."""
-        turn: asyncio.Future[bool] = self._loop.create_future()
-        if is_retry:  # its batch has waited the longest
-            self._waiting.appendleft(turn)
-        else:
-            self._waiting.append(turn)
-        self._admit()
-        try:
-            return await turn
-        except asyncio.CancelledError:
-            if turn.done() and not turn.cancelled() and turn.result():
-                self.leave()
-            raise
-
-    def leave(self, places: int = 1) -> None:
-        self.active -= places
-        if self._waiting:
-            self._admit()
-
-    def send_away(self) -> None:
-        """Empty the queue, as the host has changed in a way that its reads must consider."""
-        while self._waiting:
-            if not (turn := self._waiting.popleft()).done():
-                turn.set_result(False)
 
     def lift_polite_limit(self) -> None:
         self._most = math.inf
@@ -77,7 +43,7 @@ class Admission:
         assert self._tuner
         assert self.pacer
         is_calm = now - self._refused_at > _CALM * self.pacer.time_scale
-        if is_calm and not (self.pacer.is_pacing and self._waiting):
+        if is_calm and not (self._is_paced and self._waiting):
             self._tuner = self.pacer = None
         else:
             self._tuner.succeeded(now, seconds, size)
@@ -90,9 +56,8 @@ class Admission:
         self.pacer = self.pacer or Pacer(now)
         self._refused_at = now
         self._tuner.refused(now)
-        was_pacing = self.pacer.is_pacing
         self.pacer.refused(now, sent_at, retry_after)
-        if self.pacer.is_pacing and not was_pacing:
+        if self.pacer.is_pacing and not self._is_paced:
             self._next_start = now + self.pacer.gap(now)
         self._set_limit()
 
@@ -108,24 +73,13 @@ class Admission:
         return tuner
 
     def _set_limit(self) -> None:
-        self._limit = min(self._most, self._tuner.value) if self._tuner else self._most
+        self._is_paced = bool(self.pacer and self.pacer.is_pacing)
+        self.limit = min(self._most, self._tuner.value) if self._tuner else self._most
         self._admit()
 
-    def _admit(self) -> None:
-        waiting = self._waiting
-        while waiting and self.active < self._limit:
-            if waiting[0].done():
-                waiting.popleft()
-            elif self._keeps_pace():
-                self.active += 1
-                waiting.popleft().set_result(True)
-            else:
-                break
-
     def _keeps_pace(self) -> bool:
-        """Whether a request may start now. If not, a timer looks again when one may."""
-        if not (self.pacer and self.pacer.is_pacing):
-            return True
+        """If not, a timer looks again when a request may start."""
+        assert self.pacer
         now = monotonic()
         if now >= self._next_start:
             gap = self.pacer.gap(now)

@@ -30,7 +30,7 @@ class ConcurrencyTuner:
 
     def __init__(self, limit: int, timeout: float, now: float) -> None:
         self.value = min(FIRST_CONCURRENCY, limit)
-        self._limit = limit
+        self.limit = limit
         self._timeout = timeout
         self._unloaded = math.inf
         self._growth = _HEADROOM - 1
@@ -83,7 +83,7 @@ class ConcurrencyTuner:
             wanted = min(wanted, MOST_BYTES_IN_FLIGHT * self._reads / max(self._bytes, 1))
         if latency > self._timeout / 4:  # on a slow link, reads must not starve each other
             wanted = min(wanted, max(self.value / 2, _LOWEST_THROTTLED))
-        self.value = max(1, min(round(wanted), self._limit))
+        self.value = max(1, min(round(wanted), self.limit))
         self._start_round(now, max(latency, _SHORTEST_ROUND))
 
     def _for_rate(self, rate: float, latency: float) -> float:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import math
 import os
 import re
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import pycurl
 from asyncloader.runtime.descriptors import spare_descriptors
 from asyncloader.storage.budget import SMALL_READ
 from asyncloader.storage.forks import no_fork
+from asyncloader.storage.http.places import Places
 from asyncloader.storage.http.sockets import BestSockets
 
 Settings = tuple[tuple[int, Any], ...]
@@ -20,8 +22,7 @@ Settings = tuple[tuple[int, Any], ...]
 _COMMON: Settings = (
     (pycurl.NOSIGNAL, 1),
     (pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS),
-    # A connection to each request, so that a hedge never queues behind the read that it replaces.
-    (pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1),
+    (pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1),  # but see http2.py
     (pycurl.PATH_AS_IS, 1),
     (pycurl.TCP_KEEPALIVE, 1),
     (pycurl.BUFFERSIZE, 256 << 10),
@@ -29,6 +30,7 @@ _COMMON: Settings = (
     (pycurl.ACCEPT_ENCODING, "gzip"),
 )
 _MOST_CONNECTIONS = 2048
+_STREAMS_A_CONNECTION = 32  # a lost packet holds up all of them
 _IDLE_SECONDS = 60.0
 _STATUS_LINE = re.compile(rb"HTTP/\S+ +(\d{3})")
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-\d+/(?:(\d{1,19})|\*)", re.ASCII | re.IGNORECASE)
@@ -45,25 +47,27 @@ class Extent(NamedTuple):
 class Transfer:
     """One request, and as much of its reply as has come."""
 
+    # Most transfers never change these, so they cost nothing to make.
+    handle: "_Handle | None" = None
+    on_reply: "Callable[[Transfer], None] | None" = None
+    make_room: "Callable[[Transfer, int], bool] | None" = None
+    """Raises `allowance` to hold this many bytes, or says that the transfer must pause."""
+    paused = is_multiplexed = False
+    size = status = retry_after = 0
+    fault = 0  # libcurl's error code, explained in `detail`
+    detail = location = ""
+    redirected_to = ""  # the URL that gave the reply, if it is on another host
+    reason = ""  # the server's own words for a refusal
+    is_transient = False  # the refusal may pass, whatever its status says
+    overdue = False  # it used up all the time that it was allowed
+    waited = 0.0  # before it was given up
+    head_ended = False  # the reply is known not to have broken off among its headers
+
     def __init__(self, max_bytes: int, keep_headers: bool) -> None:
         self.max_bytes = max_bytes
         self.headers: dict[str, str] | None = {} if keep_headers else None
-        self.handle: _Handle | None = None
-        self.on_reply: Callable[[Transfer], None] | None = None
         self.allowance = SMALL_READ if max_bytes > SMALL_READ else max_bytes
-        self.make_room: Callable[[Transfer, int], bool] | None = None
-        """Raises `allowance` to hold this many bytes, or says that the transfer must pause."""
-        self.paused = False
         self.parts: list[bytes] = []
-        self.size = self.status = self.retry_after = 0
-        self.fault = 0  # libcurl's error code, explained in `detail`
-        self.detail = self.location = ""
-        self.redirected_to = ""  # the URL that gave the reply, if it is on another host
-        self.reason = ""  # the server's own words for a refusal
-        self.is_transient = False  # the refusal may pass, whatever its status says
-        self.overdue = False  # it used up all the time that it was allowed
-        self.waited = 0.0  # before it was given up
-        self.head_ended = False  # the reply is known not to have broken off among its headers
 
     def write(self, data: bytes) -> int | None:
         size = self.size + len(data)
@@ -138,16 +142,23 @@ class _Handle(pycurl.Curl):
 
 
 class Client:
-    """Drives transfers. Every method is for the loop's own thread."""
+    """Drives transfers. Every method is for the loop's own thread.
+
+    Each call into libcurl lets go of the GIL, and may have to wait for a decoder to get it back.
+    So transfers are added together and removed together, with little Python in between.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         connections = self._most_connections = _connection_limit()
         self.capacity = connections - connections // 16  # the rest is for hedges and streams
-        self.slots = asyncio.Semaphore(self.capacity)
+        self.connections = Places(loop, self.capacity)
         self._context = contextvars.Context()  # a caller's context would keep its batch alive
         self._idle: list[_Handle] = []
+        self._unsent: dict[_Handle, None] = {}
+        self._run_is_due = False
         self._timer: asyncio.Handle | None = None
+        self._timer_due = math.inf
         self._sockets = self._context.run(BestSockets, loop, self._act, self._collect)
         self._multi = self._new_multi()
         self._started = self._stopped = 0
@@ -157,8 +168,8 @@ class Client:
         multi = pycurl.CurlMulti()
         multi.setopt(pycurl.M_MAXCONNECTS, self._most_connections)
         multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self._most_connections)
+        multi.setopt(pycurl.M_MAX_CONCURRENT_STREAMS, _STREAMS_A_CONNECTION)
         multi.setopt(pycurl.M_SOCKETFUNCTION, self._sockets.watch)
-        multi.setopt(pycurl.M_TIMERFUNCTION, self._set_timer)
         return multi
 
     def start(self, transfer: Transfer, url: str, settings: Settings) -> None:
@@ -177,7 +188,9 @@ class Client:
         handle.setopt(pycurl.URL, url)
         handle.setopt(pycurl.WRITEFUNCTION, transfer.write)
         handle.transfer, transfer.handle = transfer, handle
-        self._multi.add_handle(handle)
+        self._unsent[handle] = None
+        if not self._run_is_due:
+            self._run_soon()
         self._started += 1
         if self._idle_check is None:
             self._check_idle_later()
@@ -185,13 +198,20 @@ class Client:
     def stop(self, transfer: Transfer) -> None:
         """Let go of a transfer. If it is still under way, its connection is closed."""
         if handle := transfer.handle:
-            self._multi.remove_handle(handle)
-            handle.setopt(pycurl.WRITEFUNCTION, len)  # an idle handle must not keep the body alive
-            if handle.keeps_headers:
-                handle.setopt(pycurl.HEADERFUNCTION, len)
-            handle.transfer = transfer.handle = transfer.make_room = None
-            self._idle.append(handle)
-            self._stopped += 1
+            if handle in self._unsent:
+                del self._unsent[handle]
+            else:
+                self._multi.remove_handle(handle)
+                self._run_soon()  # another may be waiting for its connection
+            self._release(transfer, handle)
+
+    def _release(self, transfer: Transfer, handle: _Handle) -> None:
+        handle.setopt(pycurl.WRITEFUNCTION, len)  # an idle handle must not keep the body alive
+        if handle.keeps_headers:
+            handle.setopt(pycurl.HEADERFUNCTION, len)
+        handle.transfer = transfer.handle = transfer.make_room = None
+        self._idle.append(handle)
+        self._stopped += 1
 
     def resume(self, transfer: Transfer) -> None:
         """Go on with a transfer whose `write` paused it."""
@@ -200,7 +220,9 @@ class Client:
             try:
                 transfer.handle.pause(pycurl.PAUSE_CONT)
             except pycurl.error as error:
+                self._multi.remove_handle(transfer.handle)
                 self._finish(transfer, *error.args)
+            self._run_soon()
 
     def _check_idle_later(self) -> None:
         self._idle_check = self.loop.call_later(
@@ -218,24 +240,40 @@ class Client:
     def _act(self, descriptor: int) -> None:
         self._multi.socket_action(descriptor, 0)
 
-    def _on_timer(self) -> None:
-        self._timer = None
+    def _run_soon(self) -> None:
+        if not (self._run_is_due or self.loop.is_closed()):
+            self._run_is_due = True
+            self.loop.call_soon(self._run, context=self._context)
+
+    def _run(self) -> None:
+        """Send what was started in the loop's last turn, and do what else libcurl has due."""
+        unsent, self._unsent, self._run_is_due = self._unsent, {}, False
         with no_fork:
+            add = self._multi.add_handle
+            for handle in unsent:
+                add(handle)
             self._act(pycurl.SOCKET_TIMEOUT)
             self._collect()
 
     def _collect(self) -> None:
         ended: tuple[int, Any, Any] = self._multi.info_read()
         _, succeeded, failed = ended
+        remove = self._multi.remove_handle
+        for handle in succeeded:
+            remove(handle)
         for handle in succeeded:
             self._finish(handle.transfer)
         for handle, fault, detail in failed:
+            remove(handle)
             self._finish(handle.transfer, fault, detail)
+        self._set_timer()
 
     def _finish(self, transfer: Transfer, fault: int = 0, detail: str = "") -> None:
         handle: Any = transfer.handle
         transfer.fault, transfer.detail = fault, detail
         transfer.status = handle.getinfo(pycurl.RESPONSE_CODE)
+        if handle.getinfo(pycurl.INFO_HTTP_VERSION) == pycurl.CURL_HTTP_VERSION_2_0:
+            transfer.is_multiplexed = True
         if not (fault or transfer.size or transfer.head_ended):
             # libcurl takes a hang-up among the headers for the end of an empty body.
             if transfer.headers is None:
@@ -249,16 +287,22 @@ class Client:
             transfer.location = os.fsdecode(
                 written or handle.getinfo_raw(pycurl.REDIRECT_URL) or ""
             )
-        self.stop(transfer)
+        self._release(transfer, handle)
         transfer.announce()
 
-    def _set_timer(self, milliseconds: int) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None
-        if milliseconds >= 0 and not self.loop.is_closed():
-            delay = milliseconds / 1000
-            self._timer = self.loop.call_later(delay, self._on_timer, context=self._context)
+    def _set_timer(self) -> None:
+        """Asking once is cheaper than libcurl's timer callback, which comes for every request."""
+        if self._run_is_due or (milliseconds := self._multi.timeout()) < 0:
+            return
+        if (due := self.loop.time() + milliseconds / 1000) < self._timer_due:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_due = due
+            self._timer = self.loop.call_at(due, self._on_timer, context=self._context)
+
+    def _on_timer(self) -> None:
+        self._timer, self._timer_due = None, math.inf
+        self._run()
 
 
 def _refusal_by_proxy(handle: Any) -> int:

@@ -6,8 +6,8 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from time import monotonic
-from typing import NamedTuple
 
 import pycurl
 
@@ -18,6 +18,7 @@ from asyncloader.storage.http.curl import Transfer
 from asyncloader.storage.http.health import Health
 from asyncloader.storage.http.hedging import HedgedRequest
 from asyncloader.storage.http.hosts import Host
+from asyncloader.storage.http.http2 import Http2Support
 from asyncloader.storage.http.patience import Read
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import redact
@@ -34,13 +35,15 @@ _PROBE_HOLDS_FOR = 1.0
 _SILENCE_ONCE_GIVEN_UP = 0.1
 
 
-class HostState(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class HostState:
     host: Host
     admission: Admission
     health: Health
+    http2: Http2Support = field(default_factory=Http2Support)
 
     def note_answer(self, now: float, url: str, seconds: float, size: int) -> None:
-        _, admission, health = self
+        admission, health = self.admission, self.health
         if admission.pacer:
             if health.is_in_outage:
                 admission.recovered(now, health.waiting)
@@ -66,7 +69,7 @@ class FailurePolicy:
 
     async def wait_for_turn(self, read: Read, state: HostState, url: str) -> None:
         """Take a place at the host. Raise without asking it, if it has been given up."""
-        _, admission, health = state
+        admission, health = state.admission, state.health
         if read.share() >= _SHARE_OF_A_DATA_SERVER:
             admission.lift_polite_limit()
         with self._delay(read, state):
@@ -77,14 +80,14 @@ class FailurePolicy:
                     raise self._host_error(read, state)
                 if self._must_wait_in_line(read, health) and not await health.wait_in_line():
                     continue
-                if admission.try_enter() or await admission.enter(is_retry=read.tries > 0):
+                if admission.try_enter() or await admission.enter(first=read.tries > 0):
                     return
 
     async def after_failure(
         self, read: Read, state: HostState, url: str, reply: Transfer, sent_at: float, known: bool
     ) -> None:
         """Return when it is time to try again, or raise. `known` if the host has ever replied."""
-        host, admission, health = state
+        host, admission, health = state.host, state.admission, state.health
         now = monotonic()
         read.tries += 1
         read.counters.charge(host.root, now - sent_at)
@@ -123,8 +126,12 @@ class FailurePolicy:
     def longest_silence(self, read: Read, health: Health) -> float:
         """For a request under way, which need not sit out its time if its host is given up."""
         seconds = read.longest_silence(health)
-        if seconds < math.inf and self._is_given_up(read, health):
+        if seconds == math.inf or not health.last_failure:
+            return seconds
+        if self._is_given_up(read, health):
             return _SILENCE_ONCE_GIVEN_UP
+        if not health.good_url and health.failing_for(monotonic()) >= seconds:
+            return seconds / 3  # its time is up, and it lacks only failures to be judged by
         return seconds
 
     def _is_given_up(self, read: Read, health: Health) -> bool:
@@ -210,7 +217,7 @@ class FailurePolicy:
         return state.health.probe
 
     def _on_probed(self, state: HostState, request: HedgedRequest, done: object) -> None:
-        host, _, health = state
+        host, health = state.host, state.health
         request.close()
         self._probes -= 1
         assert health.probe

@@ -36,6 +36,9 @@ class HedgedRequest:
 
     longest_silence: Callable[[], float] | None = None
     """If given and finite, it is given up after so long without a byte."""
+    sent = 0
+    paused_at: float | None = None
+    has_paused = False
     _received = 0
     _received_at_age = 0.0
 
@@ -60,14 +63,11 @@ class HedgedRequest:
         self.reservation = reservation
         self.reply: asyncio.Future[Transfer] = policy.client.loop.create_future()
         self.transfers: list[Transfer] = []
-        self.sent = 0
         self.started = monotonic()
-        self.paused_at: float | None = None
-        self.has_paused = False
 
-    def send(self) -> None:
+    def send(self, more_settings: Settings = ()) -> None:
         transfer = self.new_transfer()
-        self.policy.client.start(transfer, self.url, self.settings)
+        self.policy.client.start(transfer, self.url, self.settings + more_settings)
         transfer.on_reply, transfer.make_room = self._on_reply, self._make_room
         self.transfers.append(transfer)
         self.sent += 1
@@ -93,7 +93,7 @@ class HedgedRequest:
         if self.reply.done():
             return
         self.transfers.remove(transfer)
-        if is_throttled(transfer):
+        if transfer.status != 200 and is_throttled(transfer):
             self.admission.hold_hedges(transfer.retry_after)
         if not (self.transfers and may_pass(transfer)):
             self.reply.set_result(transfer)
@@ -130,7 +130,7 @@ class HedgePolicy:
         self.dispensable_stragglers = 0
         """Slow requests with a `longest_silence`, which are not to keep others from starting."""
         self._timeout = timeout
-        self._usual_size = 1.0
+        self.usual_size = math.inf
         self._slowest = 0.0  # of the reads that needed no hedge, fading with time
         self._latencies: list[float] = []
         self._bytes = 0
@@ -155,7 +155,7 @@ class HedgePolicy:
             median, high = latencies[count // 2], latencies[count * 9 // 10]
             # Where over a tenth are stragglers, the 90th percentile is one of them.
             self.slow_after = max(2 * median, min(1.5 * high, 8 * median), _SOONEST_HEDGE)
-            self._usual_size = max(self._bytes / count, 1.0)
+            self.usual_size = max(self._bytes / count, 1.0)
             self._slowest *= 0.95
             self._hedges_saved = min(self._hedges_saved, _MOST_SAVED_HEDGES)
             self._peers_wanted = min(2 * count, _MOST_PEERS)
@@ -195,7 +195,7 @@ class HedgePolicy:
 
     def _hedge_or_give_up(self, request: HedgedRequest, age: float, now: float) -> None:
         # A large file that is arriving at the usual pace is not a straggler.
-        age /= max(1.0, max(transfer.size for transfer in request.transfers) / self._usual_size)
+        age /= max(1.0, max(transfer.size for transfer in request.transfers) / self.usual_size)
         # Where slow answers do come, as from behind a CDN, starting again would only delay them.
         stalled_after = max(20 * self.slow_after, 2 * self._slowest, _SOONEST_RESTART)
         if age > request.stall_factor * stalled_after:

@@ -13,7 +13,7 @@ import pycurl
 from asyncloader.runtime.sample import ReadCounters, current_counters
 from asyncloader.storage.budget import Reservation
 from asyncloader.storage.errors import RedirectError
-from asyncloader.storage.http import retries
+from asyncloader.storage.http import http2, retries
 from asyncloader.storage.http.admission import Admission
 from asyncloader.storage.http.concurrency import ConcurrencyTuner
 from asyncloader.storage.http.curl import Settings, Transfer, shared_client
@@ -27,6 +27,7 @@ from asyncloader.storage.http.health import Health
 from asyncloader.storage.http.hedging import HedgedRequest, HedgePolicy
 from asyncloader.storage.http.hosts import Host
 from asyncloader.storage.http.patience import Read
+from asyncloader.storage.http.places import Places
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import is_bucket, is_remote, redact, root_of
 
@@ -73,6 +74,8 @@ class Session:
         self._tuner = ConcurrencyTuner(self.client.capacity, options.timeout, monotonic())
         self._hedging = HedgePolicy(self.client, options.timeout)
         self._failures = FailurePolicy(options, functools.partial(_send_probe, self._hedging))
+        self._streams = Places(self.loop, http2.MOST_STREAMS)
+        self._has_small_files = False
         self._open_host = open_host
         self._hosts: dict[str, HostState] = {}
         self._body_only = functools.partial(Transfer, options.max_bytes, False)
@@ -90,27 +93,38 @@ class Session:
         read = Read(uri, root_of(uri))
         state = first = self._hosts.get(read.root) or self._add_host(read.root)
         redirects = recoveries = 0
-        url = uri
+        url, connections = uri, self.client.connections
         while True:
-            host, admission, health = state
+            host, admission = state.host, state.admission
             if host.renew_at <= monotonic():
                 await host.prepare()
             if host.has_request_hooks:
                 await host.before_request(url if redirects else uri)
-            if health.last_failure or not admission.try_enter():
+            if state.health.last_failure or not admission.try_enter():
                 url = url if redirects else _first_url(host, uri, how)
                 await self._failures.wait_for_turn(read, state, url)
+            multiplexes = self._has_small_files and self._may_multiplex(read, state, how)
+            places = self._streams if multiplexes and state.http2.is_proven else connections
             try:
-                async with self.client.slots:
+                if not places.try_enter():
+                    await places.enter()
+                try:
                     url = url if redirects else _first_url(host, uri, how)
-                    request = self._start(read, state, url, how, reservation)
+                    request = self._start(read, state, url, how, reservation, multiplexes)
                     try:
                         reply = await request.reply
                     finally:
                         request.close()
+                finally:
+                    places.leave()
             finally:
                 admission.leave()
 
+            if multiplexes:
+                if state.http2.has_failed(reply):
+                    continue
+                if reply.is_multiplexed:
+                    self._tuner.limit = max(self._tuner.limit, http2.MOST_STREAMS)
             host.interpret(reply)
             first.host.has_answered |= reply.status > 0
             if reply.status < 400 and not (reply.size or reply.fault or reply.head_ended):
@@ -166,6 +180,10 @@ class Session:
         self._hosts[root] = state
         return state
 
+    def _may_multiplex(self, read: Read, state: HostState, how: RequestOptions) -> bool:
+        is_plain = not (read.tries or how.new_transfer or state.http2.is_broken)
+        return is_plain and state.health.good_url.startswith("https:")
+
     def _stall_factor(self, failures: int, stalls: int) -> float:
         return 2.0 ** min(stalls, 16) if failures < self.options.retries else math.inf
 
@@ -176,8 +194,9 @@ class Session:
         url: str,
         how: RequestOptions,
         reservation: Reservation | None,
+        multiplexes: bool,
     ) -> HedgedRequest:
-        host, admission, health = state
+        host, admission, health = state.host, state.admission, state.health
         settings = host.settings_for(url, how.headers)
         if how.settings:
             settings += how.settings
@@ -191,7 +210,8 @@ class Session:
             or (reservation and reservation.budget.used * 2 > reservation.budget.limit)
         )
         new_transfer = how.new_transfer or (self._with_headers if keep_headers else self._body_only)
-        stall_factor = self._stall_factor(read.failures, read.stalls)
+        is_first = not read.tries and self.options.retries
+        stall_factor = 1.0 if is_first else self._stall_factor(read.failures, read.stalls)
         skips = read.epoch and read.epoch.skips
         if not health.good_url and (skips or read.failures >= RETRIES_FOR_UNKNOWN_HOSTS):
             stall_factor = math.inf  # it may be slower than the others, and this try is its last
@@ -209,7 +229,7 @@ class Session:
             request.longest_silence = functools.partial(
                 self._failures.longest_silence, read, health
             )
-        request.send()
+        request.send(state.http2.settings if multiplexes else ())
         is_stranger = not health.good_url and read.is_dispensable()
         self._hedging.add(request, hedged=not (how.is_stream or is_stranger))
         return request
@@ -231,6 +251,7 @@ class Session:
         if seconds > self._hedging.slow_after:
             read.counters.charge(host.root, seconds)
         self._hedging.succeeded(request, seconds, reply.size)
+        self._has_small_files = self._hedging.usual_size <= http2.LARGEST_USUAL_FILE
         self._tuner.succeeded(now, seconds, reply.size)
         read.counters.bytes_read += reply.size
         if read.epoch:

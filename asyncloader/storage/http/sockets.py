@@ -8,6 +8,9 @@ import pycurl
 
 from asyncloader.storage.forks import no_fork
 
+# Replies that are handled in one turn. With more, the reads bunch up, and the link and the
+# decoders each stand idle for a part of every round trip.
+_EVENTS_AT_ONCE = 32
 _READING = (pycurl.POLL_IN, pycurl.POLL_INOUT)
 _WRITING = (pycurl.POLL_OUT, pycurl.POLL_INOUT)
 
@@ -78,7 +81,7 @@ class EpollSockets(Sockets):
     def _poll(self) -> None:
         wanted = self._wanted
         with no_fork:
-            for descriptor, _ in self._epoll.poll(0):
+            for descriptor, _ in self._epoll.poll(0, _EVENTS_AT_ONCE):
                 if descriptor in wanted:
                     self._act(descriptor)
                     if mask := wanted.get(descriptor):
