@@ -1,6 +1,7 @@
-"""A file server that takes as little CPU from the contenders as it can: LISTENING_FD FOLDER.
+"""A file server that takes as little CPU from the contenders as it can: LISTENING_FDS FOLDER.
 
-`GET /0.030/name` answers with the file after 30 ms. After `GET /refuse/2`, every answer for 2 s is
+`GET /0.030/name` answers with the file after 30 ms. With `?limit=25` it admits 25 such requests a
+second on each port, and refuses the rest with a 429. After `GET /refuse/2`, every answer for 2 s is
 a 503. `GET /sent` tells how many bytes it has sent. It assumes a well-behaved client.
 """
 
@@ -12,6 +13,7 @@ import socket
 import sys
 import time
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import unquote
 
 import uvloop
@@ -22,6 +24,7 @@ PART = (
     b"HTTP/1.1 206 Partial Content\r\nETag: %b\r\n"
     b"Content-Range: bytes %d-%d/%d\r\nContent-Length: %d\r\n\r\n"
 )
+TOO_MANY = b"HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\n\r\n"
 
 
 @functools.cache
@@ -29,7 +32,7 @@ def reply_to(target):
     _, latency, name = unquote(target.decode().partition("?")[0]).split("/", 2)
     path = (FOLDER / name).resolve()
     if not (path.is_relative_to(FOLDER) and path.is_file()):
-        return 0, None, b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
+        return float(latency), None, b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
     body, etag = path.read_bytes(), b'"%x"' % path.stat().st_mtime_ns
     head = b"HTTP/1.1 200 OK\r\nETag: %b\r\nContent-Length: %d\r\n\r\n" % (etag, len(body))
     return float(latency), etag, head + body
@@ -44,6 +47,7 @@ def part_of(reply, etag, first, last):
 class Connection(asyncio.Protocol):
     refusing_until = 0.0
     sent = 0
+    admitted_at: ClassVar = {}
 
     def connection_made(self, transport):
         self.transport, self.received = transport, b""
@@ -64,6 +68,8 @@ class Connection(asyncio.Protocol):
             latency, etag, reply = reply_to(target)
             if time.monotonic() < self.refusing_until:
                 reply = REFUSAL
+            elif b"?limit=" in target and not self.admits(float(target.rpartition(b"=")[2])):
+                reply = TOO_MANY
             elif etag and etag in request:
                 reply = b"HTTP/1.1 304 Not Modified\r\nETag: %b\r\n\r\n" % etag
             elif request.startswith(b"HEAD"):
@@ -72,19 +78,26 @@ class Connection(asyncio.Protocol):
                 reply = part_of(reply, etag, *wanted.groups())
             self.call_later(latency, self.send, reply)
 
+    def admits(self, rate):
+        port, now = self.transport.get_extra_info("sockname")[1], time.monotonic()
+        if is_due := rate * (now - self.admitted_at.get(port, 0)) >= 1:
+            self.admitted_at[port] = now
+        return is_due
+
     def send(self, reply):
         if not self.transport.is_closing():
             Connection.sent += len(reply)
             self.transport.write(reply)
 
 
-async def serve(listener):
-    server = await asyncio.get_running_loop().create_server(Connection, sock=listener, backlog=4096)
-    await server.serve_forever()
+async def serve(*listeners):
+    create_server = asyncio.get_running_loop().create_server
+    servers = [await create_server(Connection, sock=each, backlog=4096) for each in listeners]
+    await servers[0].serve_forever()
 
 
 if __name__ == "__main__":
     FOLDER = Path(sys.argv[2]).resolve()
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 10_000), hard))
-    uvloop.run(serve(socket.socket(fileno=int(sys.argv[1]))))
+    uvloop.run(serve(*(socket.socket(fileno=int(n)) for n in sys.argv[1].split(","))))

@@ -8,6 +8,8 @@ _BUDGET_BYTES = 1 << 30
 _LEAST_BATCHES = 2
 _USUAL_BATCHES = 4
 _ROUNDS_AHEAD = 8  # reads go on at full concurrency while the oldest waits a few round trips
+_AHEAD_OF_SLOW_HOSTS = 32_768
+_FIRST_FROM_MANY_HOSTS = 512  # so that the worst hosts are found together, and not in turn
 _SMALL_AHEAD = 128  # small samples take less time than waking a thread does
 _SMALL_BYTES = 1 << 20
 
@@ -18,6 +20,8 @@ class WindowSize:
     promised_reads: int
     """The reads that each engine must be able to have in flight, whatever their size."""
     engines: int
+    has_many_hosts: bool = False
+    """Now and then the oldest batch waits for seconds, until one of its hosts is given up."""
 
     def capacity(self, batch_size: int, batch_bytes: int | None, concurrency: int) -> int:
         """The bound, given a recent batch's size and what an engine could work on at once."""
@@ -26,11 +30,16 @@ class WindowSize:
         )
         useful = _spanned(concurrency, batch_size)
         if batch_bytes is None:
-            return max(least, min(useful, _USUAL_BATCHES)) * self.engines
+            first = min(useful, _USUAL_BATCHES)
+            if self.has_many_hosts and self.prefetch_factor is None:
+                first = max(first, _FIRST_FROM_MANY_HOSTS // (batch_size * self.engines))
+            return max(least, first) * self.engines
         if self.prefetch_factor is None:
             ahead = max(_ROUNDS_AHEAD * concurrency, 16 * usable_cpus() // self.engines)
             if _SMALL_AHEAD * batch_bytes <= _SMALL_BYTES * batch_size:
                 ahead = max(ahead, _SMALL_AHEAD)
+            if self.has_many_hosts:
+                ahead = max(ahead, _AHEAD_OF_SLOW_HOSTS // self.engines)
             useful = max(_USUAL_BATCHES, _spanned(ahead, batch_size))
         return max(least * self.engines, min(useful * self.engines, _BUDGET_BYTES // batch_bytes))
 

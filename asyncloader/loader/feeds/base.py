@@ -51,10 +51,13 @@ class EpochStart:
         spec, recipe, consumer = self.spec, self.recipe, self.consumer
         reads = spec.concurrency or (DEFAULT_CONCURRENCY if recipe.uses(Where.CALLER_LOOP) else 1)
         start_run = functools.partial(self.runner.start, spec, recipe, consumer=consumer)
+        may_give_up = spec.on_error != "raise" and spec.in_order
+        has_many_hosts = may_give_up and len(recipe.host_shares()) > 2
+        size = WindowSize(spec.prefetch_factor, reads, self.runner.engines, has_many_hosts)
         return Window(
             producer,
             lambda emit: producer.around(start_run(emit)),
-            None if on_demand else WindowSize(spec.prefetch_factor, reads, self.runner.engines),
+            None if on_demand else size,
             spec.in_order,
             on_ready or consumer.on_result,
             self.prepare,
