@@ -19,7 +19,7 @@ from asyncloader.storage import FileVersion, Reader, SourceChangedError, TooLarg
 from asyncloader.storage.cache import CachedReader
 from asyncloader.storage.http.downloads import is_digest
 from asyncloader.storage.ranged import FileBlocks
-from asyncloader.storage.uris import is_bucket, split
+from asyncloader.storage.uris import is_bucket, root_of, split
 
 Decode = Callable[[LongVideo], Clip]
 
@@ -46,8 +46,8 @@ class _Memory:
     def __init__(self) -> None:
         self.videos: dict[str, _Known] = {}  # the oldest first
         self.has_long_videos = False
-        self.must_download_to_tell = False
-        """The server gives no version, so asking for a file's size fetches all of it."""
+        self.without_versions: set[str] = set()
+        """The servers that give no version, so that asking for a file's size fetches all of it."""
         self._weight = 0
         self._lock = threading.Lock()
 
@@ -83,7 +83,8 @@ class LongVideos:
             return None
         if not (needs_all or await self._is_best_tried_whole(uri)):
             version = await within_concurrency(self._reader.stat, uri)
-            memory.must_download_to_tell = is_digest(version)
+            if is_digest(version):
+                memory.without_versions.add(root_of(uri))
             if version.size > LARGEST_READ_WHOLE:
                 memory.keep(uri, _Known(version))
                 return None
@@ -95,7 +96,7 @@ class LongVideos:
         return None
 
     async def _is_best_tried_whole(self, uri: str) -> bool:
-        if not is_remote(uri) or self._memory.must_download_to_tell:
+        if not is_remote(uri) or root_of(uri) in self._memory.without_versions:
             return True
         if isinstance(self._reader, CachedReader) and await self._reader.has_copy(uri):
             return True
