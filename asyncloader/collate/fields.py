@@ -1,5 +1,6 @@
 """Walking a batch's samples field by field, and saying where they disagree."""
 
+import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import countOf
 from typing import Any
@@ -39,6 +40,8 @@ class FieldWalk:
         self._join = join
         self._into_lists = into_lists
         self._gives_tensors = wants_tensors.get()
+        if self._gives_tensors:
+            importlib.import_module("torch")  # a worker may not have it yet
 
     def __call__(self, samples: Sequence[Any]) -> Any:
         if not len(samples):

@@ -1,7 +1,6 @@
 """Torch tensors, for programs that have imported torch."""
 
 import contextlib
-import importlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -45,7 +44,6 @@ def with_tensors(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 @contextlib.contextmanager
 def _giving_tensors() -> Iterator[None]:
-    importlib.import_module("torch")  # a worker may not have it yet
     before = wants_tensors.get()
     wants_tensors.set(True)
     try:

@@ -102,6 +102,12 @@ def test_the_loader_keeps_its_settings_and_reports_on_the_run():
     assert len(flat(loader)) == 11
 
 
+def test_workers_load_a_ranks_share():
+    loader = DataLoader(Numbers(12), 3, shuffle=True, num_workers=1)
+    assert samples_of_all_ranks(fit(loader, max_epochs=1).trained) == [*range(12)]
+    assert not loader.dataset.read
+
+
 @ranks.two_ranks
 def test_sharding_can_be_turned_off():
     trained = fit(DataLoader(range(4), 2), max_epochs=1, use_distributed_sampler=False).trained
