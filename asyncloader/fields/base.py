@@ -19,9 +19,13 @@ Frame = Literal["stored", "upright"]
 
 
 class Field:
-    """A file in each sample. Subclass it and define `decode`, which may be async.
+    """The base class for a kind of file that has no field yet.
 
-    `source` is a column's name or position, or a template such as "{class}/{id}.wav".
+    Subclass it and define `decode`, which may be async.
+
+    Args:
+        source: The column that names or holds the file, by name or position, or a template such as
+            `"{class}/{id}.wav"`.
     """
 
     kind: FileKind | None = None

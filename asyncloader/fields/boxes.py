@@ -16,14 +16,18 @@ from asyncloader.transforms import marks
 
 
 class Boxes(CellField):
-    """float32 `(N, 4)` in pixels: left, top, right and bottom. A row of empty cells has no box.
+    """Bounding boxes, as float32 `(N, 4)` in pixels: left, top, right and bottom.
+
+    A row whose box cells are all empty has no box.
 
     Args:
-        columns: Four columns, or one whose cells are lists of four numbers, or lists of those.
-        format: What the numbers are: "xyxy", "xywh" or "cxcywh".
-        normalized: They are fractions of the image's sides. It is asked for if none is above 1.
-        frame: Whether they lie on the "stored" or the "upright" pixels of a photo that its EXIF
-            turns. It is asked for when there is such a photo.
+        columns: Four columns, or one column whose cells are lists of four numbers, or lists of such
+            lists.
+        format: What the cells' numbers are: `"xyxy"`, `"xywh"` or `"cxcywh"`.
+        normalized: Whether the numbers are fractions of the image's sides. It is required if they
+            all look like fractions.
+        frame: Whether the boxes were drawn on the `"stored"` or the `"upright"` pixels of a photo
+            that has an EXIF rotation. It is required for such a photo.
     """
 
     def __init__(

@@ -26,7 +26,13 @@ from asyncloader.index.strings import is_text
 
 
 class Label(CellField):
-    """A class's number. Names are numbered in the order of `classes`, by default sorted."""
+    """A class's number: an integer as it is, or a name's position in `classes`.
+
+    Args:
+        column: The column's name or position.
+        classes: The names in order; by default, the column's names, sorted. Pass `train.classes`
+            for another split.
+    """
 
     def __init__(self, column: ColumnName, classes: Iterable[Any] | None = None) -> None:
         super().__init__(checked_column(column))
@@ -50,9 +56,14 @@ class Label(CellField):
 
 
 class Numbers(CellField):
-    """An array with a number from each of `columns`. One name, not in a list, gives its cell.
+    """An array of numbers from the row.
 
-    An empty cell takes `fill`, and raises without it.
+    Args:
+        columns: A list of columns, each of which gives one entry. A column that is not in a list
+            gives a single number, or an array if its cells are lists.
+        dtype: The array's type. A number that does not fit it raises.
+        fill: The value for a cell that is empty or says `NA`, `NaN` or `NULL`. Without it, such a
+            cell raises.
     """
 
     def __init__(
@@ -89,7 +100,13 @@ class Numbers(CellField):
 
 
 class Column(CellField):
-    """The cell as it is. In a CSV, a column is numbers only if no cell loses a digit by that."""
+    """The cell as it is, such as an id or a caption.
+
+    A CSV column gives numbers only if no cell would lose a digit by that, so `007` stays text.
+
+    Args:
+        column: The column's name or position.
+    """
 
     def __init__(self, column: ColumnName) -> None:
         super().__init__(checked_column(column))

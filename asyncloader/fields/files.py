@@ -12,7 +12,15 @@ from asyncloader.runtime.indices import whole_number
 
 
 class Image(Field):
-    """uint8 `(H, W, C)`. The arguments after `source` are those of `decode_image`."""
+    """An image file, decoded to uint8 `(H, W, C)`.
+
+    Args:
+        source: The column that names or holds the file, by name or position, or a template such as
+            `"{class}/{id}.jpg"`.
+        mode: `"RGB"`, `"RGBA"`, or `"L"` for one grey channel.
+        apply_exif: Turn the photo upright, as its EXIF orientation says.
+        max_pixels: A larger image is refused. `None` lifts the limit.
+    """
 
     kind = "image"
 
@@ -35,10 +43,18 @@ class Image(Field):
 
 
 class Mask(Field):
-    """Integers `(H, W)` as the file stores them, such as a palette's indices or 16-bit ids.
+    """A segmentation mask, as integers `(H, W)`.
 
-    `frame` says whether the mask lies on the "stored" or the "upright" pixels of a photo that its
-    EXIF turns. It is asked for where the mask's size does not tell.
+    The values are those in the file, such as a palette's indices or 16-bit ids. A mask whose size
+    differs from its image's is an error.
+
+    Args:
+        source: The column that names or holds the file, by name or position, or a template such as
+            `"{class}/{id}.png"`.
+        frame: Whether the mask was drawn on the `"stored"` or the `"upright"` pixels of a photo
+            that has an EXIF rotation. It is required for such a photo, unless the mask's size
+            settles it.
+        max_pixels: A larger image is refused. `None` lifts the limit.
     """
 
     kind = "mask"
@@ -55,15 +71,18 @@ class Mask(Field):
 
 
 class Video(Field):
-    """A uint8 clip `(T, H, W, 3)`, from a video or a folder of frames.
+    """A video or a folder of frames, decoded to a uint8 clip `(T, H, W, 3)`.
 
     Args:
-        source: A column's name or position, or a template.
+        source: The column that names or holds the file, by name or position, or a template such as
+            `"{class}/{id}.mp4"`.
         num_frames: How many evenly spaced frames to take; by default, all.
-        stride: Take every `stride`-th frame instead: with `num_frames`, in a random window.
-        start: The column with the second at which the clip starts.
-        end: The column with the second at which it ends.
-        max_clip_bytes: The largest decoded clip.
+        stride: Take every `stride`-th frame instead. With `num_frames`, they start at a random
+            frame.
+        start: The column with the second at which the clip starts. An empty cell means the video's
+            start.
+        end: The column with the second at which it ends. An empty cell means the video's end.
+        max_clip_bytes: A clip that would be larger once decoded is refused.
     """
 
     kind = "image"
@@ -89,10 +108,15 @@ class Video(Field):
 
 
 class File(Field):
-    """The file's bytes, or what `decode`, which may be async, makes of them.
+    """Any file, as its bytes or as what your own function makes of them.
 
-    With `kind="image"` or `"mask"`, the transforms take that value for one. `frame` is as for
-    `Mask`.
+    Args:
+        source: The column that names or holds the file, by name or position, or a template such as
+            `"{class}/{id}.wav"`.
+        decode: A function from the bytes to the value. It may be async.
+        kind: `"image"` or `"mask"` makes the transforms treat the value as one. By default they
+            leave it alone.
+        frame: For a mask, as in `Mask`.
     """
 
     def __init__(

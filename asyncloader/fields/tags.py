@@ -23,9 +23,13 @@ _SEPARATORS = ",;|"
 
 
 class Tags(CellField):
-    """float32, with 1 for each class that the cell names and 0 for the others.
+    """Several labels in one cell, as a float32 vector with 1 for each of them and 0 elsewhere.
 
-    Names take their places in `classes`, by default sorted. Whole numbers are their own places.
+    Args:
+        column: The column's name or position.
+        separator: The text between two tags.
+        classes: The tags in the vector's order. By default names are sorted, and whole numbers are
+            their own positions.
     """
 
     def __init__(

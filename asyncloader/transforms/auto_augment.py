@@ -98,7 +98,16 @@ def _magnitude(first: float, last: float, level: int, bins: int) -> float:
 
 
 class TrivialAugmentWide(_DrawsOperations):
-    """Apply one of 14 operations, at one of `num_magnitude_bins` strengths."""
+    """Apply one of 14 operations, at a random strength.
+
+    Masks and boxes follow the shears, shifts and rotations.
+
+    Args:
+        num_magnitude_bins: How many strengths there are, from the weakest to the strongest.
+        interpolation: Nearest, bilinear or bicubic, as an `InterpolationMode`.
+        fill: The value for new pixels: a number, or one for each channel. `{Mask: 255, "others":
+            0}` gives masks a value of their own.
+    """
 
     _draw_needs_size = False
     _strongest = _Strongest(0.99, lambda side: 32, 135, 0.99, 6)
@@ -119,7 +128,18 @@ class TrivialAugmentWide(_DrawsOperations):
 
 
 class RandAugment(_DrawsOperations):
-    """Apply `num_ops` of 14 operations, each at the strength `magnitude`, counted in bins."""
+    """Apply several operations, each chosen at random from 14.
+
+    Masks and boxes follow the shears, shifts and rotations.
+
+    Args:
+        num_ops: How many operations to apply.
+        magnitude: Their strength, from 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: How many strengths there are, from the weakest to the strongest.
+        interpolation: Nearest, bilinear or bicubic, as an `InterpolationMode`.
+        fill: The value for new pixels: a number, or one for each channel. `{Mask: 255, "others":
+            0}` gives masks a value of their own.
+    """
 
     def __init__(
         self,
@@ -143,7 +163,16 @@ class RandAugment(_DrawsOperations):
 
 
 class AutoAugment(_DrawsOperations):
-    """Apply one of the 25 pairs of operations that were learned on the policy's dataset."""
+    """Apply one of the 25 pairs of operations that were learned on the policy's dataset.
+
+    Masks and boxes follow the shears, shifts and rotations.
+
+    Args:
+        policy: An `AutoAugmentPolicy`, or torchvision's constant.
+        interpolation: Nearest, bilinear or bicubic, as an `InterpolationMode`.
+        fill: The value for new pixels: a number, or one for each channel. `{Mask: 255, "others":
+            0}` gives masks a value of their own.
+    """
 
     def __init__(
         self,

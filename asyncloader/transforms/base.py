@@ -41,9 +41,10 @@ class SampleTransform(ABC):
 
 
 class Transform(SampleTransform):
-    """A step that makes its random choices once for a sample, and applies them to each field.
+    """The base class for a transform that treats an image, its mask and its boxes alike.
 
-    Define `apply`, and `draw` if there is anything to choose.
+    Define `apply`, which is called for each of them. If there is anything to choose at random, also
+    define `draw`, which is called once for the sample.
     """
 
     _draw_needs_size = True

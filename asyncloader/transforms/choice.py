@@ -44,7 +44,12 @@ async def _ready(result: Any) -> Any:
 
 
 class RandomApply(_OneBranch):
-    """With probability `p`, apply all of `transforms` in turn."""
+    """At random, apply all of several transforms in turn, or none of them.
+
+    Args:
+        transforms: Any callables, as in `Compose`.
+        p: The probability of applying them.
+    """
 
     def __init__(self, transforms: Sequence[Step], p: float = 0.5) -> None:
         super().__init__(transforms)
@@ -58,7 +63,12 @@ class RandomApply(_OneBranch):
 
 
 class RandomChoice(_OneBranch):
-    """Apply one of `transforms`. `p` has a weight for each; by default they are equally likely."""
+    """Apply one of several transforms, chosen at random.
+
+    Args:
+        transforms: Any callables, as in `Compose`.
+        p: A weight for each; by default, they are equally likely.
+    """
 
     def __init__(self, transforms: Sequence[Step], p: Sequence[float] | None = None) -> None:
         super().__init__(transforms)

@@ -30,7 +30,16 @@ _BIAS = 0.5 if _ROUNDS else 0.0
 class ColorJitter(FusedTransform):
     """Change brightness, contrast, saturation and hue by random amounts, in a random order.
 
-    Each is `(min, max)`, or one number for that much either way. `hue` is in turns, up to 0.5.
+    It takes uint8, or floats in [0, 1], and leaves alpha as it is. Like torchvision's, it rounds as
+    the installed Pillow does, which changed in 13.1.
+
+    Args:
+        brightness: The range of the factor: `(min, max)`, or one number for that much either side
+            of 1.
+        contrast: As for `brightness`.
+        saturation: As for `brightness`.
+        hue: The range of the shift, in turns of the colour wheel and up to 0.5: `(min, max)`, or
+            one number for that much either way.
     """
 
     _draw_needs_size = False

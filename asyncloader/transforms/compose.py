@@ -34,9 +34,13 @@ Stage = tuple[Callable[[Any], Any], bool]
 
 
 class Compose:
-    """Apply callables in turn. If one is async, so is the call: await its result.
+    """Apply several transforms in turn.
 
-    `image_type` is what the first step that is not this package's gets its images as.
+    Args:
+        transforms: Any callables. If one is async, so is the call: await its result.
+        image_type: What the first step that is not this package's gets its images as: `"numpy"`,
+            `"pil"` or `"tensor"`. By default, torchvision's transforms get what they need, and
+            others get arrays.
     """
 
     image_type: ImageType | None = None

@@ -11,7 +11,11 @@ from asyncloader.transforms.sample import Field
 
 
 class CenterCrop(FusedTransform):
-    """Keep the middle. An image smaller than `size` is padded with zeros."""
+    """Keep the middle. An image smaller than `size` is padded with zeros.
+
+    Args:
+        size: The result's `(height, width)`, or one number for a square.
+    """
 
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
@@ -28,8 +32,14 @@ class CenterCrop(FusedTransform):
 class RandomCrop(FusedTransform):
     """Keep a part at a random place.
 
-    `padding` is one number, `(left and right, top and bottom)` or `(left, top, right, bottom)`.
-    `fill` may give masks a value of their own, as in `{Mask: 255, "others": 0}`.
+    Args:
+        size: The result's `(height, width)`, or one number for a square.
+        padding: A border to add first: one number, `(left and right, top and bottom)` or `(left,
+            top, right, bottom)`. It cannot be negative.
+        pad_if_needed: Pad an image that is smaller than `size`, which otherwise raises.
+        fill: The value for new pixels: a number, or one for each channel. `{Mask: 255, "others":
+            0}` gives masks a value of their own.
+        padding_mode: `"constant"`, which uses `fill`, `"edge"`, `"reflect"` or `"symmetric"`.
     """
 
     def __init__(
@@ -74,7 +84,15 @@ class RandomCrop(FusedTransform):
 
 
 class Pad(FusedTransform):
-    """Add a border. The arguments are those of `RandomCrop`, but a negative side is cut off."""
+    """Add a border.
+
+    Args:
+        padding: One number, `(left and right, top and bottom)` or `(left, top, right, bottom)`. A
+            negative side is cut off.
+        fill: The value for new pixels: a number, or one for each channel. `{Mask: 255, "others":
+            0}` gives masks a value of their own.
+        padding_mode: `"constant"`, which uses `fill`, `"edge"`, `"reflect"` or `"symmetric"`.
+    """
 
     def __init__(
         self, padding: Size, fill: Fills = 0, padding_mode: PaddingMode = "constant"

@@ -17,7 +17,11 @@ change_colours = ColorJitter()._apply
 
 
 class Grayscale(FusedTransform):
-    """Keep only the brightness, in one channel or in three equal ones. Alpha is dropped."""
+    """Keep only the brightness. Alpha is dropped.
+
+    Args:
+        num_output_channels: 1, or 3 for three equal channels.
+    """
 
     _images_only = True
 
@@ -53,7 +57,11 @@ class _RandomEffect(FusedTransform):
 
 
 class RandomGrayscale(_RandomEffect):
-    """With probability `p`, give each channel the brightness."""
+    """At random, give every colour channel the image's brightness.
+
+    Args:
+        p: The probability of applying it.
+    """
 
     def __init__(self, p: float = 0.1) -> None:
         super().__init__(p)
@@ -63,7 +71,14 @@ class RandomGrayscale(_RandomEffect):
 
 
 class RandomSolarize(_RandomEffect):
-    """With probability `p`, invert the values from `threshold` up."""
+    """At random, invert the bright values.
+
+    It takes uint8, or floats in [0, 1], and leaves alpha as it is.
+
+    Args:
+        threshold: The lowest value that is inverted.
+        p: The probability of applying it.
+    """
 
     def __init__(self, threshold: float, p: float = 0.5) -> None:
         if not threshold >= 0:
@@ -76,7 +91,14 @@ class RandomSolarize(_RandomEffect):
 
 
 class RandomPosterize(_RandomEffect):
-    """With probability `p`, keep only the highest `bits` of each value's eight."""
+    """At random, keep only the highest bits of each value.
+
+    It takes uint8, or floats in [0, 1], and leaves alpha as it is.
+
+    Args:
+        bits: How many of the eight bits to keep.
+        p: The probability of applying it.
+    """
 
     def __init__(self, bits: int, p: float = 0.5) -> None:
         self.bits = whole_number("bits", bits, 0, 8)
@@ -87,21 +109,40 @@ class RandomPosterize(_RandomEffect):
 
 
 class RandomEqualize(_RandomEffect):
-    """With probability `p`, give each channel an even histogram."""
+    """At random, give each channel an even histogram.
+
+    It takes uint8, or floats in [0, 1], and leaves alpha as it is.
+
+    Args:
+        p: The probability of applying it.
+    """
 
     def _change(self, canvas: Canvas) -> None:
         levels.equalize(canvas)
 
 
 class RandomAutocontrast(_RandomEffect):
-    """With probability `p`, stretch each channel to the whole range."""
+    """At random, stretch each channel to the whole range.
+
+    It takes uint8, or floats in [0, 1], and leaves alpha as it is.
+
+    Args:
+        p: The probability of applying it.
+    """
 
     def _change(self, canvas: Canvas) -> None:
         levels.autocontrast(canvas)
 
 
 class RandomAdjustSharpness(_RandomEffect):
-    """With probability `p`, smooth by a `sharpness_factor` below 1, or sharpen by one above."""
+    """At random, smooth or sharpen.
+
+    It takes uint8, or floats in [0, 1], and leaves alpha as it is.
+
+    Args:
+        sharpness_factor: Below 1 it smooths, and above 1 it sharpens.
+        p: The probability of applying it.
+    """
 
     def __init__(self, sharpness_factor: float, p: float = 0.5) -> None:
         if not 0 <= sharpness_factor < math.inf:

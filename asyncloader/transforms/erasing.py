@@ -22,10 +22,15 @@ class Erasure(NamedTuple):
 
 
 class RandomErasing(FusedTransform):
-    """With probability `p`, set a rectangle to `value`, or for "random" to standard normal noise.
+    """At random, overwrite a rectangle of the image. Masks and boxes stay as they are.
 
-    `scale` bounds its share of the area, and `ratio` its height over its width. Masks and boxes
-    stay as they are, and so does the input, whatever `inplace`.
+    Args:
+        p: The probability of applying it.
+        scale: The range of the rectangle's share of the area.
+        ratio: The range of its height over its width.
+        value: A number, one for each channel, or `"random"` for standard normal noise, which needs
+            a float image.
+        inplace: It is ignored. The input is never changed.
     """
 
     _images_only = True

@@ -20,7 +20,12 @@ _SIGMAS_THAT_COUNT = 4.5  # weights further out add up to less than a hundred-th
 
 
 class GaussianBlur(FusedTransform):
-    """Blur with a standard deviation within `sigma`. `kernel_size` is odd: `(width, height)`."""
+    """Blur by a random amount.
+
+    Args:
+        kernel_size: An odd number, or two as `(width, height)`.
+        sigma: The standard deviation: one number, or a range `(min, max)` to draw from.
+    """
 
     _draw_needs_size = False
     _images_only = True

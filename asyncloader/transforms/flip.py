@@ -24,12 +24,20 @@ class _RandomFlip(FusedTransform):
 
 
 class RandomHorizontalFlip(_RandomFlip):
-    """Swap left and right with probability `p`."""
+    """At random, swap left and right.
+
+    Args:
+        p: The probability of applying it.
+    """
 
     _horizontally = True
 
 
 class RandomVerticalFlip(_RandomFlip):
-    """Swap top and bottom with probability `p`."""
+    """At random, swap top and bottom.
+
+    Args:
+        p: The probability of applying it.
+    """
 
     _horizontally = False

@@ -21,9 +21,12 @@ class Marked(np.ndarray[Any, Any]):
 
 
 class Mask(Marked):
-    """A class or an id for each pixel: `(H, W)`, several masks `(N, H, W)`, or `(H, W, C)`.
+    """Mark an array as a mask, so that it follows its image through the transforms.
 
-    It follows its image's geometry. Its values are never blended, and keep their dtype.
+    Its values are never blended, and keep their dtype.
+
+    Args:
+        array: A class or an id for each pixel: `(H, W)`, several masks `(N, H, W)`, or `(H, W, C)`.
     """
 
     def __new__(cls, array: ArrayLike) -> Self:
@@ -36,10 +39,15 @@ class Mask(Marked):
 
 
 class Boxes(Marked):
-    """Boxes in pixels, as floats `(N, 4)`: left, top, right and bottom.
+    """Mark an array as boxes, so that they follow their image through the transforms.
 
-    `format` is that of `array`, which is converted. `canvas_size` is the height and width of the
-    boxes' image, and is needed only to transform them without it.
+    The result is a numpy array of floats `(N, 4)` in pixels: left, top, right and bottom.
+
+    Args:
+        array: Four numbers for each box.
+        format: What those numbers are: `"xyxy"`, `"xywh"` or `"cxcywh"`.
+        canvas_size: The image's height and width. It is needed only to transform the boxes without
+            their image.
     """
 
     canvas_size: tuple[int, int] | None

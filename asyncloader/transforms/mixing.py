@@ -141,7 +141,16 @@ class _Mixing(ABC):
 
 
 class MixUp(_Mixing):
-    """Blend a batch's float images, and its labels, by a share drawn from Beta(alpha, alpha)."""
+    """Blend the float images of a batch, and their labels.
+
+    Each sample is mixed with the one before it. The labels come back as floats `(N, num_classes)`.
+
+    Args:
+        alpha: Each sample keeps a share that is drawn from Beta(`alpha`, `alpha`).
+        num_classes: How many classes there are. It is required if the labels are class numbers.
+        labels_getter: A function from the batch to its labels. By default they are its second
+            value, or in a dict the entry `"labels"`.
+    """
 
     def draw(self, size: tuple[int, int], rng: np.random.Generator) -> Mixture:
         return Mixture(rng.beta(self.alpha, self.alpha))
@@ -153,7 +162,16 @@ class MixUp(_Mixing):
 
 
 class CutMix(_Mixing):
-    """Replace a rectangle of a batch's images, and blend the labels by its share of the area."""
+    """Replace a rectangle in the images of a batch, and blend the labels by its share of the area.
+
+    Each sample is mixed with the one before it. The labels come back as floats `(N, num_classes)`.
+
+    Args:
+        alpha: Each sample keeps a share that is drawn from Beta(`alpha`, `alpha`).
+        num_classes: How many classes there are. It is required if the labels are class numbers.
+        labels_getter: A function from the batch to its labels. By default they are its second
+            value, or in a dict the entry `"labels"`.
+    """
 
     def draw(self, size: tuple[int, int], rng: np.random.Generator) -> Mixture:
         height, width = size

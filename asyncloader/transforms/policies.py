@@ -11,6 +11,8 @@ PolicyStep = tuple[str, float, int]
 
 
 class AutoAugmentPolicy(StrEnum):
+    """The dataset that `AutoAugment` was tuned on: `IMAGENET`, `CIFAR10` or `SVHN`."""
+
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
     SVHN = "svhn"

@@ -20,6 +20,11 @@ Box = tuple[float, float, float, float]
 
 
 class InterpolationMode(StrEnum):
+    """The filter that a resize or a warp uses.
+
+    It is `NEAREST`, `NEAREST_EXACT`, `BILINEAR`, `BICUBIC`, `BOX`, `HAMMING` or `LANCZOS`.
+    """
+
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
     BILINEAR = "bilinear"

@@ -41,9 +41,15 @@ class Rescaling(FusedTransform):
 
 
 class Resize(Rescaling):
-    """Scale to `(height, width)`, or the shorter side to one number, or the longer to `max_size`.
+    """Scale to a given size.
 
-    Results are always antialiased, as torchvision's are for Pillow images.
+    Args:
+        size: The result's `(height, width)`, or one number for its shorter side. With `None`, the
+            longer side becomes `max_size`.
+        interpolation: An `InterpolationMode`, or torchvision's or Pillow's constant.
+        max_size: A limit for the longer side, if `size` is one number or `None`.
+        antialias: It is ignored. Results are always antialiased, as torchvision's are for Pillow
+            images.
     """
 
     def __init__(
@@ -83,7 +89,16 @@ class Resize(Rescaling):
 
 
 class RandomResizedCrop(Rescaling):
-    """Scale a random part to `size`: `scale` bounds its share of the area, `ratio` its shape."""
+    """Cut out a random part, and scale it to `size`.
+
+    Args:
+        size: The result's `(height, width)`, or one number for a square.
+        scale: The range of the part's share of the area.
+        ratio: The range of its width over its height.
+        interpolation: An `InterpolationMode`, or torchvision's or Pillow's constant.
+        antialias: It is ignored. Results are always antialiased, as torchvision's are for Pillow
+            images.
+    """
 
     def __init__(
         self,

@@ -22,8 +22,12 @@ _ADVICE = (
 class SanitizeBoundingBoxes(SampleTransform):
     """Drop the boxes that are too small or reach outside the image, with their labels and masks.
 
-    By default the labels are the entry named "labels" beside the boxes, or the only one whose name
-    has "label" in it; in a tuple, the only other array or list.
+    Args:
+        min_size: The smallest width and height to keep, in pixels.
+        min_area: The smallest area to keep, in pixels.
+        labels_getter: A function from the sample to its labels, or `None` if it has none. By
+            default they are the entry `"labels"` beside the boxes, or else the only one with
+            `label` in its name. In a tuple, they are the only other array or list.
     """
 
     def __init__(

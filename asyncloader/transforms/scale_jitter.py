@@ -12,9 +12,15 @@ from asyncloader.transforms.sample import Field
 
 
 class ScaleJitter(Rescaling):
-    """Scale to fit `target_size`, times a factor within `scale_range`.
+    """Scale to fit `target_size`, times a random factor.
 
-    As in torchvision, `target_size` bounds the width first and the height second.
+    Args:
+        target_size: The size to fit. As in torchvision, it bounds the width first and the height
+            second.
+        scale_range: The range `(min, max)` of the factor.
+        interpolation: An `InterpolationMode`, or torchvision's or Pillow's constant.
+        antialias: It is ignored. Results are always antialiased, as torchvision's are for Pillow
+            images.
     """
 
     def __init__(

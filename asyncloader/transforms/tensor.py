@@ -11,7 +11,11 @@ from asyncloader.transforms.normalization import UNCHANGED, UNIT_RANGE, Normaliz
 
 
 class ToTensor(FusedTransform):
-    """uint8 `(H, W, C)` to a float32 array `(C, H, W)` in [0, 1]. Other types are not scaled."""
+    """Turn uint8 `(H, W, C)` into a float32 numpy array `(C, H, W)` in [0, 1].
+
+    A clip becomes `(T, C, H, W)`. Types other than uint8 are not scaled. For torch tensors, give
+    the loader `output="torch"`.
+    """
 
     _images_only = True
     _moves_channels = True
@@ -23,7 +27,13 @@ class ToTensor(FusedTransform):
 
 
 class Normalize(FusedTransform):
-    """`(image - mean) / std` for each channel. Its input stays as it is, whatever `inplace`."""
+    """Compute `(image - mean) / std` for each channel. Put it after `ToTensor`.
+
+    Args:
+        mean: One number, or one for each channel.
+        std: One number, or one for each channel.
+        inplace: It is ignored. The input is never changed.
+    """
 
     _images_only = True
 

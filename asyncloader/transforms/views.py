@@ -16,7 +16,11 @@ from asyncloader.transforms.sample import Sample
 
 
 class Views(Branching):
-    """A tuple of each transform's result for the same input. Each draws for itself."""
+    """Apply several transforms to the same input, and return a tuple of their results.
+
+    Args:
+        transforms: One for each view. Each makes its own random choices.
+    """
 
     def __call__(self, *inputs: Any) -> Any:
         if all(map(is_ours, self._steps())):

@@ -86,9 +86,15 @@ def _from_indices(matrix: Matrix, taps: int) -> NDArray[np.float64]:
 
 
 class RandomRotation(Warping):
-    """Turn anticlockwise by an angle within `degrees`: `(min, max)`, or one number either way.
+    """Rotate anticlockwise by a random angle.
 
-    `center` is `(x, y)`. With `expand`, the result is large enough for the whole image.
+    Args:
+        degrees: The angle's range: `(min, max)`, or one number for that much either way.
+        interpolation: Nearest, bilinear or bicubic, as an `InterpolationMode`.
+        expand: Make the result large enough for the whole image.
+        center: The `(x, y)` to turn around; by default, the middle.
+        fill: The value for new pixels: a number, or one for each channel. `{Mask: 255, "others":
+            0}` gives masks a value of their own.
     """
 
     _draw_needs_size = False
@@ -124,10 +130,18 @@ class AffineDraw(NamedTuple):
 
 
 class RandomAffine(Warping):
-    """Shear, turn and scale around `center`, and shift.
+    """Shear, rotate, scale and shift by random amounts.
 
-    `translate` is the largest shift, as shares of the width and the height. `shear` is in degrees,
-    like `degrees`, along x; with four numbers, the last two are along y.
+    Args:
+        degrees: The angle's range: `(min, max)`, or one number for that much either way.
+        translate: The largest shift, as shares of the width and the height.
+        scale: The range `(min, max)` of the scaling factor.
+        shear: The range of the shear along x, given as `degrees` is. With four numbers, the last
+            two are the range along y.
+        interpolation: Nearest, bilinear or bicubic, as an `InterpolationMode`.
+        fill: The value for new pixels: a number, or one for each channel. `{Mask: 255, "others":
+            0}` gives masks a value of their own.
+        center: The `(x, y)` to turn around; by default, the middle.
     """
 
     def __init__(

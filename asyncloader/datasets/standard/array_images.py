@@ -64,6 +64,7 @@ class ArrayImageDataset(ReadyDataset[tuple[Any, Any]]):
 
     @property
     def class_to_idx(self) -> dict[str, int]:
+        """The label of each name in `classes`."""
         return {name: label for label, name in enumerate(self.classes)}
 
     def __len__(self) -> int:

@@ -13,7 +13,18 @@ from asyncloader.datasets.standard.plain_pickle import as_text, load_fields
 
 
 class CIFAR10(ArrayImageDataset):
-    """Krizhevsky, Nair and Hinton's photos in 10 classes, as uint8 `(32, 32, 3)` and a label."""
+    """Krizhevsky, Nair and Hinton's photos in 10 classes, as uint8 `(32, 32, 3)` and a label.
+
+    The images are in `data` and the labels in `targets`. Both are arrays that you may replace.
+
+    Args:
+        root: The folder that holds the dataset's own folder, as in torchvision.
+        train: Load the training split rather than the test split.
+        transform: Applied to the image. It may be async.
+        target_transform: Applied to the label. It may be async.
+        download: Fetch the files that are missing or damaged.
+        image_type: What `transform` gets its images as: `"numpy"`, `"pil"` or `"tensor"`.
+    """
 
     base_folder = "cifar-10-batches-py"
     url = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
@@ -78,7 +89,10 @@ class CIFAR10(ArrayImageDataset):
 
 
 class CIFAR100(CIFAR10):
-    """The same authors' photos in 100 classes, with the fine labels."""
+    """Krizhevsky, Nair and Hinton's photos in 100 classes, with the fine labels.
+
+    The arguments are those of `CIFAR10`.
+    """
 
     base_folder = "cifar-100-python"
     url = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"

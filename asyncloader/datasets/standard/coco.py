@@ -31,19 +31,24 @@ from asyncloader.transforms.image_types import ImageType
 
 
 class CocoDetection(PairDataset):
-    """`(image, annotations)` for each image, in the order of `ids`.
+    """`(image, annotations)` for each image in a COCO annotation file.
+
+    `ids` lists the images' ids in the samples' order, and `classes` maps each `category_id` to its
+    name.
 
     Args:
         root: The images' folder: a path, a URL or a bucket URI.
-        annFile: The JSON annotation file, likewise.
+        annFile: The JSON annotation file: a path, a URL or a bucket URI.
         transform: Applied to the image.
         target_transform: Applied to the list of annotations.
-        transforms: Instead of those two, a function from both to both.
-        target_keys: Names such as "boxes", "labels" and "masks". A sample is then a dict of "image"
-            and these, and `transform` is applied to all of it, as in a `TableDataset`.
+        transforms: Instead of those two, a function that takes and returns both.
+        target_keys: Any of `"boxes"`, `"labels"`, `"masks"`, `"area"`, `"iscrowd"` and
+            `"image_id"`. A sample is then a dict of `"image"` and these, and `transform` is applied
+            to all of it, as in a `TableDataset`.
+        apply_exif: Turn photos upright. It is off, since COCO's annotations refer to the stored
+            pixels.
 
-    The remaining arguments are those of `decode_image` and `TableDataset`. `classes` maps each
-    `category_id` to its name.
+    The remaining arguments are those of `decode_image` and `TableDataset`.
     """
 
     def __init__(

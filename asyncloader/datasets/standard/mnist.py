@@ -16,7 +16,18 @@ _UNSIGNED_BYTES = b"\x00\x00\x08"
 
 
 class MNIST(ArrayImageDataset):
-    """Handwritten digits by LeCun, Cortes and Burges, as uint8 `(28, 28, 1)` and a label."""
+    """Handwritten digits by LeCun, Cortes and Burges, as uint8 `(28, 28, 1)` and a label.
+
+    The images are in `data` and the labels in `targets`. Both are arrays that you may replace.
+
+    Args:
+        root: The folder that holds the dataset's own folder, as in torchvision.
+        train: Load the training split rather than the test split.
+        transform: Applied to the image. It may be async.
+        target_transform: Applied to the label. It may be async.
+        download: Fetch the files that are missing or damaged.
+        image_type: What `transform` gets its images as: `"numpy"`, `"pil"` or `"tensor"`.
+    """
 
     mirrors: ClassVar[list[str]] = [
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -61,7 +72,10 @@ class MNIST(ArrayImageDataset):
 
 
 class FashionMNIST(MNIST):
-    """Zalando's pictures of clothing by Xiao, Rasul and Vollgraf, in the form of MNIST."""
+    """Zalando's pictures of clothing by Xiao, Rasul and Vollgraf, in the form of MNIST.
+
+    The arguments are those of `MNIST`.
+    """
 
     mirrors: ClassVar[list[str]] = ["http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"]
     resources: ClassVar[list[tuple[str, str]]] = [

@@ -22,13 +22,18 @@ class CsvImageDataset(PairDataset):
     """`(image, label)` for each row of a table: CSV, Parquet, JSON or a data frame.
 
     Args:
-        annotations_file: The index: a path, URL, bucket URI or glob, or a table in memory.
-        img_dir: What the index's paths are relative to; by default, its own folder.
-        transform: Applied to the image. May be async.
-        target_transform: Applied to the label. May be async.
-        path_column: A name, in any letter case, a position, or a template: "{id}.jpg".
-        label_column: A name or a position; a list for several labels, or `[]` for none.
-        classes: The names of text labels, in order. Pass `train.classes` to other splits.
+        annotations_file: The index: a path, URL, bucket URI or glob, a list of those, or a table in
+            memory.
+        img_dir: The folder, URL or bucket URI that the index's paths are relative to; by default,
+            the index's own folder.
+        transform: Applied to the image. It may be async.
+        target_transform: Applied to the label. It may be async.
+        path_column: A column's name in any letter case, its position, or a template such as
+            `"{id}.jpg"`. By default it is found by its name or its cells.
+        label_column: A name or a position, a list for several labels, or `[]` for none. By default
+            it is found by its name, or is the only other column.
+        classes: The names of text labels in order; by default, sorted. Pass `train.classes` for
+            another split.
 
     The remaining arguments are those of `decode_image` and `TableDataset`.
     """

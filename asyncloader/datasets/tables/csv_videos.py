@@ -24,18 +24,21 @@ class CsvVideoDataset(PairDataset):
     """`(clip, label)` for each row of an index, which names a video or a folder of frames.
 
     Args:
-        annotations_file: The index: a path, URL, bucket URI or glob, or a table in memory.
-        video_dir: What the index's paths are relative to; by default, its own folder.
-        transform: Applied to the uint8 `(T, H, W, 3)` clip. May be async.
-        target_transform: Applied to the label. May be async.
+        annotations_file: The index: a path, URL, bucket URI or glob, a list of those, or a table in
+            memory.
+        video_dir: The folder, URL or bucket URI that the index's paths are relative to; by default,
+            the index's own folder.
+        transform: Applied to the uint8 `(T, H, W, 3)` clip. It may be async.
+        target_transform: Applied to the label. It may be async.
         num_frames: How many evenly spaced frames to take; by default, all.
-        stride: Take every `stride`-th frame instead: with `num_frames`, in a random window.
-        max_clip_bytes: The largest decoded clip.
-        frame_name: For folders that cannot be listed, a pattern such as "img_{:05d}.jpg".
+        stride: Take every `stride`-th frame instead. With `num_frames`, they start at a random
+            frame.
+        max_clip_bytes: A clip that would be larger once decoded is refused.
+        frame_name: For folders that cannot be listed, a pattern such as `"img_{:05d}.jpg"`.
         frame_count_column: With `frame_name`, the column that holds each folder's frame count.
         first_frame: With `frame_name`, the number in the first frame's name.
 
-    The other arguments are those of `CsvImageDataset`, less the ones for decoding images.
+    The remaining arguments are those of `CsvImageDataset`.
     """
 
     def __init__(

@@ -35,19 +35,23 @@ class TableDataset(ReadyDataset[Any]):
     Args:
         table: A CSV, Parquet or JSON file (a path, URI, glob or list), or a table in memory.
         fields: A dict or a tuple of `asyncloader.fields`. A sample has the same form.
-        transform: Applied to the whole sample. May be async.
-        root: What the table's paths are relative to; by default, its own folder.
-        group_by: A column. Rows that agree in it make one sample.
-        image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
+        transform: Applied to the whole sample. It may be async.
+        root: The folder, URL or bucket URI that the table's paths are relative to; by default, the
+            table's own folder.
+        group_by: A column. Rows that have the same value in it make one sample.
+        image_type: What `transform` gets its images as: `"numpy"`, `"pil"` or `"tensor"`. By
+            default, torchvision's transforms get what they need, and others get arrays.
         header: Whether a CSV's first row names the columns; by default, that is detected.
-        skip_rows: Lines to skip at the top.
+        skip_rows: How many lines to skip at the top.
         delimiter: The character between cells; by default, it is detected.
-        decimal: "." or ","; by default, it is detected.
-        encoding: That of a text file.
-        cache: A folder for remote bytes and decoded pixels.
-        cache_size: The most bytes that the folder may hold.
-        immutable: Remote files never change, so the cache need not ask.
-        origin: The only origin that is sent `headers`; by default `root`'s, else the table's.
+        decimal: The decimal mark, `"."` or `","`; by default, it is detected.
+        encoding: A text file's encoding, by any of Python's names.
+        cache: A folder on a local disk that keeps downloaded files and decoded pixels.
+        cache_size: The most bytes that the cache may hold; by default, half the disk's free space,
+            up to 64 GiB.
+        immutable: Remote files never change, so the cache need not ask again in each run.
+        origin: The only scheme and host that is sent `headers`; by default, that of `root` if it is
+            remote, and else the table's.
 
     The remaining arguments are those of `read_bytes`.
     """

@@ -35,16 +35,20 @@ from asyncloader.transforms.image_types import ImageType
 class ImageFolder(PairDataset):
     """`(image, class number)` for each image under `root/<class>/`, in torchvision's order.
 
-    Hidden files and folders are passed over.
+    Hidden files and folders are skipped. `classes` lists the class names, and `class_to_idx` maps
+    each to its number.
 
     Args:
-        root: A folder anywhere but on a web server, or a zip or tar file anywhere.
-        transform: Applied to the image. May be async.
-        target_transform: Applied to the class number. May be async.
-        loader: Takes the place of reading and decoding: it is given the path, and may be async.
-        is_valid_file: Chooses the files by path, in the place of their extensions.
+        root: A folder on a disk or in a bucket, or a zip or tar file, which may also be on a web
+            server.
+        transform: Applied to the image. It may be async.
+        target_transform: Applied to the class number. It may be async.
+        loader: A function from a path to an image, which replaces reading and decoding. It may be
+            async, and cannot be combined with `cache`.
+        is_valid_file: A function that chooses files by their paths. By default, every file with an
+            image's extension is a sample.
         allow_empty: Accept a class that has no images.
-        classes: The classes' names in order, so that all splits number them alike.
+        classes: The class names in order, so that all splits number them alike.
 
     The remaining arguments are those of `decode_image` and `TableDataset`.
     """
@@ -134,6 +138,7 @@ class ImageFolder(PairDataset):
 
     @property
     def imgs(self) -> list[tuple[str, int]]:
+        """Another name for `samples`, as in torchvision."""
         return self.samples
 
     @imgs.setter
