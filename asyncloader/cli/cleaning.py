@@ -81,7 +81,10 @@ def _way_back(source: Source, target: Path) -> str:
 def _prefixer(prefix: str) -> Callable[[str], str]:
     if not prefix:
         return str
-    return lambda name: name if is_remote(name) else join(prefix, name.replace("\\", "/"))
+    folder = (
+        prefix if is_remote(prefix) else f"{prefix.rstrip('/')}/"
+    )  # or Windows would add its own
+    return lambda name: name if is_remote(name) else join(folder, name.replace("\\", "/"))
 
 
 def _listed(source: Source, kept: Rows, moved: Callable[[str], str]) -> Iterator[list[str]]:

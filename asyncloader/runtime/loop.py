@@ -20,6 +20,8 @@ from asyncloader.runtime.fork import after_fork
 
 T = TypeVar("T")
 
+_SECONDS_BETWEEN_SIGNAL_CHECKS = 0.2
+
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 _loop_thread: threading.Thread | None = None
@@ -78,6 +80,10 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         raise RuntimeError("a blocking call cannot be made from async code that a loader runs")
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     try:
+        # A wait with no end misses a Ctrl-C that comes just as it begins, and on Windows any.
+        while not future.done():
+            with contextlib.suppress(TimeoutError):
+                future.exception(_SECONDS_BETWEEN_SIGNAL_CHECKS)
         return future.result()
     finally:
         future.cancel()
@@ -123,8 +129,7 @@ def unless_done(future: "asyncio.Future[Any]", settle: Callable[[Any], None], va
 def _start() -> asyncio.AbstractEventLoop:
     global _loop_thread
     if sys.platform == "win32":
-        # Windows' default loop cannot watch libcurl's sockets.
-        from asyncio import SelectorEventLoop as new_event_loop
+        from asyncloader.runtime.windows import new_event_loop
     else:
         from uvloop import new_event_loop
 

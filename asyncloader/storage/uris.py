@@ -23,8 +23,8 @@ _FILE_URI = re.compile(r"file://([^/]*)(.*)", re.IGNORECASE | re.DOTALL)
 _DRIVE = re.compile(r"/?([A-Za-z]:.*)", re.DOTALL)
 _URL_SUFFIX = re.compile(r"[?#].*", re.DOTALL)
 _PLAIN_NAME = re.compile(r"(?:[\w~-][\w.~-]*/)*[\w~-][\w.~-]*", re.ASCII)
-# Up to where a host begins, also after stray text or once pathlib has dropped a slash.
-_SCHEME = re.compile(rf"(?:{'|'.join(SCHEMES)}):/(?!/)|.*?://", re.DOTALL)
+# Up to where a host begins, also after stray text or once pathlib has changed its slashes.
+_SCHEME = re.compile(rf"(?:{'|'.join(SCHEMES)}):(?:/(?!/)|\\)|.*?://", re.DOTALL)
 # The first branch catches a password with an unescaped slash, which looks like a bad port.
 _USERINFO = re.compile(r"[^/?#:\[@]*:(?!\d*(?:[/?#]|$))[^/?#@]*[/?#].*@|[^/?#]*@")
 

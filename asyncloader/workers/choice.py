@@ -47,13 +47,13 @@ def choose_runner(
         return WorkerRunner(actors, count, worker_init_fn, persistent_workers)
     if runner is not None:
         raise ValueError(f"runner={runner!r} loads in this process, so it excludes num_workers")
-    if os.name != "posix":
-        raise ValueError("num_workers does not work on Windows; leave it at 0, or use Ray")
+    fork = _start_method(multiprocessing_context) == "fork"
+    if fork and not hasattr(os, "fork"):
+        raise ValueError('Windows cannot fork; leave multiprocessing_context="fork" out')
 
     from asyncloader.workers.process.parent import ProcessBackend
 
-    processes = ProcessBackend(fork=_start_method(multiprocessing_context) == "fork")
-    return WorkerRunner(processes, num_workers, worker_init_fn, persistent_workers)
+    return WorkerRunner(ProcessBackend(fork), num_workers, worker_init_fn, persistent_workers)
 
 
 def _start_method(context: Any) -> Any:

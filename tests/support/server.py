@@ -67,9 +67,12 @@ class Server:
 
     def __enter__(self):
         ready = threading.Event()
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._run(ready)), name="test-server", daemon=True
-        )
+
+        def serve():  # Windows' default loop has no add_reader
+            with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+                runner.run(self._run(ready))
+
+        self._thread = threading.Thread(target=serve, name="test-server", daemon=True)
         self._thread.start()
         ready.wait()
         return self

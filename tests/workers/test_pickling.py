@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asyncloader import CsvImageDataset
+from asyncloader.runtime import offsets
 from asyncloader.workers.errors import picklable_error
 from asyncloader.workers.pickling import (
     LARGE,
@@ -20,7 +21,6 @@ from asyncloader.workers.pickling import (
     unpack_reply,
     unpack_request,
 )
-from asyncloader.workers.process import shared_memory
 from asyncloader.workers.process.shared_memory import SharedFile, Space, sizes_of
 
 
@@ -48,8 +48,8 @@ def test_no_read_or_write_is_larger_than_the_system_takes(monkeypatch):
 
         return limited
 
-    assert shared_memory._MOST_AT_ONCE < 1 << 31
-    monkeypatch.setattr(shared_memory, "_MOST_AT_ONCE", 5000)
+    assert offsets._MOST_AT_ONCE < 1 << 31
+    monkeypatch.setattr(offsets, "_MOST_AT_ONCE", 5000)
     monkeypatch.setattr(os, "pwrite", at_most(5000, os.pwrite, len))
     monkeypatch.setattr(os, "preadv", at_most(5000, os.preadv, lambda parts: len(parts[0])))
     array, data = trip([np.arange(LARGE), b"x" * LARGE])

@@ -453,7 +453,7 @@ async def test_a_fork_that_hangs_is_an_error(monkeypatch):
                 signal.pause()
 
     local.held = WaitsForLostThreads()
-    monkeypatch.setattr("asyncloader.workers.process.parent._FORK_SECONDS", 0.2)
+    monkeypatch.setattr("asyncloader.workers.process.posix._FORK_SECONDS", 0.2)
     try:
         with pytest.raises(RuntimeError, match="the fork hung"):
             await anext(aiter(DataLoader(range(4), num_workers=1, multiprocessing_context="fork")))

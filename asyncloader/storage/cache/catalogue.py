@@ -44,8 +44,11 @@ class Entry(NamedTuple):
 class Catalogue:
     """One process's connection. Any method may raise `sqlite3.Error` or `OSError`."""
 
-    def __init__(self, folder: Path, on_replaced: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: Path, on_replaced: Callable[[], None], before_evicting: Callable[[str], None]
+    ) -> None:
         self._folder = folder
+        self._before_evicting = before_evicting
         self._database = Database(folder / _FILE, functools.partial(_set_up, folder), on_replaced)
         weakref.finalize(self, self._database.close).atexit = False
 
@@ -136,18 +139,26 @@ class Catalogue:
     def _make_room(self, db: sqlite3.Connection, most: int, idle_since: float, spared: str) -> bool:
         """Only what is idle or mostly stale goes. Under shuffling, evicting the least recently
         used entry would remove each one before its next turn."""
-        while db.execute("SELECT total(size) FROM segments").fetchone()[0] > most:
-            victim = db.execute(
-                "SELECT name FROM segments WHERE live * 2 < size OR (used < ? AND name != ?) "
-                "ORDER BY live * 2 >= size, used",
-                (idle_since, spared),
-            ).fetchone()
-            if victim is None:
-                return False
-            delete_segment(self._folder, victim[0], listed=True)
-            db.execute("DELETE FROM entries WHERE segment = ?", victim)
-            db.execute("DELETE FROM segments WHERE name = ?", victim)
-        return True
+        if _total_size(db) <= most:
+            return True
+        victims = db.execute(
+            "SELECT name FROM segments WHERE live * 2 < size OR (used < ? AND name != ?) "
+            "ORDER BY live * 2 >= size, used",
+            (idle_since, spared),
+        ).fetchall()
+        for victim in victims:
+            self._before_evicting(victim[0])
+            if delete_segment(self._folder, victim[0], listed=True):
+                db.execute("DELETE FROM entries WHERE segment = ?", victim)
+                db.execute("DELETE FROM segments WHERE name = ?", victim)
+                if _total_size(db) <= most:
+                    return True
+        return False
+
+
+def _total_size(db: sqlite3.Connection) -> float:
+    size: float = db.execute("SELECT total(size) FROM segments").fetchone()[0]
+    return size
 
 
 def _set_up(folder: Path, db: sqlite3.Connection) -> None:

@@ -25,14 +25,19 @@ def segment_names(folder: Path) -> list[str]:
     return [name for name in os.listdir(folder) if _NAME.fullmatch(name)]
 
 
-def delete_segment(folder: Path, name: str, *, listed: bool) -> None:
-    """Delete a file if it is ours: the catalogue `listed` it, or it starts as segments do."""
+def delete_segment(folder: Path, name: str, *, listed: bool) -> bool:
+    """Delete a file if it is ours: the catalogue `listed` it, or it starts as segments do.
+
+    False if it is still there, as it is on Windows while any process has it mapped.
+    """
+    if not _NAME.fullmatch(name):
+        return True
     with contextlib.suppress(OSError):
-        if _NAME.fullmatch(name):
-            with open(folder / name, "rb") as file:
-                ours = listed or file.read(len(MAGIC)) == MAGIC
-            if ours:
-                os.unlink(folder / name)
+        with open(folder / name, "rb") as file:
+            ours = listed or file.read(len(MAGIC)) == MAGIC
+        if ours:
+            os.unlink(folder / name)
+    return not os.path.isfile(folder / name)
 
 
 class Writer:
@@ -95,12 +100,15 @@ class Mappings:
             self._mapped[name] = self._trusted[name] = mapping
         return mapping
 
+    def drop(self, name: str) -> None:
+        self._mapped.pop(name, None)
+        self._trusted.pop(name, None)
+
     def drop_deleted(self) -> None:
         """An evicted file keeps its room on the disk for as long as it is mapped."""
         for name, mapping in self._mapped.copy().items():
             if not mapping.path.exists():
-                self._mapped.pop(name, None)
-                self._trusted.pop(name, None)
+                self.drop(name)
 
 
 def _state(path: Path) -> tuple[int, int]:

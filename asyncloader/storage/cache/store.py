@@ -48,8 +48,10 @@ class Store:
         """The sizes of the files that are being put piece by piece."""
         self._warned = False
         self._entries: dict[str, Entry] = {}
-        self._catalogue = Catalogue(self.folder, on_replaced=self._entries.clear)
         self._mappings = Mappings(self.folder)
+        self._catalogue = Catalogue(
+            self.folder, on_replaced=self._entries.clear, before_evicting=self._mappings.drop
+        )
         self._appender = Appender(self.folder, self.limit, self._catalogue, self._mappings)
         self._touched: dict[str, float] = {}
         _stores.add(self)

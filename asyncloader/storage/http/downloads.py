@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import os
 import tempfile
 import weakref
 from collections.abc import AsyncGenerator, Callable
 
 import xxhash
 
+from asyncloader.runtime.offsets import read_at
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.backend import FileVersion, OnOpen
 from asyncloader.storage.errors import source_changed, too_large
@@ -41,7 +41,8 @@ class _TemporaryCopy:
             chunk = chunk[self._file.write(chunk) :]
 
     def read(self, start: int, stop: int) -> bytes:
-        return os.pread(self._file.fileno(), stop - start, start)
+        part = memoryview(bytearray(max(0, min(stop, self.size) - start)))
+        return part[: read_at(self._file.fileno(), part, start)].tobytes()
 
     def version(self) -> FileVersion:
         return FileVersion(self.size, _DIGEST + self._digest.hexdigest())

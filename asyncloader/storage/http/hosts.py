@@ -5,6 +5,7 @@ import math
 import os
 import re
 import ssl
+import sys
 from collections.abc import Mapping, Sequence
 from time import monotonic
 from urllib.parse import quote_from_bytes, urlsplit
@@ -192,6 +193,8 @@ def _from_environment(url: str, connection: ConnectionOptions) -> Settings:
 def _trust(given: Location | None) -> Settings:
     """One source of certificates: given a folder too, libcurl would reload the file every time."""
     bundle = given or next(filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), None)
+    if sys.platform == "win32":
+        return _trust_on_windows(bundle)
     folder = bundle or os.environ.get("SSL_CERT_DIR")
     if folder and os.path.isdir(folder):
         return (pycurl.CAINFO, None), (pycurl.CAPATH, os.fsencode(folder))
@@ -201,6 +204,15 @@ def _trust(given: Location | None) -> Settings:
 
             bundle = certifi.where()
     return (pycurl.CAINFO, os.fsencode(bundle)), (pycurl.CAPATH, None)
+
+
+def _trust_on_windows(bundle: Location | None) -> Settings:
+    """libcurl uses Windows' own TLS there, and without a bundle, Windows' own certificates."""
+    # No other system asks for revocations, and a private authority has nowhere to ask.
+    settings: Settings = ((pycurl.SSL_OPTIONS, pycurl.SSLOPT_NO_REVOKE),)
+    if bundle and os.path.isdir(bundle):
+        raise ValueError(f"on Windows, trusted certificates must be in one file, not in {bundle}")
+    return (*settings, (pycurl.CAINFO, os.fsencode(bundle))) if bundle else settings
 
 
 def _plain_proxy() -> Settings:

@@ -8,10 +8,8 @@ import os
 import pickle
 import signal
 import socket
-import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 from asyncloader.runtime.loop import call_soon, start_task, unless_done
@@ -19,17 +17,17 @@ from asyncloader.runtime.threads import blocking_pool
 from asyncloader.workers.payload import Payload, SharedPayload
 from asyncloader.workers.pickling import Packed, register_classes_for_fork, unpack_reply
 from asyncloader.workers.pool import GRACE, WorkerLost
-from asyncloader.workers.process import child
+from asyncloader.workers.process.child import LENGTH_BYTES
+from asyncloader.workers.process.launch import Child
 from asyncloader.workers.process.shared_memory import SharedFile, sizes_of
+
+if sys.platform == "win32":
+    from asyncloader.workers.process.windows import launch
+else:
+    from asyncloader.workers.process.posix import launch
 
 _LIGHT_BYTES = 1 << 20  # copied in about the time that a trip to a thread and back takes
 _GRACE_AT_EXIT = 0.2
-_FORK_SECONDS = 20.0
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")}
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[5:]; numbers = [*map(int, sys.argv[1:5])]; del sys.argv[1:]"
-    "\nfrom asyncloader.workers.process.child import serve; serve(*numbers)"
-)
 
 _launch_locks: dict[int, threading.Lock] = {}  # by pid, as a forked worker's copy is held
 
@@ -44,7 +42,8 @@ class ProcessBackend:
         if self.inherits:
             register_classes_for_fork()
             return SharedPayload(payload, may_draw=True)
-        packed, may_draw = payload.pack(', or pass multiprocessing_context="fork"')
+        advice = ', or pass multiprocessing_context="fork"' * hasattr(os, "fork")
+        packed, may_draw = payload.pack(advice)
         file = SharedFile()
         file.write(packed, 0)
         return SharedPayload((file, sizes_of(packed)), may_draw)
@@ -71,14 +70,14 @@ class _Process:
         await self._started.wait()
         if self.task.done():
             raise WorkerLost(self._end)
-        sizes = None
+        place = None
         if shared and not self._inherits:
             file, sizes = shared.handle
             with contextlib.suppress(OSError):  # it has died, which `_run` is about to find
-                socket.send_fds(self._files, [b"."], [file.descriptor])
+                place = self._child.send_file(file.descriptor), sizes
         answer = self._calls[call := next(self._ids)] = asyncio.get_running_loop().create_future()
         buffers = list(map(pickle.PickleBuffer, request.buffers))
-        self._send("call", call, request.pickled, buffers, sizes)
+        self._send("call", call, request.pickled, buffers, place)
         if (found := await answer) is None:
             raise WorkerLost(self._end)
         body, start = found
@@ -105,24 +104,25 @@ class _Process:
 
     async def _run(self, inherited: Payload | None) -> None:
         loop = asyncio.get_running_loop()
-        launched, ended = loop.create_future(), loop.create_future()
+        launched: asyncio.Future[Child] = loop.create_future()
+        ended: asyncio.Future[int] = loop.create_future()
         watch = functools.partial(_launch_and_wait, self._replies, inherited, launched, ended)
         try:
             threading.Thread(target=watch, name="asyncloader-worker", daemon=True).start()
-            pid, messages, self._files = await launched
-            with messages, self._files:
+            child = self._child = await launched
+            with contextlib.closing(child):
                 grace = GRACE
                 try:
-                    await self._receive_replies(messages)
+                    await self._receive_replies(child.messages)
                 except asyncio.CancelledError:  # the interpreter is exiting
                     grace = _GRACE_AT_EXIT
                 finally:
                     died = self.alive
                     self.close()
-                    await _kill_after(grace, pid, ended)
+                    await _kill_after(grace, child, ended)
             status = await ended
             if died:
-                self._end = f"(pid {pid}) {_in_words(status)}"
+                self._end = f"(pid {child.pid}) {_in_words(status)}"
         except Exception as error:
             self._end = f"could not be started: {error}"
         finally:
@@ -136,7 +136,7 @@ class _Process:
         self._started.set()
         with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             while self.alive:
-                length = int.from_bytes(await reader.readexactly(child.LENGTH_BYTES))
+                length = int.from_bytes(await reader.readexactly(LENGTH_BYTES))
                 call, *found = pickle.loads(await reader.readexactly(length))
                 answer = self._calls.pop(call)
                 unless_done(answer, answer.set_result, found)
@@ -145,7 +145,7 @@ class _Process:
 def _launch_and_wait(
     replies: SharedFile,
     inherited: Payload | None,
-    launched: asyncio.Future[Any],
+    launched: asyncio.Future[Child],
     ended: asyncio.Future[int],
 ) -> None:
     """A thread for each worker: Linux takes the end of this thread for the parent's death."""
@@ -153,78 +153,20 @@ def _launch_and_wait(
     try:
         # A worker forked meanwhile would keep this one's end of its sockets open.
         with _launch_locks.setdefault(os.getpid(), threading.Lock()):
-            pid, *sockets = _launch(replies, inherited)
+            child = launch(replies.descriptor, inherited)
     except Exception as error:
         call_soon(loop, unless_done, launched, launched.set_exception, error)
     else:
-        call_soon(loop, unless_done, launched, launched.set_result, (pid, *sockets))
-        call_soon(loop, unless_done, ended, ended.set_result, _exit_status(pid))
+        call_soon(loop, unless_done, launched, launched.set_result, child)
+        call_soon(loop, unless_done, ended, ended.set_result, child.wait())
 
 
-def _launch(
-    replies: SharedFile, inherited: Payload | None
-) -> tuple[int, socket.socket, socket.socket]:
-    """A new worker's pid, and the sockets that carry messages and descriptors to it."""
-    # The worker inherits this, so that Ctrl-C cannot reach it before it is able to ignore it.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    with contextlib.ExitStack() as on_error, contextlib.ExitStack() as always:
-        descriptors, ours = [], []
-        for _ in "messages", "files":
-            here, there = socket.socketpair()
-            ours.append(on_error.enter_context(child.keep_from_forks(here)))
-            descriptors.append(always.enter_context(there).fileno())
-        messages, files = ours
-        descriptors.append(replies.descriptor)
-        pid = _fork(descriptors, inherited, files) if inherited else _spawn(descriptors)
-        on_error.pop_all()
-    return pid, messages, files
-
-
-def _spawn(descriptors: Sequence[int]) -> int:
-    """A fresh interpreter never runs the user's `__main__`, so that needs no guard."""
-    process = subprocess.Popen(
-        [sys.executable, "-u", "-c", _PROGRAM, *map(str, (os.getpid(), *descriptors, *sys.path))],
-        stdin=subprocess.DEVNULL,
-        pass_fds=descriptors,
-        env={**os.environ, **_ONE_THREAD},
-    )
-    process.returncode = 0  # so that it leaves the waiting to `_exit_status`
-    return process.pid
-
-
-def _fork(descriptors: Sequence[int], payload: Payload, files: socket.socket) -> int:
-    child.flush_output()  # or the child would print what is buffered again
-    parent = os.getpid()
-    if not (pid := os.fork()):
-        child.serve_after_fork(parent, descriptors, payload)
-    # The child first frees what the other threads held, which can wait for threads it lacks.
-    files.settimeout(_FORK_SECONDS)
-    try:
-        files.recv(1)
-    except TimeoutError:
-        os.kill(pid, signal.SIGKILL)
-        _exit_status(pid)
-        raise RuntimeError(
-            "the fork hung, as it does after some libraries (such as PyAV) have run threads "
-            'of their own; leave multiprocessing_context="fork" out'
-        ) from None
-    return pid
-
-
-async def _kill_after(seconds: float, pid: int, ended: asyncio.Future[int]) -> None:
+async def _kill_after(seconds: float, child: Child, ended: asyncio.Future[int]) -> None:
     try:
         await asyncio.wait([ended], timeout=seconds)
     finally:
         if not ended.done():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-
-
-def _exit_status(pid: int) -> int:
-    try:
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    except ChildProcessError:  # the program ignores SIGCHLD
-        return 0
+            child.kill()
 
 
 def _in_words(status: int) -> str:

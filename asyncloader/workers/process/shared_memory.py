@@ -1,11 +1,13 @@
 """Packed values in files that live in memory and have no name.
 
 Such a file does not count against /dev/shm, and vanishes with the last process that has it open.
+macOS and Windows have no such files, so there a temporary file serves.
 """
 
 import itertools
 import mmap
 import os
+import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -13,10 +15,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from asyncloader.runtime.memory import allocate
+from asyncloader.runtime.offsets import read_at, write_at
 from asyncloader.workers.pickling import Packed
 
 _ALIGNMENT = 64
-_MOST_AT_ONCE = 1 << 30  # macOS refuses a read or write of 2 GiB or more
 
 
 class SharedFile:
@@ -29,19 +31,14 @@ class SharedFile:
     def write(self, packed: Packed, start: int) -> None:
         parts = packed.pickled, *packed.buffers
         for part, offset in zip(parts, _offsets(sizes_of(packed), start), strict=False):
-            rest = memoryview(part)
-            while rest:
-                written = os.pwrite(self.descriptor, rest[:_MOST_AT_ONCE], offset)
-                rest, offset = rest[written:], offset + written
+            write_at(self.descriptor, memoryview(part), offset)
 
     def copy_out(self, sizes: Sequence[int], start: int) -> Packed:
         """The value in this process's own memory, which is the user's to keep."""
         parts = [allocate((size,), np.uint8).data for size in sizes]
-        for rest, offset in zip(parts, _offsets(sizes, start), strict=False):
-            while rest:
-                if not (read := os.preadv(self.descriptor, [rest[:_MOST_AT_ONCE]], offset)):
-                    raise EOFError("a worker's shared memory ends in the middle of a batch")
-                rest, offset = rest[read:], offset + read
+        for part, offset in zip(parts, _offsets(sizes, start), strict=False):
+            if read_at(self.descriptor, part, offset) < len(part):
+                raise EOFError("a worker's shared memory ends in the middle of a batch")
         return Packed(parts[0], parts[1:])
 
     def map(self, sizes: Sequence[int]) -> Packed:
@@ -80,7 +77,7 @@ def _offsets(sizes: Sequence[int], start: int) -> list[int]:
 
 
 def _create() -> int:
-    if hasattr(os, "memfd_create"):
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
         return os.memfd_create("asyncloader")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
