@@ -11,9 +11,11 @@ BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 class Marked(np.ndarray[Any, Any]):
     """Slices, copies and casts keep the mark. Arithmetic drops it: `image * mask` is no mask."""
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: Any = None) -> Any:
         if array is self or self._survives(array):
-            return super().__array_wrap__(array, context, return_scalar)
+            return super().__array_wrap__(array, context)
+        if return_scalar is None:  # numpy 1 does not say
+            return_scalar = array.ndim == 0
         return array[()] if return_scalar else np.asarray(array)
 
     def _survives(self, result: NDArray[Any]) -> bool:

@@ -167,11 +167,11 @@ def _without_dropped_entries(sanitize: Any, given: Any, result: Any, keys: Seque
     if not (keys and isinstance(given, Mapping)):
         return result
     v2 = sys.modules["torchvision.transforms.v2"]
-    _, kept = v2.functional.sanitize_bounding_boxes(
-        v2.get_bounding_boxes([value for _, value in walk(given)]),
-        min_size=sanitize.min_size,
-        min_area=sanitize.min_area,
-    )
+    boxes_type = sys.modules["torchvision.tv_tensors"].BoundingBoxes
+    boxes = next(value for _, value in walk(given) if isinstance(value, boxes_type))
+    # torchvision 0.18 has no min_area.
+    limits = {k: v for k, v in vars(sanitize).items() if k in ("min_size", "min_area")}
+    _, kept = v2.functional.sanitize_bounding_boxes(boxes, **limits)
     left = [key for key in keys if has_entries(result.get(key)) and len(result[key]) == len(kept)]
     return replaced(result, {(key,): filtered(result[key], kept.numpy(), (key,)) for key in left})
 

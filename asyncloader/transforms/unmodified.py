@@ -6,6 +6,7 @@ from typing import Any
 
 _METHODS = frozenset(
     {"__call__", "forward", "transform", "make_params", "get_params", "_augmentation_space"}
+    | {"_transform", "_get_params"}  # the names before torchvision 0.21
     | {"__getitem__", "__getitems__"}
 )
 _LIBRARIES = ("torch.", "torchvision.", "timm.")

@@ -28,7 +28,7 @@ def expand(patterns: Location | Iterable[Location]) -> list[str]:
         if not is_remote(pattern):
             pattern = pattern.replace(os.sep, "/")  # a backslash would escape a brace
         try:
-            uris += bracex.iexpand(pattern, keep_escapes=True, limit=MOST_SHARDS)
+            uris += filter(None, bracex.iexpand(pattern, keep_escapes=True, limit=MOST_SHARDS))
         except bracex.ExpansionLimitException:
             raise ValueError(f"{redact(pattern)} names more than {MOST_SHARDS:,} shards") from None
     if not uris:

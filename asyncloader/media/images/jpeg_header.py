@@ -20,13 +20,14 @@ _BLOCK_AVERAGE = 1  # the first coefficient
 _MOST_SEGMENTS = 10_000
 _MOST_SCANS = 1_000  # encoders write about ten; a dozen bytes can cost a pass over the image
 
+# No group is possessive, since Python before 3.11.5 gets those wrong. Each can match only one way.
 PLAIN_HEADER = re.compile(
     rb"""\xff\xd8
-    (?: \xff\xe0\x00\x10 .{14} )?+                      # JFIF
-    (?: \xff\xdb\x00 (?: \x43 .{65} | \x84 .{130} ) )++  # quantisation tables
-    \xff\xc0 .{3} (.{4}) ([\x01\x03])                   # a baseline frame: size; grey or colour
-    (?: [^\xff]*+ \xff (?!\xda) ){0,16}+ [^\xff]*+       # Huffman tables
-    \xff\xda .{2} \2                                    # one scan of all components
+    (?: \xff\xe0\x00\x10 .{14} )?                        # JFIF
+    (?: \xff\xdb\x00 (?: \x43 .{65} | \x84 .{130} ) )+   # quantisation tables
+    \xff\xc0 .{3} (.{4}) ([\x01\x03])                    # a baseline frame: size; grey or colour
+    (?> (?: [^\xff]*+ \xff (?!\xda) ){0,16} ) [^\xff]*+  # Huffman tables
+    \xff\xda .{2} \2                                     # one scan of all components
     """,
     re.DOTALL | re.VERBOSE,
 )

@@ -166,7 +166,7 @@ def _decompressor(compression: int, tags: Tags, grid: _Grid) -> Decompress:
         return lambda segment, rows: len(codec(segment, out=rows.reshape(-1).data))
     if compression in FAX_CODECS and (tags.bits, grid.channels) == (1, 1):
         if not hasattr(imagecodecs, FAX_CODECS[compression]):
-            raise ValueError("the TIFF has fax compression, which needs a newer imagecodecs")
+            raise ValueError("the TIFF has fax compression, which needs imagecodecs 2026.3")
         codec = getattr(imagecodecs, FAX_CODECS[compression])
         if compression == Compression.FAX_3:
             codec = functools.partial(codec, t4options=tags.number(Tag.FAX_OPTIONS, 0) & 0b111)
