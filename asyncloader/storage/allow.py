@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import NamedTuple, Self
 from urllib.parse import unquote
@@ -70,6 +70,9 @@ class Allowed:
     def has_any_web_server(self) -> bool:
         return any(place.scheme in _WEB_PORTS and not place.host for place in self.places)
 
+    def with_any_web_server(self) -> Self:
+        return replace(self, places=(*self.places, *map(Place, _WEB_PORTS)))
+
     async def checked(self, uri: str) -> str:
         """What to read for `uri`: itself, or a local file's real path."""
         if len(uri) > _LONGEST_URI:
@@ -82,8 +85,11 @@ class Allowed:
         return uri
 
     def check_remote(self, uri: str) -> None:
-        place = _place_of(uri)
-        if not (place and any(each.holds(place) for each in self.places)):
+        if not (place := _place_of(uri)):
+            raise _outside(uri)
+        # A server that is named may be private, so a whole scheme must not open its other folders.
+        named = self._entries_for(place) if self.private is None else []
+        if not any(each.holds(place) for each in named or self.places):
             raise _outside(uri)
 
     def names_host_of(self, uri: str) -> bool:
@@ -96,9 +102,13 @@ class Allowed:
         place = _place_of(root)
         if place is None:
             raise _outside(root)
-        is_named = any(each._replace(names=()) == place for each in self.places)
-        may_be_private = is_named if self.private is None else self.private
+        may_be_private = self._entries_for(place) if self.private is None else self.private
         return None if may_be_private or place.scheme not in _WEB_PORTS else place.host.strip("[]")
+
+    def _entries_for(self, place: Place) -> list[Place]:
+        """Those that name its web server."""
+        server = place._replace(names=())
+        return [each for each in self.places if each.port and each._replace(names=()) == server]
 
     def _real_path(self, path: str) -> str:
         folders = [os.path.realpath(folder) for folder in self.folders]

@@ -321,3 +321,14 @@ async def test_a_deadline_changes_nothing_before_it(server):
     server.script("a", stall)
     with pytest.raises(ReadTimeoutError, match="timeout="):
         await read_bytes(f"{server.url}/a", deadline=1000, timeout=0.05, retries=0)
+
+
+async def test_a_whole_scheme_does_not_open_the_other_folders_of_a_private_server(server):
+    allow = ["http://", f"{server.url}/public"]
+    assert await read_bytes(f"{server.url}/public/a", allow=allow) == b"content"
+    server.fault = lambda request: redirect("/secret") if request.name == "public/b" else None
+    for path in "secret", "public/../secret", "public/b":
+        with pytest.raises(NotAllowedError):
+            await read_bytes(f"{server.url}/{path}", allow=allow)
+    assert {request.name for request in server.requests} == {"public/a", "public/b"}
+    assert await read_bytes(f"{server.url}/secret", allow=allow, allow_private=True) == b"secret"

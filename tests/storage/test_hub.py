@@ -22,7 +22,7 @@ from asyncloader.storage import (
 )
 from asyncloader.storage.buckets import bucket as bucket_module
 from asyncloader.storage.buckets import hub as hub_module
-from asyncloader.storage.http import hedging
+from asyncloader.storage.http import hedging, public_address
 from tests.support.mock_hub import TOKEN, mock_hub
 from tests.support.server import Server, short_body, status
 
@@ -293,7 +293,7 @@ async def test_the_cache_keeps_a_private_file_from_those_without_the_token(hub, 
 async def test_allowing_a_repository_allows_its_files_on_the_cdn_and_nothing_else(hub):
     allow = ["hf://datasets/o/n", "hf://o/n@v1.0/x"]
     for uri in "hf://datasets/o/n/a.txt", "hf://datasets/o/n/b.bin", "hf://o/n@v1.0/x/a@2x.bin":
-        assert await read_bytes(uri, allow=allow) == await read_bytes(uri)
+        assert await read_bytes(uri, allow=allow, allow_private=True) == await read_bytes(uri)
     hub.server.requests.clear()
     for uri in [
         f"{PRIVATE}/a.txt",
@@ -308,3 +308,16 @@ async def test_allowing_a_repository_allows_its_files_on_the_cdn_and_nothing_els
     with pytest.raises(NotAllowedError):
         await read_bytes("hf://o/n/a.txt", allow=["https://", "http://"])
     assert not hub.server.requests
+
+
+async def test_the_hub_may_redirect_to_a_private_address_only_if_that_is_allowed(hub, monkeypatch):
+    repository, expected = "hf://datasets/o/n", content("datasets/o/n", "main", "b.bin")
+    uri = f"{repository}/b.bin"
+    with pytest.raises(NotAllowedError, match="no public address"):
+        await read_bytes(uri, allow=repository)
+    with pytest.raises(NotAllowedError, match="no public address"):
+        await read_bytes(uri, allow=[repository, hub.cdn.url], allow_private=False)
+    assert not hub.cdn.requests
+    assert await read_bytes(uri, allow=[repository, hub.cdn.url]) == expected
+    monkeypatch.setattr(public_address, "is_public", lambda address: True)
+    assert await read_bytes(uri, allow=repository) == expected

@@ -80,8 +80,9 @@ class BucketBackend(HttpBackend):
 
 def _open_host(provider: type[Provider], root: str, options: ReadOptions) -> Host:
     if not is_bucket(root):  # where a redirect leads
-        is_trusted = provider.serves_by_redirect
-        return Host(root, dataclasses.replace(options, allow=None) if is_trusted else options)
+        if options.allow and provider.serves_by_redirect:
+            options = dataclasses.replace(options, allow=options.allow.with_any_web_server())
+        return Host(root, options)
     scheme, _, name = root.partition("://")
     known = {field.name for field in dataclasses.fields(provider)} - {"bucket"}
     if unknown := options.storage_options.keys() - known:

@@ -35,7 +35,7 @@ class Provider(ABC):
 
     how_to_log_in: ClassVar[str] = "see storage_options"
     serves_by_redirect: ClassVar[bool] = False
-    """Whether its files lie on other hosts, which allowing the bucket therefore allows."""
+    """Whether its files lie on other hosts. Allowing the bucket then allows any public one."""
 
     bucket: str
     endpoint: str | None = None
