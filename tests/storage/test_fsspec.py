@@ -7,7 +7,7 @@ import threading
 import fsspec
 import pytest
 
-from asyncloader import CsvImageDataset, read_bytes
+from asyncloader import ConnectionOptions, CsvImageDataset, read_bytes
 from asyncloader.storage import (
     AccessDeniedError,
     NotAllowedError,
@@ -257,3 +257,16 @@ async def test_what_is_missing_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
     with pytest.raises(ReadError, match=r"memory:// is not built in .* pip install fsspec"):
         await read_bytes("memory://a")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"headers": {"A": "b"}}, {"headers": dict}, {"connection": ConnectionOptions(user_agent="a")}],
+)
+async def test_options_of_http_are_refused_unless_they_are_for_another_origin(store, options):
+    uri = "store://host/a"
+    for reading in read_bytes(uri, **options), open_reader(uri, **options).read(uri):
+        with pytest.raises(ReadError, match="neither headers= nor connection="):
+            await reading
+    assert not store.opened
+    assert await open_reader(uri, origin="https://a.test", **options).read(uri) == DATA

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.errors import NotAllowedError, ReadError
 from asyncloader.storage.forks import no_fork
 from asyncloader.storage.fsspec_schemes.connections import Connections
@@ -61,10 +62,20 @@ class FileSystems:
                 kind = fsspec.get_filesystem_class(scheme)
             except ImportError as error:
                 raise ReadError(f"cannot read {redact(uri)}: {error}") from error
+        if root == self._options.origin and _has_http_options(self._options):
+            raise ReadError(
+                f"cannot read {redact(uri)}: fsspec's file systems take neither headers= nor "
+                "connection=; use storage_options=, or name the web server that they are for "
+                "with origin="
+            )
         settings = kind._get_kwargs_from_urls(uri)
         if is_named or not settings:  # a password must not follow a cell to a server of its choice
             settings = {**settings, **self._options.storage_options}
         return kind(**settings, skip_instance_cache=True)
+
+
+def _has_http_options(options: ReadOptions) -> bool:
+    return options.has_secrets or options.connection != ConnectionOptions()
 
 
 def _fsspec_with(scheme: str, uri: str) -> Any:
