@@ -68,6 +68,7 @@ _MARK = {
     "check?": [_COUNT],
     "skip_to?": _COUNT,
     "kept?": _COUNT,
+    "end?": _COUNT,
 }
 _SCHEMA: dict[str, Any] = {
     "dataset": str,

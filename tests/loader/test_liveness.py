@@ -1,6 +1,7 @@
 """A stream that starts over is never taken for live, and a live one loses nothing in silence."""
 
 import asyncio
+import collections
 import itertools
 import queue
 import random
@@ -176,3 +177,20 @@ async def test_a_length_does_not_vouch_for_a_stream_that_wraps_an_iterator():
     await anext(aiter(loader := DataLoader(Wrapping().map(int), 10)))
     with pytest.raises(ValueError, match="live = True"):
         await collect(loader)
+
+
+@pytest.mark.parametrize("base", ["plain", "async"])
+async def test_a_length_does_not_vouch_for_a_live_stream(base):
+    stream = hidden_queue(base)
+    type(stream).__len__ = lambda self: len(ITEMS)
+    await anext(aiter(loader := DataLoader(stream.map(int), 10)))
+    with pytest.raises(ValueError, match="live = True"):
+        await collect(loader)
+
+
+async def test_a_collection_may_be_reordered_between_passes():
+    items = collections.deque(ITEMS)
+    async with DataLoader(IterableDataset.from_iterable(items).map(int), 10) as loader:
+        await anext(aiter(loader))
+    items.reverse()
+    assert flat(await collect(loader)) == ITEMS[::-1]

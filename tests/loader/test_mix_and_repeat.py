@@ -5,7 +5,9 @@ import itertools
 import json
 import queue
 import random
+import sys
 import threading
+import types
 from collections import Counter
 
 import numpy as np
@@ -287,6 +289,34 @@ def test_ranks_stay_apart_where_a_source_goes_on_from_epoch_to_epoch():
     assert sorted(shares) == list(range(36))
 
 
+@pytest.mark.parametrize("kind", [Rotating, AsyncRotating])
+@pytest.mark.parametrize(
+    ("batch_size", "options"),
+    [(1, {}), (4, {}), (4, {"prefetch_factor": 5}), (5, {"on_error": "skip"}), (300, {})],
+)
+def test_a_filter_takes_nothing_past_the_epoch_of_a_source_that_goes_on(kind, batch_size, options):
+    def keeps(number):
+        return 1 / (number % 3) if "on_error" in options else number % 3
+
+    each = 2 * batch_size + 3
+    for rank in range(2):
+        stream = kind(0, 10_000).filter(keeps).shard(rank, 2, epoch_size=2 * each)
+        loader = DataLoader(stream, batch_size, **options)
+        got = flat(plain(batch) for _ in range(3) for batch in loader)
+        assert got == [n for n in range(1 + rank, 10_000, 2) if n % 3][: 3 * each]
+
+
+def test_a_filter_may_drop_all_that_the_last_epoch_left_of_a_pass():
+    loader = DataLoader(Rotating(0, 20).filter(lambda n: n == 15).shard(0, 1, epoch_size=1))
+    assert [flat(map(plain, loader)) for _ in range(3)] == [[15]] * 3
+
+
+def test_a_source_goes_on_from_a_state_of_an_epochs_last_step():
+    saving, resumed = (DataLoader(Rotating(0, 99).shard(0, 1, epoch_size=4), 2) for _ in range(2))
+    resumed.load_state_dict(json.loads(steps_of(saving, 2)[-1][1]))
+    assert flat(plain(batch) for _ in resumed.epochs(2) for batch in resumed) == [5, 6, 7, 8]
+
+
 def test_a_live_stream_is_cut_into_epochs_and_loses_nothing():
     loader = DataLoader(stream_of(iter(range(12))).shard(1, 2, epoch_size=6), 2)
     assert [flat(map(plain, loader)) for _ in range(2)] == [[1, 3, 5], [7, 9, 11]]
@@ -336,6 +366,12 @@ RESUMED = {
     "chain": lambda paths: (numbers(0, 3).repeat(2) + mix([labels(paths), [99]])).shard(0, 2),
     "even": lambda paths: labels(paths).shard(1, 3, epoch_size=22),
     "even state": lambda paths: Rotating(0, 9).shard(1, 2, epoch_size=16),
+    "even state and filter": lambda paths: (
+        Rotating(0, 29).filter(lambda n: n % 5 < 2).shard(1, 2, epoch_size=16)
+    ),
+    "even async and filter": lambda paths: (
+        mix([AsyncRotating(0, 29), labels(paths)]).filter(lambda n: n % 3).shard(0, 1, epoch_size=6)
+    ),
     "even filter": lambda paths: labels(paths).filter(lambda n: n % 3).shard(0, 2, epoch_size=15),
 }
 
@@ -369,6 +405,42 @@ def test_it_resumes_at_every_cut(paths, make, batch_size, count):
         return DataLoader(make(paths).map(noisy), batch_size, seed=seed)
 
     assert_resumes_at_every_cut(loader(seed=7), loader, count)
+
+
+class BufferShuffledExamplesIterable:
+    pass
+
+
+class HuggingFace(ByEpoch):
+    """With `shuffle`, its state runs ahead of the items that it has given, as theirs does."""
+
+    def __init__(self, start, count, shuffle=False):
+        super().__init__(start, count)
+        stage = BufferShuffledExamplesIterable() if shuffle else object()
+        self._ex_iterable, self.shuffles = types.SimpleNamespace(ex_iterables=[stage]), shuffle
+
+    def __iter__(self):
+        yield from list(super().__iter__()) if self.shuffles else super().__iter__()
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda stream: stream,
+        lambda stream: stream.shuffle(3),
+        lambda stream: stream.shard(0, 2, epoch_size=6),
+        lambda stream: mix([stream.repeat(2), numbers(20, 6)]),
+    ],
+)
+def test_a_hugging_face_stream_resumes_at_every_cut_without_set_epoch(monkeypatch, use, shuffle):
+    module = types.SimpleNamespace(IterableDataset=HuggingFace)
+    monkeypatch.setitem(sys.modules, "datasets.iterable_dataset", module)
+
+    def loader(seed=None):
+        return DataLoader(use(HuggingFace(0, 8, shuffle)), 3, seed=seed)
+
+    assert_resumes_at_every_cut(loader(seed=7), loader, 12)
 
 
 @pytest.mark.parametrize("name", ["shards", "even filter"])

@@ -60,14 +60,20 @@ def open_cursor(plan: StreamPlan, this_pass: Pass, saved: Saved) -> Cursor:
 class Progress:
     """One epoch's records, up to `limit`, with the state of a stream.
 
-    It never reads past a multiple of `batch_size`, so its state is exact after each batch.
+    It never reads past a multiple of `batch_size`, so its state is exact after each batch. Nor
+    does it read past `end(position)`, which may move while it is read.
     """
 
     def __init__(
-        self, source: Composite, this_pass: Pass, batch_size: int, limit: int | None = None
+        self,
+        source: Composite,
+        this_pass: Pass,
+        batch_size: int,
+        limit: int | None = None,
+        end: Callable[[int], int] | None = None,
     ) -> None:
         self._source, self._pass = source, this_pass
-        self._batch_size, self._limit = batch_size, limit
+        self._batch_size, self._limit, self._end = batch_size, limit, end
         self._given = 0
         self._cursor: Cursor | None = None
 
@@ -103,7 +109,8 @@ class Progress:
 
     async def _take(self, host: TaskHost | None) -> list[Any]:
         count = min(self._batch_size - self._given % self._batch_size, MOST_AT_ONCE)
-        if self._limit is not None and (count := min(count, self._limit - self._given)) <= 0:
+        end = self._end(self._given) if self._end else self._limit
+        if end is not None and (count := min(count, end - self._given)) <= 0:
             return []
         records = await self._opened().take(count, host)
         if self._limit is not None and not records:

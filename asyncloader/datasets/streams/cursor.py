@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from types import FunctionType, GeneratorType
 from typing import Any
 
+from asyncloader.datasets.streams.hugging_face import for_one_pass, has_own_buffer
 from asyncloader.datasets.streams.plan import StreamPlan
 from asyncloader.datasets.streams.shuffle import NOTHING
 from asyncloader.datasets.streams.source import Pass
@@ -50,12 +51,14 @@ class SourceCursor(Cursor):
 
     def __init__(self, plan: StreamPlan, this_pass: Pass, saved: Saved) -> None:
         self._plan, self._pass = plan, this_pass
+        self._source = for_one_pass(plan.source)
         self._buffer = plan.shuffle_buffer(this_pass.seed)
         self._round = plan.world_size if plan.ready is None else 1
         self._iterator: Any = None
         self._thread: OwnThread | None = None  # for a plain source beside async ones
         self._is_stateful = has_state(plan.source)
-        self._follows_state = self._is_stateful and not plan.buffer_size
+        is_shuffled = plan.buffer_size or has_own_buffer(self._source)
+        self._follows_state = self._is_stateful and not is_shuffled
         self._has_begun = False
         self._given = saved_count(saved, "given")
         self._is_over = self._is_spent = bool(saved.get("over"))
@@ -71,9 +74,9 @@ class SourceCursor(Cursor):
         self._first_state = None
         if self._is_stateful and "source" in saved:
             self._first_state = saved["source"]
-            plan.source.load_state_dict(copy.deepcopy(self._first_state))
+            self._source.load_state_dict(copy.deepcopy(self._first_state))
         elif self._is_stateful:
-            self._first_state = copy.deepcopy(plan.source.state_dict())
+            self._first_state = copy.deepcopy(self._source.state_dict())
 
     async def take(self, count: int, host: TaskHost | None) -> list[Any]:
         while self._to_replay and not self._is_over:
@@ -88,7 +91,7 @@ class SourceCursor(Cursor):
         state: dict[str, Any] = {"given": self._given, "over": self._is_over}
         if self._is_stateful:
             has_moved = self._has_begun and (self._follows_state or self._is_over)
-            source = self._plan.source
+            source = self._source
             state["source"] = copy.deepcopy(source.state_dict()) if has_moved else self._first_state
         return state
 
@@ -135,9 +138,9 @@ class SourceCursor(Cursor):
             self._iterator = plan.open_async(self._pass._replace(host=host))
         elif host and not plan.is_in_memory():
             self._thread = own_thread(plan.source, private=True)
-            self._iterator = await self._thread.run(iter, plan.source)
+            self._iterator = await self._thread.run(iter, self._source)
         else:
-            self._iterator = iter(plan.source)
+            self._iterator = iter(self._source)
         if not (self._is_stateful or plan.why_not_replayable()):  # after `release`
             for start in range(0, self._buffer.seen, MOST_AT_ONCE):
                 await self._read_on(min(self._buffer.seen - start, MOST_AT_ONCE))

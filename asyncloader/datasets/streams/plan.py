@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from asyncloader.datasets.recipe import Extended, Recipe, Steps, WholeBatch
+from asyncloader.datasets.streams.hugging_face import is_hugging_face_stream
 from asyncloader.datasets.streams.liveness import Channels, known_liveness
 from asyncloader.datasets.streams.shuffle import NOTHING, ShuffleBuffer
 from asyncloader.datasets.streams.source import Pass, StreamSource
@@ -161,6 +162,10 @@ class StreamPlan:
 
     def may_be_live(self) -> bool:
         return self.is_live() or bool(Channels(self.users_sources()))
+
+    def may_go_on(self) -> bool:
+        """Whether a source's state may carry its place from one epoch into the next."""
+        return any(has_state(s) and not is_hugging_face_stream(s) for s in self.users_sources())
 
     def users_sources(self) -> list[Any]:
         if not self.members or known_liveness(self.source) is not None:

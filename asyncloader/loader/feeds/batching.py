@@ -9,9 +9,11 @@ from typing import Any
 from asyncloader.collate.digest import digest
 from asyncloader.datasets.recipe import as_list
 from asyncloader.datasets.streams.composite import Progress
+from asyncloader.datasets.streams.hugging_face import has_own_buffer
 from asyncloader.datasets.streams.shuffle import NOTHING, ShuffleBuffer
 from asyncloader.engine.messages import BatchRequest
 from asyncloader.loader.feeds.base import SPARES, Batching, EpochStart
+from asyncloader.loader.feeds.quota import Quota
 from asyncloader.loader.position import Mark
 from asyncloader.loader.window import Window
 from asyncloader.runtime.loop import background_loop, call_soon
@@ -33,12 +35,17 @@ class StreamBatcher:
     """Takes the source's next item, and says whether the window may have filled."""
 
     def __init__(
-        self, source: Any, buffer: ShuffleBuffer, batching: Batching, start: EpochStart
+        self,
+        source: Any,
+        buffer: ShuffleBuffer,
+        batching: Batching,
+        start: EpochStart,
+        quota: Quota | None = None,
     ) -> None:
         self._source = source if has_state(source) else None
         self._name = "the stream" if isinstance(source, Progress) else type(source).__name__
         self._buffer = buffer
-        self._batching = batching
+        self._batching, self._quota = batching, quota
         self._seed, position = start.seed, start.position
         self._grouper = Grouper(
             batching.size or 1,
@@ -48,6 +55,8 @@ class StreamBatcher:
         )
         self.catch_up = self._grouper.catch_up
         self.push = self._shuffle_and_group if buffer.is_needed else self._grouper.push
+        if quota:  # its source is a `Progress`, which needs no buffer
+            self.push = self._group_within_quota
         self._resumed = position.copy()
         mark = position.mark or {}
         self._check = mark.get("check")
@@ -57,7 +66,8 @@ class StreamBatcher:
         self._may_be_spent = self._source is not None and not self._start["number"]
         buffer.seen = self._start["seen"]
         # What a buffer or the spares hold is in no snapshot, so those replay from the beginning.
-        self._advances = self._source is not None and not (buffer.buffer_size or batching.spares)
+        is_replayed = buffer.buffer_size or batching.spares or has_own_buffer(source)
+        self._advances = self._source is not None and not is_replayed
         self._recent: deque[Any] = deque(maxlen=2 * max(SPARES, batching.size or 0))
         self._held: list[tuple[BatchRequest, Mark]] = []
         if "source" in self._start:
@@ -66,14 +76,15 @@ class StreamBatcher:
             self._start = self._here()
         position.mark = position.mark or {"start": self._start}
 
-    @property
-    def holds_items(self) -> bool:
-        return bool(self._grouper.count)
+    def has_room(self) -> bool:
+        """Whether to take the source's next item now."""
+        quota = self._quota
+        return self.window.has_room() and (quota is None or quota.may_begin_batch(self._position))
 
     def push_all(self, source: Iterable[Any]) -> Iterator[None]:
         """Push each item, and yield whenever the window may have filled or the window is paused."""
         window, push = self.window, self.push
-        if self._buffer.is_needed or self._batching.max_wait is not None:
+        if self._buffer.is_needed or self._quota or self._batching.max_wait is not None:
             return (None for item in source if push(item) or window.is_paused)
         return self._grouper.push_all(
             source, window
@@ -82,6 +93,15 @@ class StreamBatcher:
     def _shuffle_and_group(self, item: Any) -> bool:
         item = self._buffer.push(item)
         return item is not NOTHING and self._grouper.push(item)
+
+    def _group_within_quota(self, item: Any) -> bool:
+        assert self._quota
+        if self._grouper.push(item):
+            return True
+        if self._position + self._grouper.count < self._quota.end(self._position):
+            return False
+        self._grouper.flush()
+        return True
 
     def needs_another_pass(self) -> bool:
         """Whether the source gave nothing because its state says that the last epoch is over."""
@@ -107,7 +127,9 @@ class StreamBatcher:
         indices = items if batching.size else as_list(items[0])
         positions = range(self._position, self._position + len(indices))
         request = BatchRequest(self._number, indices, positions, self._seed)
-        mark = {"start": self._start, "check": [request.number, digest(indices)]}
+        mark: Mark = {"start": self._start, "check": [request.number, digest(indices)]}
+        if self._quota:
+            mark["end"] = positions.stop
         if self._check and self._check[0] == request.number:
             if self._check != mark["check"]:
                 raise self._not_the_same("gave other items")

@@ -14,6 +14,7 @@ from asyncloader.engine.messages import BatchRequest, BatchResult
 from asyncloader.engine.runner import LocalRunner
 from asyncloader.loader.feeds.base import Batching, EpochStart
 from asyncloader.loader.feeds.batching import Grouper
+from asyncloader.loader.feeds.quota import Quota
 from asyncloader.loader.position import Position
 from asyncloader.loader.window import Entry, Producer, Window
 from asyncloader.runtime.loop import background_loop, call_soon
@@ -26,8 +27,9 @@ def filtered_window(
     raw_producer: Callable[[EpochStart], Producer],
     on_demand: bool,
     limit: int | None,
+    quota: Quota | None,
 ) -> Window:
-    survivors = _Survivors(batching, start, limit)
+    survivors = _Survivors(batching, start, limit, quota)
     loading = replace(
         start,
         position=Position(start.position.epoch, mark=start.position.mark),
@@ -53,9 +55,11 @@ class _Survivors(Producer):
     upstream: Window
     _outer: Window
 
-    def __init__(self, batching: Batching, start: EpochStart, limit: int | None) -> None:
+    def __init__(
+        self, batching: Batching, start: EpochStart, limit: int | None, quota: Quota | None
+    ) -> None:
         self._batching = batching
-        self._limit = limit
+        self._limit, self._quota = limit, quota
         self._kept: int = (start.position.mark or {}).get("kept", 0)
         self._number, self._seed = start.position.next, start.seed
         self._consumer = start.consumer
@@ -92,7 +96,7 @@ class _Survivors(Producer):
     def _regroup(self) -> None:
         inner, outer = self.upstream, self._outer
         while outer.has_room() and not inner.is_paused:
-            if self._kept == self._limit:
+            if self._kept == self._limit and not self._quota:  # which ends the source itself
                 self._finish(None)
                 break
             inner.refill(is_asked=True)
@@ -129,7 +133,10 @@ class _Survivors(Producer):
                 if sample is not DROPPED and self._kept != self._limit:
                     self._kept += 1
                     self._grouper.push((sample, position, mark))
-        if self._limit and not self._kept and mark and passes_done(mark["start"]["source"]):
+        if self._quota:
+            self._quota.note(request.positions[-1] + 1, self._kept)
+        # The first pass may be a mere remainder, from a source that goes on where it stopped.
+        if self._limit and not self._kept and mark and passes_done(mark["start"]["source"]) > 1:
             self._finish(None)  # going round again would never end
 
     def _add_batch(self, items: list[Any]) -> None:

@@ -1,12 +1,15 @@
 """The feeds whose items are pulled one by one: those of users' samplers, and of streams."""
 
 import contextlib
+import functools
 import warnings
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.composite import Progress
+from asyncloader.datasets.streams.hugging_face import for_one_pass
 from asyncloader.datasets.streams.liveness import Channels, RestartCheck, known_liveness
 from asyncloader.datasets.streams.plan import StreamPlan, is_torch_stream
 from asyncloader.datasets.streams.shuffle import ShuffleBuffer
@@ -15,6 +18,7 @@ from asyncloader.loader.feeds.base import Batching, EpochStart, Feed
 from asyncloader.loader.feeds.batching import FIRST_ITEM, StreamBatcher
 from asyncloader.loader.feeds.filtered import filtered_window
 from asyncloader.loader.feeds.pulling import AsyncPull, PlainPull, Pull, Timing
+from asyncloader.loader.feeds.quota import Quota
 from asyncloader.loader.position import Mark, Position
 from asyncloader.loader.window import Producer, Window
 from asyncloader.runtime.seeds import derive_seed
@@ -113,11 +117,12 @@ class StreamFeed(PulledFeed):
 
     def open(self, start: EpochStart) -> Window:
         on_demand = self._is_on_demand(start)
-        if self.plan.filters:
-            return filtered_window(
-                start, self.batching, self._raw_producer, on_demand, self.plan.limit
-            )
-        return start.window(self._producer(start), on_demand)
+        if not self.plan.filters:
+            return start.window(self._producer(start), on_demand)
+        # Dropping the last batch is for whoever groups the survivors.
+        raw, quota = replace(self.batching, drop_last=False), self._quota(start)
+        producer = functools.partial(self._producer, batching=raw, quota=quota)
+        return filtered_window(start, self.batching, producer, on_demand, self.plan.limit, quota)
 
     def is_plain(self, recipe: Recipe) -> bool:
         return self.plan.is_bare and not self.plan.is_async and self.batching.max_wait is None
@@ -136,7 +141,8 @@ class StreamFeed(PulledFeed):
 
     def batches_in(self, position: Position) -> int | None:
         plan = self.plan
-        is_sure = plan.limit is not None or plan.is_in_memory()
+        # Passing over a finished epoch would leave a source that goes on at its very beginning.
+        is_sure = (plan.limit is not None or plan.is_in_memory()) and not plan.may_go_on()
         return len(self) if is_sure and not plan.filters else None
 
     def sample_seed(self, seed: int, epoch: int) -> int:
@@ -184,25 +190,36 @@ class StreamFeed(PulledFeed):
         return []
 
     def _state_holder(self) -> Any:
-        return self._progress(Pass(0)) if self.plan.is_composite else self.source
+        return self._progress(Pass(0)) if self.plan.is_composite else for_one_pass(self.source)
 
-    def _progress(self, this_pass: Pass) -> Progress:
+    def _quota(self, start: EpochStart) -> Quota | None:
+        """Only where it matters, since it makes the end of an epoch slower."""
+        plan, batching = self.plan, self.batching
+        if plan.limit is None or batching.max_wait is not None or not plan.may_go_on():
+            return None
+        return Quota(plan.limit, batching.size or 1, start.position.mark or {})
+
+    def _progress(self, this_pass: Pass, quota: Quota | None = None) -> Progress:
         plan = self.plan
         # An item must not wait for the next one if that may never come.
         one_by_one = plan.may_be_live() or self.batching.max_wait is not None
         size = 1 if one_by_one else self.batching.size or 1
         share = this_pass._replace(rank=plan.rank, world_size=plan.world_size)
-        return Progress(plan.source, share, size, None if plan.filters else plan.limit)
+        limit = None if plan.filters else plan.limit
+        return Progress(plan.source, share, size, limit, quota.end if quota else None)
 
-    def _producer(self, start: EpochStart, batching: Batching | None = None) -> Pull:
+    def _producer(
+        self, start: EpochStart, batching: Batching | None = None, quota: Quota | None = None
+    ) -> Pull:
         plan, epoch = self.plan, start.position.epoch
         seed = order_key(start.order_seed, epoch)
         this_pass = Pass(
             seed, epoch=None if self.is_iterated_by_hand else epoch, numpy_order=self._numpy_order
         )
-        progress = self._progress(this_pass) if plan.is_composite else None
+        progress = self._progress(this_pass, quota) if plan.is_composite else None
+        items = progress or for_one_pass(plan.source)
         buffer = plan.shuffle_buffer(start.seed)
-        batcher = StreamBatcher(progress or plan.source, buffer, batching or self.batching, start)
+        batcher = StreamBatcher(items, buffer, batching or self.batching, start, quota)
 
         def opener(host: TaskHost) -> Any:
             if progress:
@@ -214,7 +231,7 @@ class StreamFeed(PulledFeed):
             on_caller_loop = plan.on_caller_loop and not self._on_thread
             pull = AsyncPull(plan.source, batcher, start, opener, on_caller_loop, plan.contexts)
         else:
-            pull = PlainPull(plan.source, batcher, start, self._timing(start), progress)
+            pull = PlainPull(plan.source, batcher, start, self._timing(start), items)
         known, channels = self._known_liveness(), Channels(plan.users_sources())
         if known is not None:
             pull.source_is_live = lambda: known
@@ -222,7 +239,7 @@ class StreamFeed(PulledFeed):
             pull.source_is_live = lambda: bool(channels) and pull.is_mid_batch()
         else:
             pull.source_is_live = channels.has_queue
-            is_settled = self._has_passes(bool(channels)) or channels.has_queue()
+            is_settled = self._has_passes() or channels.has_queue()
             pull.restart_check = None if is_settled else self._restart_check
         return pull
 
@@ -234,17 +251,15 @@ class StreamFeed(PulledFeed):
         # And without a loader, nothing would keep what was taken ahead.
         return (is_in_doubt and self.plan.is_bare) or self.is_iterated_by_hand
 
-    def _has_passes(self, has_channels: bool) -> bool:
+    def _has_passes(self) -> bool:
         """Whether the source's type shows that it is made to be gone through again and again."""
-        signs = ["set_epoch", "state_dict"] + ["__len__"] * (not has_channels)
-        is_torchs = is_torch_stream(self.source) and self.plan.is_bare
+        plan, source = self.plan, self.source
         return (
-            is_torchs or self.plan.ready is not None or any(hasattr(self.source, s) for s in signs)
+            plan.ready is not None
+            or isinstance(source, Collection)  # a length alone may be a live stream's epoch
+            or (is_torch_stream(source) and plan.is_bare)
+            or any(hasattr(source, sign) for sign in ("set_epoch", "state_dict"))
         )
-
-    def _raw_producer(self, start: EpochStart) -> Producer:
-        # Dropping the last batch is for whoever groups the survivors.
-        return self._producer(start, replace(self.batching, drop_last=False))
 
     def _timing(self, start: EpochStart) -> Timing:
         if _is_short(self.source):

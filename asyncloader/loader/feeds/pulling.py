@@ -136,6 +136,8 @@ class PlainPull(Pull):
         if self._timing is Timing.INLINE:
             self._advance()
         elif self._timing is Timing.IN_CALL:
+            if not self._batcher.has_room():
+                return
             # A long window is refilled in fewer and larger pulls, each of which may cost a trip.
             is_long = window.capacity >= _LONG_WINDOW
             if not (self._is_pulling or (is_long and len(window) > window.capacity * 3 // 4)):
@@ -165,7 +167,7 @@ class PlainPull(Pull):
 
     def _advance(self) -> None:
         self._is_queued = False
-        if self._closed or self._is_pulling or not self._window.has_room():
+        if self._closed or self._is_pulling or not self._batcher.has_room():
             return
         self._pulling, self._is_pulling = self._pulling or self._pull(), True
         try:
@@ -193,11 +195,11 @@ class PlainPull(Pull):
             rest = (item for item in items)  # `chain` would call an iterator's `__iter__` again
             items = itertools.chain(map(check.see, itertools.islice(rest, ITEMS_COMPARED)), rest)
         for _ in self._batcher.push_all(items):
-            if self._is_on_trial or not self._window.has_room():
+            if self._is_on_trial or not self._batcher.has_room():
                 await _suspend()
 
     async def _wait_for_room(self) -> None:
-        if not self._window.has_room():
+        if not self._batcher.has_room():
             await _suspend()
 
 
@@ -256,7 +258,7 @@ class AsyncPull(Pull):
         return awaited is asyncio.Queue.get.__code__
 
     def _wake(self, host: TaskHost) -> None:
-        if self._closed or not self._window.has_room():
+        if self._closed or not self._batcher.has_room():
             return
         if self._task is None or self._task.done:
             self._was_waiting_on_queue = False
@@ -302,7 +304,7 @@ class AsyncPull(Pull):
             pulled += 1
             if pulled <= ITEMS_COMPARED and self.restart_check:
                 self.restart_check.see(item)
-            is_full = (push(item) or window.is_paused) and not window.has_room()
+            is_full = (push(item) or window.is_paused) and not self._batcher.has_room()
             if is_full or pulled % _ITEMS_PER_TURN == 0:
                 await self._wait_for_room()
         self._iterator = None
@@ -310,7 +312,7 @@ class AsyncPull(Pull):
     async def _wait_for_room(self) -> None:
         self._room = asyncio.get_running_loop().create_future()
         try:
-            await (asyncio.sleep(0) if self._window.has_room() else self._room)
+            await (asyncio.sleep(0) if self._batcher.has_room() else self._room)
         finally:
             self._room = None
 
