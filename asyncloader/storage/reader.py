@@ -321,7 +321,7 @@ def _hashable(headers: Headers | None) -> tuple[tuple[str, str], ...] | HeaderFu
     return tuple(checked_headers(headers).items()) if headers else ()
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=1024)
 def _shared_reader(
     origin: str,
     allowed: Allowed | None,

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import threading
 
 import pytest
 from PIL import Image
@@ -9,7 +10,7 @@ from PIL import Image
 from asyncloader import CsvImageDataset, DataLoader, IterableDataset, read_bytes
 from asyncloader.storage import NotFoundError, ReadError
 from asyncloader.storage.http import patience, retries
-from tests.support.server import Server, status
+from tests.support.server import Server, hold, status
 
 Image.new("RGB", (4, 4)).save(_file := io.BytesIO(), "PNG")
 FILES = {"good": _file.getvalue(), "parked": b"<html>This domain is for sale</html>"}
@@ -18,6 +19,7 @@ FILES = {"good": _file.getvalue(), "parked": b"<html>This domain is for sale</ht
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(patience, "SHORTEST_PATIENCE", 600.0)  # a busy machine is no bad host
     with Server(FILES) as server:
         yield server
 
@@ -84,6 +86,20 @@ def test_an_outage_of_the_main_host_is_raised_whatever_the_policy(
     with pytest.raises(ReadError, match="has been failing for"):
         labels(loader)
     assert loader.failures == []
+
+
+def test_rows_far_behind_a_waiting_batch_are_read_meanwhile(links, server):
+    last_is_asked = threading.Event()
+    with Server(FILES) as second, Server(FILES) as third:
+        second.fault = lambda request: hold(last_is_asked) if "held" in request.target else None
+        third.fault = lambda request: last_is_asked.set() if "last" in request.target else None
+        rows = (
+            ["good"] * 64
+            + [f"{second.url}/good?held"]
+            + ["good", "good", f"{second.url}/good"] * 700
+        )
+        dataset = links([*rows, f"{third.url}/good?last"])
+        assert len(labels(DataLoader(dataset, 64, on_error="skip"))) == len(rows) + 1
 
 
 @pytest.mark.parametrize("cached", [False, True])

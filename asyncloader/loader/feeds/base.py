@@ -52,7 +52,7 @@ class EpochStart:
         reads = spec.concurrency or (DEFAULT_CONCURRENCY if recipe.uses(Where.CALLER_LOOP) else 1)
         start_run = functools.partial(self.runner.start, spec, recipe, consumer=consumer)
         may_give_up = spec.on_error != "raise" and spec.in_order
-        has_many_hosts = may_give_up and len(recipe.host_shares()) > 2
+        has_many_hosts = may_give_up and min(recipe.host_shares().values(), default=1) < 0.5
         size = WindowSize(spec.prefetch_factor, reads, self.runner.engines, has_many_hosts)
         return Window(
             producer,
