@@ -47,13 +47,13 @@ def choose_runner(
         return WorkerRunner(actors, count, worker_init_fn, persistent_workers)
     if runner is not None:
         raise ValueError(f"runner={runner!r} loads in this process, so it excludes num_workers")
-    fork = _start_method(multiprocessing_context) == "fork"
-    if fork and not hasattr(os, "fork"):
+    method = _start_method(multiprocessing_context)
+    if method == "fork" and not hasattr(os, "fork"):
         raise ValueError('Windows cannot fork; leave multiprocessing_context="fork" out')
 
     from asyncloader.workers.process.parent import ProcessBackend
 
-    return WorkerRunner(ProcessBackend(fork), num_workers, worker_init_fn, persistent_workers)
+    return WorkerRunner(ProcessBackend(method), num_workers, worker_init_fn, persistent_workers)
 
 
 def _start_method(context: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.plan import StreamPlan
 from asyncloader.engine.messages import LoadSpec
-from asyncloader.workers.pickling import Packed, pack_dataset
+from asyncloader.workers.pickling import Contents, Packed, pack_dataset
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,7 @@ class Payload:
     def recipe(self) -> Recipe:
         return self.stream_recipe or self.spec.recipe()
 
-    def pack(self, advice: str) -> tuple[Packed, bool]:
-        """Also says whether it holds code that may draw from a global generator."""
+    def pack(self, advice: str) -> tuple[Packed, Contents]:
         try:
             return pack_dataset(self)
         except Exception as error:
@@ -56,6 +55,7 @@ class SharedPayload(NamedTuple):
 
     handle: Any
     may_draw: bool
+    slow_libraries: tuple[str, ...] = ()
 
 
 class ParentEnvironment:

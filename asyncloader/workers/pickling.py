@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from asyncloader.collate.tensors import as_tensor
+from asyncloader.collate.tensors import as_tensor, is_tensor
 from asyncloader.runtime.torch import imported_torch
 
 LARGE = 1 << 15
@@ -35,6 +35,8 @@ _NEVER_DRAW = {
     "pyarrow",
 }
 
+_SLOW_LIBRARIES = ("torch", "torchvision")
+
 _CachedFunction = type(functools.cache(len))
 
 # Sending a class from a script or notebook back by value would overwrite the original's methods,
@@ -48,14 +50,23 @@ class Packed(NamedTuple):
     buffers: Sequence[Any]
 
 
+class Contents(NamedTuple):
+    """What pickling found out about a dataset's code."""
+
+    may_draw: bool
+    """Some of it may draw from a global generator."""
+    slow_libraries: tuple[str, ...]
+    """Those that it is likely to import, of the ones that take seconds."""
+
+
 def pack_request(value: Any) -> Packed:
     return _ToWorker(is_dataset=False).pack(value)
 
 
-def pack_dataset(value: Any) -> tuple[Packed, bool]:
-    """Also says whether it holds code that may draw from a global generator."""
+def pack_dataset(value: Any) -> tuple[Packed, Contents]:
     pickler = _ToWorker(is_dataset=True)
-    return pickler.pack(value), pickler.may_draw
+    packed = pickler.pack(value)
+    return packed, Contents(pickler.may_draw, _slow_libraries(pickler.modules))
 
 
 def unpack_request(packed: Packed) -> Any:
@@ -126,6 +137,7 @@ class _ToWorker(_Pickler):
     def __init__(self, is_dataset: bool) -> None:
         super().__init__()
         self.may_draw = False
+        self.modules: set[str] = set()
         self._is_dataset = is_dataset
         self._classes: dict[int, type] = {}
 
@@ -154,12 +166,32 @@ class _ToWorker(_Pickler):
             module = value.__module__ or ("builtins" if inspect.isbuiltin(value) else "__main__")
             self.may_draw |= module.partition(".")[0] not in _NEVER_DRAW
             _carry_if_unfindable(module)
+            if _is_importable(value):  # other code travels with just the names that it uses
+                self.modules.add(module)
+        elif isinstance(value, types.ModuleType):
+            self.modules.add(value.__name__)
+        elif is_tensor(value):
+            self.modules.add("torch")
         for name, generator in _global_generators().items():
             # After `from random import choice`, a copy would repeat itself in every worker.
             if value is generator is not None:
                 self.may_draw = True
                 return _global_generator, (name,)
         return None
+
+
+def _slow_libraries(modules: set[str]) -> tuple[str, ...]:
+    """Those that the modules belong to, or import at their top. A wrong answer costs only time."""
+    found = set(modules)
+    for name in modules:
+        if name.partition(".")[0] not in _NEVER_DRAW:
+            for value in list(getattr(sys.modules.get(name), "__dict__", {}).values()):
+                if issubclass(type(value), types.ModuleType):
+                    found.add(str(vars(value).get("__name__")))
+                elif issubclass(type(value), type | types.FunctionType):
+                    found.add(str(value.__module__))
+    packages = {name.partition(".")[0] for name in found}
+    return tuple(name for name in _SLOW_LIBRARIES if name in packages)
 
 
 def _is_importable(value: Any) -> bool:

@@ -41,7 +41,7 @@ class RayBackend:
         return max(1, int(ray.cluster_resources().get("CPU", 0)) // ranks)
 
     def share(self, payload: Payload) -> SharedPayload:
-        packed, may_draw = payload.pack(advice="")
+        packed, (may_draw, _) = payload.pack(advice="")
         # Users' code may write to its arrays; ours reads them where they lie, once for each node.
         return SharedPayload(_if_connected(ray.put, (_as_arrays(packed), may_draw)), may_draw)
 

@@ -90,6 +90,41 @@ def epoch_start(library):
     return np.median(times) * 1e3
 
 
+def start_of_eight(library, figure, **options):
+    """The CPU-seconds or the megabytes that eight workers take to give their first tensors."""
+    import psutil
+    import torch
+
+    import asyncloader
+
+    class Tensors(torch.utils.data.Dataset):
+        def __len__(self):
+            return 1000
+
+        def __getitem__(self, index):
+            return torch.full((4,), index)
+
+    def usage():
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        if figure == "cpu":
+            return sum(sum(process.cpu_times()[:2]) for process in processes)
+        return sum(process.memory_full_info().pss for process in processes) / 1e6
+
+    loader = {OURS: asyncloader, "torch": torch.utils.data}[library].DataLoader
+    before, batches = usage(), iter(loader(Tensors(), 8, num_workers=8, **options))
+    for _ in range(16):
+        next(batches)
+    return usage() - before
+
+
+def start_row(name, what, figure, unit, **options):
+    contenders = {
+        OURS: partial(start_of_eight, OURS, figure, **options),
+        "torch": partial(start_of_eight, "torch", figure),
+    }
+    return Row(f"workers-start-{name}", what, contenders, unit, lower_is_better=True)
+
+
 def large_index():
     path = data_folder("indexes") / "ten-million.csv"
     if not path.exists():
@@ -165,6 +200,14 @@ ROWS = [
         {name: partial(epoch_start, name) for name in (OURS, "torch")},
         "ms",
         lower_is_better=True,
+    ),
+    start_row("cpu", "CPU time to start eight workers that use torch", "cpu", "s"),
+    start_row("memory", "The memory that they add", "memory", "MB"),
+    start_row(
+        "cpu-forked",
+        'That CPU time with `multiprocessing_context="fork"`, which is how torch starts them',
+        *("cpu", "s"),
+        multiprocessing_context="fork",
     ),
     Row(
         "workers-memory",

@@ -95,9 +95,9 @@ def test_only_users_code_pays_for_seeding(index):
         TarDataset("a.tar", ours)._recipe(fused=True),
         TensorDataset(np.arange(3)),
     ):
-        assert not pack_dataset(dataset)[1]
+        assert not pack_dataset(dataset)[1].may_draw
     for transform in noise, np.random.permutation, random.choice, T.Compose([lambda x: x]):
-        assert pack_dataset(CsvImageDataset(index, transform=transform))[1]
+        assert pack_dataset(CsvImageDataset(index, transform=transform))[1].may_draw
 
 
 async def test_a_ready_dataset_gives_what_it_gives_in_threads(index, workers):

@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from asyncloader.runtime.loop import call_soon, start_task, unless_done
@@ -24,6 +25,7 @@ from asyncloader.workers.process.shared_memory import SharedFile, sizes_of
 if sys.platform == "win32":
     from asyncloader.workers.process.windows import launch
 else:
+    from asyncloader.workers.process import fork_server
     from asyncloader.workers.process.posix import launch
 
 _LIGHT_BYTES = 1 << 20  # copied in about the time that a trip to a thread and back takes
@@ -35,36 +37,40 @@ _launch_locks: dict[int, threading.Lock] = {}  # by pid, as a forked worker's co
 class ProcessBackend:
     elastic = False
 
-    def __init__(self, fork: bool) -> None:
-        self.inherits = fork
+    def __init__(self, start_method: str | None) -> None:
+        self.inherits = start_method == "fork"
+        self._may_use_server = start_method in (None, "forkserver")
 
     def share(self, payload: Payload) -> SharedPayload:
         if self.inherits:
             register_classes_for_fork()
             return SharedPayload(payload, may_draw=True)
         advice = ', or pass multiprocessing_context="fork"' * hasattr(os, "fork")
-        packed, may_draw = payload.pack(advice)
+        packed, contents = payload.pack(advice)
         file = SharedFile()
         file.write(packed, 0)
-        return SharedPayload((file, sizes_of(packed)), may_draw)
+        return SharedPayload((file, sizes_of(packed)), *contents)
 
     def start(self, shared: SharedPayload) -> "_Process":
-        return _Process(shared.handle if self.inherits else None)
+        if sys.platform == "linux" and self._may_use_server and shared.slow_libraries:
+            return _Process(functools.partial(fork_server.launch, libraries=shared.slow_libraries))
+        inherited = shared.handle if self.inherits else None
+        return _Process(functools.partial(launch, inherited=inherited), self.inherits)
 
 
 class _Process:
     """The parent's end of the connection to one worker. `child.py` describes the messages."""
 
-    def __init__(self, inherited: Payload | None) -> None:
+    def __init__(self, start: Callable[[int], Child], inherits: bool = False) -> None:
         self.alive = True
-        self._inherits = inherited is not None
+        self._inherits = inherits
         self._replies = SharedFile()
         self._ids = itertools.count()
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._writer: asyncio.StreamWriter | None = None
         self._started = asyncio.Event()
         self._end = "was closed"
-        self.task = start_task(self._run(inherited), "worker")
+        self.task = start_task(self._run(start), "worker")
 
     async def call(self, request: Packed, shared: SharedPayload | None = None) -> Any:
         await self._started.wait()
@@ -102,11 +108,11 @@ class _Process:
         if self._writer and not self._writer.is_closing():
             self._writer.write(pickle.dumps(message, 5))
 
-    async def _run(self, inherited: Payload | None) -> None:
+    async def _run(self, start: Callable[[int], Child]) -> None:
         loop = asyncio.get_running_loop()
         launched: asyncio.Future[Child] = loop.create_future()
         ended: asyncio.Future[int] = loop.create_future()
-        watch = functools.partial(_launch_and_wait, self._replies, inherited, launched, ended)
+        watch = functools.partial(_launch_and_wait, self._replies, start, launched, ended)
         try:
             threading.Thread(target=watch, name="asyncloader-worker", daemon=True).start()
             child = self._child = await launched
@@ -144,7 +150,7 @@ class _Process:
 
 def _launch_and_wait(
     replies: SharedFile,
-    inherited: Payload | None,
+    start: Callable[[int], Child],
     launched: asyncio.Future[Child],
     ended: asyncio.Future[int],
 ) -> None:
@@ -153,7 +159,7 @@ def _launch_and_wait(
     try:
         # A worker forked meanwhile would keep this one's end of its sockets open.
         with _launch_locks.setdefault(os.getpid(), threading.Lock()):
-            child = launch(replies.descriptor, inherited)
+            child = start(replies.descriptor)
     except Exception as error:
         call_soon(loop, unless_done, launched, launched.set_exception, error)
     else:

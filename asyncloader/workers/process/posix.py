@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -31,7 +31,7 @@ _sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
 
 
 @dataclass
-class _Child:
+class PosixChild:
     pid: int
     messages: socket.socket
     files: socket.socket
@@ -45,10 +45,7 @@ class _Child:
             os.kill(self.pid, signal.SIGKILL)
 
     def wait(self) -> int:
-        try:
-            return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        except ChildProcessError:  # the program ignores SIGCHLD
-            return 0
+        return exit_status(self.pid)
 
     def close(self) -> None:
         self.messages.close()
@@ -57,20 +54,27 @@ class _Child:
 
 def launch(replies: int, inherited: Payload | None) -> Child:
     """A worker that is forked if it is to inherit its payload."""
-    # The worker inherits this, so that Ctrl-C cannot reach it before it is able to ignore it.
+    with connections(replies) as (descriptors, ours):
+        pid = _fork(descriptors, inherited) if inherited else spawn(__name__, descriptors)
+        child = PosixChild(pid, *ours)
+        if inherited:
+            _wait_for_fork(child)
+    return child
+
+
+@contextlib.contextmanager
+def connections(replies: int, *more: str) -> Iterator[tuple[list[int], list[socket.socket]]]:
+    """The descriptors to hand to a new process, and our ends of the sockets among them."""
+    # The process inherits this, so that Ctrl-C cannot reach it before it is able to ignore it.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     with contextlib.ExitStack() as on_error, contextlib.ExitStack() as always:
         descriptors, ours = [], []
-        for _ in "messages", "files":
+        for _ in "messages", "files", *more:
             here, there = socket.socketpair()
-            ours.append(on_error.enter_context(_keep_from_forks(here)))
+            ours.append(on_error.enter_context(keep_from_forks(here)))
             descriptors.append(always.enter_context(there).fileno())
-        descriptors.append(replies)
-        child = _Child(_fork(descriptors, inherited) if inherited else _spawn(descriptors), *ours)
-        if inherited:
-            _wait_for_fork(child)
+        yield [*descriptors, replies], ours
         on_error.pop_all()
-    return child
 
 
 def main(
@@ -86,7 +90,7 @@ def main(
         exit_at_once(0)
     for descriptor in messages, files, replies:
         os.set_inheritable(descriptor, False)
-    for_messages, for_files = (_keep_from_forks(socket.socket(fileno=d)) for d in (messages, files))
+    for_messages, for_files = (keep_from_forks(socket.socket(fileno=d)) for d in (messages, files))
     for_files.setblocking(True)  # whatever `socket.setdefaulttimeout` says
 
     def take_file(_: int) -> int:
@@ -97,16 +101,24 @@ def main(
     serve(Connection(for_messages, take_file, replies, inherited), uvloop.new_event_loop())
 
 
-def _spawn(descriptors: Sequence[int]) -> int:
+def exit_status(pid: int) -> int:
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    except ChildProcessError:  # the program ignores SIGCHLD
+        return 0
+
+
+def spawn(module: str, descriptors: Sequence[int]) -> int:
+    """A fresh interpreter, which calls the module's `main` with our pid and the descriptors."""
     numbers = os.getpid(), *descriptors
-    command = [sys.executable, "-u", "-c", program(__name__, len(numbers))]
+    command = [sys.executable, "-u", "-c", program(module, len(numbers))]
     process = subprocess.Popen(
         [*command, *map(str, (*numbers, *sys.path))],
         stdin=subprocess.DEVNULL,
         pass_fds=descriptors,
         env=environment(),
     )
-    process.returncode = 0  # so that it leaves the waiting to `_Child.wait`
+    process.returncode = 0  # so that it leaves the waiting to `exit_status`
     return process.pid
 
 
@@ -128,7 +140,7 @@ def _fork(descriptors: Sequence[int], payload: Payload) -> int:
         exit_at_once(1)
 
 
-def _wait_for_fork(child: _Child) -> None:
+def _wait_for_fork(child: PosixChild) -> None:
     """The child first frees what the other threads held, which can wait for threads it lacks."""
     child.files.settimeout(_FORK_SECONDS)
     try:
@@ -142,7 +154,7 @@ def _wait_for_fork(child: _Child) -> None:
         ) from None
 
 
-def _keep_from_forks(connection: socket.socket) -> socket.socket:
+def keep_from_forks(connection: socket.socket) -> socket.socket:
     """A copy in a forked child would hide this process's death from the other end."""
     _sockets.add(connection)
     return connection
