@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from asyncloader.media.images.jpeg import REDUCTIONS, Jpeg
 from asyncloader.media.images.jpeg_part import decode_part
+from asyncloader.media.images.webp_part import Webp, decode_webp_part
 from asyncloader.media.pixels import Pixels, copied, copy_pixels, owned
 from asyncloader.runtime.byte_images import ByteImages, Cover, finishes_on_device
 from asyncloader.runtime.deferred import Deferred
@@ -34,12 +35,12 @@ class Canvas(Deferred):
 
     Crops and flips only change the view. A resize, `ToTensor` and `Normalize` are only noted, so
     the result is written once, where it is wanted. The given pixels are never written to.
-    A JPEG is decoded when its pixels are first needed, and only where they are.
+    A JPEG or WebP is decoded when its pixels are first needed, and only where they are.
     """
 
     __slots__ = (
         "_covers",
-        "_jpeg",
+        "_file",
         "_pixels",
         "_resampling",
         "_shared",
@@ -52,7 +53,7 @@ class Canvas(Deferred):
     def __init__(self, pixels: Pixels, channels: int, planar: bool = False) -> None:
         """`pixels` is `(..., H, W, C)`; uint8 RGB may have a fourth, unused channel."""
         self._pixels = pixels
-        self._jpeg: Jpeg | None = None  # that `_pixels` is yet to be decoded from
+        self._file: Jpeg | Webp | None = None  # that `_pixels` is yet to be decoded from
         self._resampling: Resampling | None = None
         self._covers: tuple[tuple[Any, NDArray[Any]], ...] = ()  # to write once normalised
         self._shared = False  # with another canvas, whose result must not be the same memory
@@ -65,9 +66,9 @@ class Canvas(Deferred):
         self.dtype = pixels.dtype
 
     @classmethod
-    def of_jpeg(cls, jpeg: Jpeg, channels: int) -> Self:
+    def of_file(cls, file: Jpeg | Webp, channels: int) -> Self:
         canvas = cls(_NOT_DECODED, channels)
-        canvas._jpeg, canvas.size = jpeg, jpeg.full_size
+        canvas._file, canvas.size = file, file.full_size
         return canvas
 
     def replace(self, pixels: Pixels) -> None:
@@ -91,9 +92,9 @@ class Canvas(Deferred):
         self.settle_covers()
         if self._resampling:
             self._resampling.flip(horizontally)
-        elif self._jpeg:  # at its full size, since one that is reduced is resized first
-            self._jpeg = copy.copy(self._jpeg)
-            self._jpeg.orientation = self._jpeg.orientation.flipped(horizontally)
+        elif self._file:  # at its full size, since one that is reduced is resized first
+            self._file = copy.copy(self._file)
+            self._file.orientation = self._file.orientation.flipped(horizontally)
         else:
             self._pixels = self._pixels[_MIRRORED[horizontally]]
 
@@ -103,7 +104,7 @@ class Canvas(Deferred):
         if self._resampling:
             self._resampling.crop(top, left, height, width)
             return
-        if self._jpeg:
+        if self._file:
             row, column = self._decode((range(top, top + height), range(left, left + width)))
             top, left = top - row, left - column
         part = self._pixels[..., top : top + height, left : left + width, :]
@@ -112,8 +113,8 @@ class Canvas(Deferred):
 
     def resample(self, box: Box, size: tuple[int, int], interpolation: InterpolationMode) -> None:
         factor = 1
-        if self._jpeg and not (self._resampling or self.normalization):
-            factor = self._jpeg.reduction
+        if self._file and not (self._resampling or self.normalization):
+            factor = self._file.reduction
         elif self.size != (pixels := self.settle()).shape[-3:-1]:
             factor = next(f for f in REDUCTIONS if -(-self.size[0] // f) == len(pixels))
         if factor > 1:
@@ -262,18 +263,18 @@ class Canvas(Deferred):
 
     def _decode(self, region: tuple[range, range] | None = None) -> tuple[int, int]:
         """Decode what a noted resize needs, or else `region` or all. Returns the pixels' corner."""
-        jpeg, resampling, corner = self._jpeg, self._resampling, (0, 0)
-        if not jpeg:
+        file, resampling, corner = self._file, self._resampling, (0, 0)
+        if not file:
             return corner
-        self._jpeg, region = None, resampling.region() if resampling else region
-        if region and (part := decode_part(jpeg, *region)):
+        self._file, region = None, resampling.region() if resampling else region
+        if region and (part := _decode_part(file, *region)):
             self._pixels, corner = part
             if resampling:
                 resampling.corner = corner
         else:
-            self._pixels = jpeg.decode().pixels
-            if isinstance(resampling, Blending) and self._pixels.shape[:2] == jpeg.full_size:
-                resampling.magnify(jpeg.reduction)  # in case it could not be decoded smaller
+            self._pixels = file.decode().pixels
+            if isinstance(resampling, Blending) and self._pixels.shape[:2] == file.full_size:
+                resampling.magnify(file.reduction)  # in case it could not be decoded smaller
         return corner
 
     def _resample_now(self, depth: int) -> None:
@@ -288,3 +289,11 @@ class Canvas(Deferred):
     def _result_shape(self) -> tuple[int, ...]:
         frames, (height, width), channels = self._pixels.shape[:-3], self.size, self.channels
         return frames + ((channels, height, width) if self.planar else (height, width, channels))
+
+
+def _decode_part(
+    file: Jpeg | Webp, rows: range, columns: range
+) -> tuple[Pixels, tuple[int, int]] | None:
+    if isinstance(file, Webp):
+        return decode_webp_part(file, rows, columns)
+    return decode_part(file, rows, columns)

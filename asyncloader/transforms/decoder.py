@@ -6,6 +6,7 @@ from typing import NamedTuple
 from asyncloader.media.images.decode import MAX_PIXELS, check_mode, decode
 from asyncloader.media.images.jpeg import JPEG_START, Jpeg, MostReduction
 from asyncloader.media.images.jpeg_part import LEAST_BYTES
+from asyncloader.media.images.webp_part import Webp
 from asyncloader.media.pixels import Decoded, copied
 from asyncloader.transforms.canvas import Canvas
 from asyncloader.transforms.resize import Rescaling
@@ -37,10 +38,12 @@ class ImageDecoder:
             several = len(rescalings) > 1
             self.most_reduction = self._least_allowed if several else rescalings[0]._most_reduction
 
-    def open(self, data: bytes) -> Decoded | Jpeg:
-        """The image for `canvas`. A JPEG is not decoded until its crop is known."""
+    def open(self, data: bytes) -> Decoded | Jpeg | Webp:
+        """The image for `canvas`. A JPEG or WebP is not decoded until its crop is known."""
         if is_worth_cutting(data):
             return Jpeg(data, self.mode, self._apply_exif, self.max_pixels, self.most_reduction)
+        if Webp.suits(data, self.mode):
+            return Webp(data, self.mode, self.max_pixels)
         return self.decode_to_use(data)
 
     def decode_to_use(self, data: bytes) -> Decoded:
@@ -62,9 +65,9 @@ class ImageDecoder:
         scale = ", ".join(sorted(scales)) or "full"
         return f"v{_DECODE_VERSION} {self.mode} {self._apply_exif} {self.max_pixels} {scale}"
 
-    def canvas(self, image: Decoded | Jpeg) -> Canvas:
-        if isinstance(image, Jpeg):
-            return Canvas.of_jpeg(image, self._channels)
+    def canvas(self, image: Decoded | Jpeg | Webp) -> Canvas:
+        if not isinstance(image, Decoded):
+            return Canvas.of_file(image, self._channels)
         canvas = Canvas(image.pixels, self._channels)
         canvas.size = image.full_size
         return canvas

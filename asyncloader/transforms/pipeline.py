@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from asyncloader.media.images.decode import MAX_PIXELS
-from asyncloader.media.images.jpeg import Jpeg, decode_plain_jpeg
+from asyncloader.media.images.jpeg import decode_plain_jpeg
 from asyncloader.media.pixels import Decoded, Pixels, owned
 from asyncloader.runtime import steps as loading
 from asyncloader.runtime.sample import get_rng
@@ -209,7 +209,7 @@ class SamplePipeline(Pipeline):
         return replaced(values, {(key,): values[key].view(Data) for key in others})
 
 
-def _is_cached(image: Decoded | Jpeg) -> bool:
+def _is_cached(image: object) -> bool:
     """New pixels are resized at once, while the CPU's cache has them, and then freed."""
     return isinstance(image, Decoded) and not image.pixels.flags.writeable
 

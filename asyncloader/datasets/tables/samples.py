@@ -20,6 +20,7 @@ from asyncloader.datasets.tables.recipe import Part, note_for
 from asyncloader.fields import Boxes, Field
 from asyncloader.fields.base import Values
 from asyncloader.media.images.jpeg import Jpeg
+from asyncloader.media.images.webp_part import Webp
 from asyncloader.runtime.notes import add_note
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.transforms import Compose, Views
@@ -78,9 +79,9 @@ def sample_steps(
 
 
 def _is_damaged(value: Any) -> bool:
-    """A JPEG is decoded among the transforms, whose errors do not say which one it was."""
+    """A JPEG or WebP is decoded among the transforms, whose errors do not say which one it was."""
     try:
-        if isinstance(value, Jpeg):
+        if isinstance(value, Jpeg | Webp):
             value.decode()
     except ValueError:
         return True
