@@ -1,0 +1,5 @@
+"""docs/segment-and-detect.md reads the files of docs/tables.md."""
+
+from tests.support.docs_tables import prepare
+
+__all__ = ["prepare"]
