@@ -4,13 +4,10 @@ import asyncio
 import contextlib
 import copy
 import math
-import os
 import string
 from time import monotonic
 from typing import Any
 from urllib.parse import quote
-
-import pycurl
 
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.backend import Identity
@@ -18,7 +15,7 @@ from asyncloader.storage.buckets.provider import Access, Provider
 from asyncloader.storage.errors import AccessDeniedError
 from asyncloader.storage.forks import no_fork
 from asyncloader.storage.http.curl import Transfer
-from asyncloader.storage.http.hosts import Host
+from asyncloader.storage.http.hosts import Host, trust_settings
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import is_bucket
 
@@ -136,7 +133,7 @@ class Bucket(Host):
         if access != self._access:
             settings = access.settings
             if access.ca_certs and not self.options.connection.ca_certs:
-                settings += (pycurl.CAINFO, os.fsencode(access.ca_certs)), (pycurl.CAPATH, None)
+                settings += trust_settings(access.ca_certs)
             self.configure(access.url, access.headers, settings)
             self._access, self._changed_at = access, monotonic()
 

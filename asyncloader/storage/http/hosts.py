@@ -187,10 +187,12 @@ def _client_certificate(connection: ConnectionOptions) -> Settings:
 
 
 def _from_environment(url: str, connection: ConnectionOptions) -> Settings:
-    return _trust(connection.ca_certs) if url.lower().startswith("https") else _plain_proxy()
+    return (
+        trust_settings(connection.ca_certs) if url.lower().startswith("https") else _plain_proxy()
+    )
 
 
-def _trust(given: Location | None) -> Settings:
+def trust_settings(given: Location | None) -> Settings:
     """One source of certificates: given a folder too, libcurl would reload the file every time."""
     bundle = given or next(filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), None)
     if sys.platform == "win32":
