@@ -5,7 +5,7 @@ FULL := .venv-full
 OLDEST := .venv-oldest
 NEWEST := .venv-newest
 
-.PHONY: demo test test-all test-oldest test-newest test-windows check-wheels lint benchmarks clean
+.PHONY: demo test test-all test-oldest test-newest test-windows check-wheels lint reference benchmarks clean
 
 demo: $(SMALL)/installed
 	$(SMALL)/bin/python examples/demo.py
@@ -36,6 +36,9 @@ lint: $(FULL)/installed
 	$(FULL)/bin/ruff format --check
 	$(FULL)/bin/mypy
 	$(FULL)/bin/lint-imports
+
+reference: $(SMALL)/installed
+	$(SMALL)/bin/python docs/make_reference.py
 
 benchmarks: $(FULL)/installed
 	$(FULL)/bin/pip install --quiet --editable ".[benchmarks]"

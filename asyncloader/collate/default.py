@@ -36,7 +36,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 
 def default_convert(data: Any) -> Any:
-    """What `batch_size=None` does to a sample: nothing, since arrays are numpy already."""
+    """Return `data` as it is. This is what `batch_size=None` applies to each sample."""
     return data
 
 

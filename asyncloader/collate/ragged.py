@@ -21,7 +21,10 @@ def pad_sequence(
     padding_value: float = 0.0,
     padding_side: Literal["right", "left"] = "right",
 ) -> Any:
-    """Stack arrays of shape `(length, ...)` into `(longest, batch, ...)`, or batch first."""
+    """Stack arrays of shape `(length, ...)` into `(longest, batch, ...)`, or batch first.
+
+    It is torch's function of that name, and takes numpy arrays as well as tensors.
+    """
     if padding_side not in ("right", "left"):
         raise ValueError(f"padding_side must be 'right' or 'left', not {padding_side!r}")
     if not len(sequences):

@@ -31,10 +31,11 @@ _opening_pool = ThreadPool("asyncloader-opening", 8)
 
 
 class Dataset(Generic[T_co]):
-    """Samples by index. Define `async def __getitem__` and, for the default samplers, `__len__`.
+    """The base class for a dataset whose samples are read by index.
 
-    A plain `def __getitem__` works too. An optional `__getitems__(indices)`, async or not,
-    returns a whole batch's samples as a list.
+    Define `async def __getitem__` and, for the default samplers, `__len__`. A plain `def
+    __getitem__` works too. An optional `__getitems__(indices)`, async or not, returns a whole
+    batch's samples as a list. `a + b` makes a `ConcatDataset`.
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -62,7 +63,7 @@ class Dataset(Generic[T_co]):
         return ConcatDataset([self, other])
 
     def where(self, mask: ArrayLike) -> "Subset[T_co]":
-        """The samples for which `mask`, with one boolean for each, is true."""
+        """The `Subset` for which `mask`, which has one boolean for each sample, is true."""
         from asyncloader.datasets.combinators import subset_at
 
         booleans, size = np.asarray(mask), len(cast(Sized, self))

@@ -69,6 +69,7 @@ class Subset(_View[T_co]):
 
     @property
     def indices(self) -> Any:
+        """The position of each of these samples in `dataset`."""
         # A split's indices are a list, as in torch, once someone asks: an array is smaller.
         if self._listed_on_demand:
             self.indices = self._indices.tolist()

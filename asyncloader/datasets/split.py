@@ -27,11 +27,15 @@ def random_split(
     stratify: ArrayLike | None = None,
     groups: ArrayLike | None = None,
 ) -> list[Subset[Any]]:
-    """Split a dataset at random into parts of the given sizes, or fractions that sum to 1.
+    """Split a dataset at random, and return a `Subset` for each part.
 
     With a torch generator, or with no seed in a program that uses torch, the split is torch's.
 
     Args:
+        dataset: Any dataset with a length.
+        lengths: The parts' sizes, as counts or as fractions that sum to 1.
+        generator: A numpy or torch generator that decides the split.
+        seed: An integer that decides the split, in the place of `generator`.
         stratify: A value for each sample. Each value has about the same share in every part.
         groups: A value for each sample. Samples that share one stay in one part, so the parts'
             sizes are only near those that were asked for.

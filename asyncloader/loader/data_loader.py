@@ -55,25 +55,48 @@ class _OwnSettings(NamedTuple):
 
 
 class DataLoader(Generic[T_co]):
-    """Loads a dataset's samples concurrently, and hands them out in batches through `async for`.
+    """Loads a dataset's samples concurrently, and delivers them in batches.
 
-    The arguments before `seed` are those of torch's DataLoader.
+    A loader supports `async for`, `for`, `async with`, `with` and `len()`. The arguments before
+    `seed` are those of torch's DataLoader.
 
     Args:
-        timeout: Seconds that the consumer may wait for one batch; 0 for no limit.
-        prefetch_factor: Batches loaded ahead, for each worker. By default it follows their size.
-        in_order: If false, each batch is delivered as soon as it is ready.
-        seed: Fixes the order and every sample's `get_rng()`, for each epoch.
-        concurrency: The most reads in flight, for each worker. By default it finds itself for
-            ready datasets, and is 64 for an async dataset and 1 for a sync one.
-        on_error: "raise"; "skip" the sample; or "replace" it with another of the sampler's.
-        on_failure: Is called with the index and the error of each sample skipped or replaced.
-        max_wait: Seconds after which a partial batch from a stream is delivered.
+        dataset: Anything with `__getitem__`, `__aiter__` or `__iter__`.
+        batch_size: The number of samples in a batch. `None` delivers single samples.
+        shuffle: Whether each epoch has a new random order. It excludes `sampler`.
+        sampler: An iterable of indices, async or not.
+        batch_sampler: An iterable of lists of indices. It excludes `batch_size`, `shuffle`,
+            `sampler` and `drop_last`.
+        num_workers: The number of worker processes, or of Ray actors. 0 loads in this process.
+        collate_fn: Makes a batch of a list of samples, and may be async. By default it is
+            `default_collate`.
+        pin_memory: Whether batches are tensors in pinned memory, which a GPU copies faster.
+        drop_last: Whether a short last batch is left out.
+        timeout: The most seconds to wait for one batch. 0 is no limit.
+        worker_init_fn: Is called in each worker with the worker's number. It may be async.
+        multiprocessing_context: "fork" forks the workers. Otherwise they do not inherit your
+            process's memory.
+        generator: A numpy or torch generator, from which the seed is drawn once.
+        prefetch_factor: The number of batches to load ahead, for each worker. By default it follows
+            their size.
+        persistent_workers: Whether workers keep their first copy of the dataset, instead of getting
+            a new one in each epoch.
+        pin_memory_device: The device to pin for. If given, it must be the current accelerator.
+        in_order: If false, each batch is delivered as soon as it is loaded.
+        seed: Fixes the order and the augmentations of every epoch. By default it is random.
+        concurrency: The most reads in flight, for each worker. By default it is 64 for an async
+            dataset and 1 for a plain one, and the built-in datasets adjust it as they run.
+        on_error: What to do when a sample fails: "raise", "skip" it, or "replace" it with another
+            of the sampler's.
+        on_failure: Is called with the index and the error of each skipped or replaced sample.
+        max_wait: The seconds after which a stream's partial batch is delivered.
         output: "torch" or "numpy" converts the batch's arrays without copying them.
         device: A torch device that batches are copied to ahead of their use.
-        runner: Where loading runs: "loop", "thread" or "ray". By default it follows the dataset.
-        progress: Show a progress bar.
-        replace_torchvision: Run torchvision's datasets and transforms as their faster equals here.
+        runner: Where loading runs: on your event "loop", on a "thread" of the loader's, or in "ray"
+            actors. `RayActors(...)` is "ray" with options. By default it follows the dataset.
+        progress: Whether to show a tqdm progress bar.
+        replace_torchvision: Whether torchvision's datasets and transforms run as their faster
+            equivalents in this package.
     """
 
     def __init__(
@@ -287,7 +310,10 @@ class DataLoader(Generic[T_co]):
             yield epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next iteration's epoch. Otherwise they count up from 0."""
+        """Choose the next iteration's epoch. Otherwise epochs count up from 0.
+
+        The number is passed on to a sampler or stream of yours that has a `set_epoch` method.
+        """
         for counter in {self._counter, self._in_use}:
             counter.choose(whole_number("epoch", epoch, least=0))
 
@@ -303,7 +329,7 @@ class DataLoader(Generic[T_co]):
                 self._counter.load(state)
 
     def stats(self) -> LoaderStats:
-        """What the latest epoch's time went into, and what would make it faster."""
+        """A `LoaderStats`: where the latest epoch's time went, and what would make it faster."""
         return self._in_use.latest.stats() if self._in_use.latest else LoaderStats()
 
 

@@ -19,7 +19,13 @@ _READS_HELD_UP = 8  # on average, by a host that is then named as the bottleneck
 
 
 class HostStats(NamedTuple):
-    """What a host has cost: `seconds` sums its reads' slow answers, failed tries and waits."""
+    """What one remote host has cost.
+
+    Attributes:
+        host: The host's scheme and name.
+        seconds: The time lost to its slow answers, failed tries and waits, summed over reads.
+        retries, failures: How many of its requests were sent again, and how many reads failed.
+    """
 
     host: str
     seconds: float
@@ -33,20 +39,38 @@ class HostStats(NamedTuple):
 
 @dataclass(frozen=True)
 class LoaderStats:
-    """The latest epoch so far. Times are in seconds; shares are of the consumer's time."""
+    """The latest epoch so far. Print it for a table and a diagnosis.
+
+    Attributes:
+        samples, batches: How many have been delivered.
+        seconds: The time that this took, including your own work between batches.
+        samples_per_second: `samples` divided by `seconds`.
+        bytes_per_second: What asyncloader itself has read from files or the network.
+        read, decode, collate: The recent seconds for one call, as `Percentiles`. `decode` includes
+            transforms, reads of local files, and a plain `__getitem__`.
+        reads_in_flight: The reads under way now, or else when you last waited for a batch.
+        retries: The requests that were sent again after a failure.
+        hedges: The requests that were sent again because the answer was slow.
+        cache_hits, cache_misses: How often `cache=` had, or lacked, what was asked for.
+        failures: The number of samples that failed.
+        waiting_share: The share of the time that you waited for a batch, from 0 to 1.
+        bottleneck: "consumer", "read", "decode", "collate", "source", "blocked loop" or "blocking
+            read". It is "unknown" before the first batch.
+        diagnosis: The bottleneck in a sentence, with the setting that would help.
+        slow_steps: The names of the steps that kept a transform off the fast path.
+        hosts: A `HostStats` for each of the five remote hosts that have cost the most time, the
+            costliest first.
+    """
 
     samples: int = 0
     batches: int = 0
     seconds: float = 0.0
     samples_per_second: float = 0.0
     bytes_per_second: float = 0.0
-    """Read by asyncloader's own storage, from files or the network."""
     read: Percentiles = _UNTIMED
     decode: Percentiles = _UNTIMED
-    """With transforms and reads of local files; for a sync dataset, its `__getitem__`."""
     collate: Percentiles = _UNTIMED
     reads_in_flight: int = 0
-    """Now, or else when the consumer last waited."""
     retries: int = 0
     hedges: int = 0
     cache_hits: int = 0
@@ -54,12 +78,9 @@ class LoaderStats:
     failures: int = 0
     waiting_share: float = 0.0
     bottleneck: str = "unknown"
-    """One of "consumer", "blocked loop", "blocking read", "decode", "collate", "read", "source"."""
     diagnosis: str = "No batch has been delivered yet."
     slow_steps: tuple[str, ...] = ()
-    """The steps that kept a dataset's transform, or the rest of it, off the fast path."""
     hosts: tuple[HostStats, ...] = ()
-    """The five remote hosts that have cost the most time, the costliest first."""
 
     def __str__(self) -> str:
         delivered = f"{self.samples:,} samples, {self.batches:,} batches, {self.seconds:.2f} s"

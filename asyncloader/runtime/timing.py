@@ -9,7 +9,12 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Percentiles:
-    """Seconds that something took, over its latest observations. All zero if there were none."""
+    """Seconds that something took, over its latest observations. All zero if there were none.
+
+    Attributes:
+        mean: The average.
+        p50, p90, p99: The time within which 50%, 90% and 99% of them ended.
+    """
 
     mean: float = 0.0
     p50: float = 0.0

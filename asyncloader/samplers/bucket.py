@@ -18,10 +18,16 @@ from asyncloader.samplers.orders import (
 
 
 class BucketBatchSampler(SeededSampler[list[int]]):
-    """Groups samples of similar length, so that little of a batch is padding.
+    """Makes batches of samples of similar length, so that little of a batch is padding.
 
-    With `shuffle`, each epoch deals the samples into pools of `pool_batches` batches, sorts each
-    pool by length, and shuffles the batches. Without it, all samples go from short to long.
+    Args:
+        lengths: The length of each sample.
+        batch_size: The number of samples in a batch.
+        drop_last: Whether a short last batch is left out.
+        shuffle: If true, each epoch splits the samples at random into pools, sorts each pool by
+            length, and shuffles the batches. If false, all samples go from short to long.
+        pool_batches: The size of a pool, in batches.
+        generator, seed: Decide the order. By default it follows the loader's seed.
     """
 
     def __init__(

@@ -45,12 +45,20 @@ class Deal:
 
 
 class DistributedSampler(IndexSampler):
-    """Deals one order out to the ranks, which agree on it without talking.
+    """One rank's share of the indices. The ranks agree on the order without communicating.
 
     By default every sample appears once over the ranks, and a loader cuts the last batches so that
     every rank takes the same number of steps. Where both cannot hold, a shuffled sampler repeats a
-    few samples and an unshuffled one warns. `pad=True` always repeats samples up to equal shares,
-    and `drop_last=True` drops them down to equal shares.
+    few samples and an unshuffled one warns.
+
+    Args:
+        dataset: The dataset to share out.
+        num_replicas, rank: The number of ranks, and this one. By default they come from torch's
+            process group, or else from `WORLD_SIZE` and `RANK`.
+        shuffle: Whether each epoch has a new random order.
+        seed: Decides the order. It must be the same on every rank.
+        drop_last: Leave out a few samples, so that the shares are equal.
+        pad: Repeat a few samples, so that the shares are equal, as torch's sampler does.
     """
 
     seed: int
@@ -80,14 +88,17 @@ class DistributedSampler(IndexSampler):
 
     @property
     def epoch(self) -> int:
+        """The sampler's own epoch number, which `set_epoch` sets."""
         return self._epoch
 
     @property
     def num_samples(self) -> int:
+        """The length of this rank's share."""
         return len(self)
 
     @property
     def total_size(self) -> int:
+        """The length of all the shares together."""
         return self._positions().stop
 
     def _is_uneven(self) -> bool:

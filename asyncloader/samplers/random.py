@@ -49,6 +49,7 @@ class RandomSampler(IndexSampler):
 
     @property
     def num_samples(self) -> int:
+        """The number of indices in an epoch. By default it is the dataset's length."""
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
     def __len__(self) -> int:
@@ -107,7 +108,10 @@ class SubsetRandomSampler(IndexSampler):
 
 
 class WeightedRandomSampler(IndexSampler):
-    """`num_samples` indices, each drawn with a chance in proportion to its weight."""
+    """`num_samples` indices, each drawn with a chance in proportion to its weight.
+
+    There may be any number of weights. Without `replacement`, no index is drawn twice.
+    """
 
     def __init__(
         self,

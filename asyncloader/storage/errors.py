@@ -4,13 +4,17 @@ from asyncloader.storage.uris import redact
 
 
 class ReadError(OSError):
-    """A source could not be read."""
+    """A source could not be read. Local files raise the usual `OSError`s instead.
+
+    Attributes:
+        status: The HTTP status, if that is what went wrong, or else `None`.
+        is_outage: Whether a host that the dataset needs has failed for too long. The loader then
+            raises the error whatever `on_error` says.
+    """
 
     status: int | None = None
-    """The HTTP status, if that is what went wrong."""
 
     is_outage = False
-    """A host that the dataset needs has failed for too long. No `on_error` lets this pass."""
 
 
 class NotFoundError(ReadError, FileNotFoundError):

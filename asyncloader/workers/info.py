@@ -6,11 +6,19 @@ from typing import Any
 
 @dataclass(frozen=True)
 class WorkerInfo:
+    """What `get_worker_info()` returns in a worker.
+
+    Attributes:
+        id: The worker's number, from 0.
+        num_workers: The number of workers.
+        seed: A seed that differs from worker to worker.
+        dataset: This worker's copy of the dataset, or `None` for a stream.
+    """
+
     id: int
     num_workers: int
     seed: int
     dataset: Any
-    """This worker's copy."""
 
 
 _current: WorkerInfo | None = None

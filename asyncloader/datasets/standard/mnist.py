@@ -43,6 +43,7 @@ class MNIST(ArrayImageDataset):
 
     @property
     def raw_folder(self) -> Path:
+        """The folder that holds the downloaded files."""
         return self.root / type(self).__name__ / "raw"
 
     def download(self) -> None:

@@ -20,10 +20,14 @@ if TYPE_CHECKING:
 
 
 class IterableDataset(Dataset[T_co]):
-    """Samples in a stream. Define `async def __aiter__` as a generator, or a plain `__iter__`.
+    """The base class for a stream: a dataset whose samples come one after another.
 
-    Set `live = True` if what is taken from it is gone, as from a queue: a loader that is left
-    early then keeps what it has taken for its next iteration, instead of starting over.
+    Define `async def __aiter__` as a generator, or a plain `__iter__`. `a + b` makes a
+    `ChainDataset`.
+
+    Attributes:
+        live: Set it to `True` if what is taken from the stream is gone, as from a queue. A loader
+            that is left early then keeps what it has taken for its next iteration.
     """
 
     def __aiter__(self) -> AsyncIterator[T_co]:
@@ -106,10 +110,13 @@ class IterableDataset(Dataset[T_co]):
         *,
         epoch_size: int | None = None,
     ) -> "IterableDataset[T_co]":
-        """Keep one rank's share. The defaults are found as for `DistributedSampler`.
+        """Keep one rank's share of the stream.
 
-        With `epoch_size`, the samples of all ranks together, every rank gives the same number: a
-        longer share is cut, and a shorter one goes round again.
+        Args:
+            rank, world_size: This rank and the number of ranks. By default they come from torch's
+                process group, or else from `RANK` and `WORLD_SIZE`.
+            epoch_size: The number of samples in an epoch, over all ranks. Every rank then gives an
+                equal part of it: a longer share is cut, and a shorter one starts again.
         """
         rank, world_size = find_rank(rank, world_size)
         if epoch_size is None:

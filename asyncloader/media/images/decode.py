@@ -22,9 +22,14 @@ def decode_image(
 ) -> Pixels:
     """Decode an image file's content to uint8 `(H, W, C)`.
 
-    It may be JPEG, PNG, WebP, AVIF, TIFF, JPEG 2000 or another of Pillow's raster formats.
-    `mode` is "RGB", "RGBA" or "L" (one grey channel). Raises ValueError if the data is not an
-    image, is truncated, or has more than `max_pixels` pixels.
+    Raises `ValueError` if the data is not an image, is truncated, or has too many pixels.
+
+    Args:
+        data: A file in JPEG, PNG, WebP, AVIF, TIFF, JPEG 2000 or another of Pillow's raster
+            formats.
+        mode: "RGB", "RGBA" or "L" (one grey channel).
+        apply_exif: Whether to turn the image upright, as its EXIF orientation says.
+        max_pixels: The most pixels that the image may have. `None` is no limit.
     """
     check_mode(mode)
     return owned(decode(data, mode, apply_exif, max_pixels).pixels)

@@ -31,9 +31,12 @@ def decode_video(
 ) -> NDArray[np.uint8]:
     """Decode a video file's bytes to upright RGB frames, as uint8 `(T, H, W, 3)`.
 
-    `frames` are frame numbers, in any order and with repeats; by default, all. Frame `i` is the
-    `i`-th that decoding from the start gives, whatever the header says. `size` is the
-    `(height, width)` to scale to. A clip of more than `max_clip_bytes` is refused.
+    Args:
+        data: The whole file.
+        frames: Frame numbers, in any order and with repeats; by default, all. Frame `i` is the
+            `i`-th that decoding from the start gives, whatever the header says.
+        size: The `(height, width)` to scale to.
+        max_clip_bytes: The largest decoded clip. A larger one is refused.
     """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(
