@@ -29,12 +29,12 @@ beside each `generator=`."""
 SECTIONS = [
     (
         "The loader",
-        "See [Loading](loading.md).",
+        "See [Loading](loading.md), [Resuming](resuming.md) and [Workers](workers.md).",
         "DataLoader get_rng get_worker_info workers.info.WorkerInfo RayActors",
     ),
     (
         "Statistics",
-        "`loader.stats()` returns these. There is no need to import them.",
+        "`loader.stats()` returns these. See [Making it faster](faster.md).",
         "loader.stats.LoaderStats loader.stats.HostStats runtime.timing.Percentiles",
     ),
     (
@@ -56,7 +56,7 @@ SECTIONS = [
     ),
     (
         "Streams",
-        "See [Streams](loading.md#streams) and [Tar shards](shards.md).",
+        "See [Streams](streams.md) and [Tar shards](shards.md).",
         "IterableDataset ChainDataset TarDataset",
     ),
     (
@@ -164,6 +164,14 @@ def description(documented):
     return _TABLE.sub(table, inspect.cleandoc(documented.__doc__ or "")).strip()
 
 
+def is_refusal(member):
+    """Whether it is there only to raise an error, as a stream's `where` is."""
+    function = getattr(member, "func", member)
+    if member.__doc__ or not inspect.isfunction(function):
+        return False
+    return bool(re.search(r"^ +def .*:\n +raise ", inspect.getsource(function), re.MULTILINE))
+
+
 def members(cls):
     """The public methods and properties, each as its nearest definition that has a docstring."""
     bases = our_bases(cls)
@@ -176,7 +184,7 @@ def members(cls):
         kinds = property | functools.cached_property | staticmethod | classmethod
         if not (inspect.isfunction(found[0]) or isinstance(found[0], kinds)):
             continue
-        if "NoReturn" not in str(getattr(found[0], "__annotations__", "")):  # not one that refuses
+        if not is_refusal(found[0]):
             yield name, next((member for member in found if member.__doc__), found[0])
 
 

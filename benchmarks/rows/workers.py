@@ -149,7 +149,7 @@ def memory_of_a_worker():
 
 
 def trainer_cpu(job=images.PHOTOS, floats=True, cache=False, **options):
-    """Microseconds of this process's CPU time for each photo, which docs/scaling.md builds on."""
+    """Microseconds of this process's CPU time for each photo, which docs/faster.md builds on."""
     from asyncloader import CsvImageDataset, DataLoader
     from asyncloader import transforms as T
 
