@@ -21,9 +21,14 @@ def pad_sequence(
     padding_value: float = 0.0,
     padding_side: Literal["right", "left"] = "right",
 ) -> Any:
-    """Stack arrays of shape `(length, ...)` into `(longest, batch, ...)`, or batch first.
+    """Pad arrays or tensors to one length and stack them, as torch's function of this name does.
 
-    It is torch's function of that name, and takes numpy arrays as well as tensors.
+    Args:
+        sequences: Each has the shape `(length, ...)`.
+        batch_first: Whether the result is `(batch, longest, ...)` instead of `(longest, batch,
+            ...)`.
+        padding_value: The value to pad with.
+        padding_side: "right" pads after each sequence, and "left" before it.
     """
     if padding_side not in ("right", "left"):
         raise ValueError(f"padding_side must be 'right' or 'left', not {padding_side!r}")
@@ -41,7 +46,8 @@ def pad_sequence(
 def pad_collate(batch: Sequence[Any], *, padding_value: float = 0) -> Any:
     """Collate, turning each array or list of numbers into `(padded, lengths)`, batch first.
 
-    Every axis is padded at its end to the batch's largest; `lengths` are those of the first axis.
+    Every axis is padded at its end with `padding_value`, up to the batch's largest. `lengths` are
+    those of the first axis.
     """
     return _collate(batch, functools.partial(_pad, value=padding_value))
 

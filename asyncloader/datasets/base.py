@@ -98,7 +98,10 @@ class ReadyDataset(Dataset[T_co]):
         return await _opening_pool.run(lambda: cls(*args, **kwargs))
 
     def with_transform(self, transform: Callable[[Any], Any] | None) -> Self:
-        """A copy with another transform. It shares the index, and costs next to nothing."""
+        """A copy with another transform. It shares the index, and costs next to nothing.
+
+        For a dataset that takes no `transform`, such as a `TensorDataset`, use `map`.
+        """
         return self._with("transform", transform)
 
     def __repr__(self) -> str:

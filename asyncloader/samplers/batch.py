@@ -10,7 +10,10 @@ from asyncloader.samplers.orders import batch_count
 
 
 class BatchSampler(Sampler[list[int]]):
-    """Groups another sampler's indices into lists of `batch_size`."""
+    """Groups another sampler's indices into lists of `batch_size`.
+
+    With `drop_last`, a short last list is left out.
+    """
 
     def __init__(
         self, sampler: AsyncIterable[Any] | Iterable[Any], batch_size: int, drop_last: bool

@@ -22,10 +22,17 @@ from asyncloader.samplers.orders import (
 
 
 class RandomSampler(IndexSampler):
-    """A shuffle of the dataset's indices, or independent draws with `replacement`.
+    """A shuffle of the dataset's indices, or independent draws from them.
 
-    Without replacement, a `num_samples` above the length goes through one shuffle after another.
-    A dataset that is read in blocks, such as Parquet's row groups, is mixed a few at a time.
+    A dataset that is read in blocks, such as Parquet's row groups, is shuffled a few blocks at a
+    time.
+
+    Args:
+        data_source: The dataset.
+        replacement: Whether each index is drawn independently, so that some repeat.
+        num_samples: The number of indices in an epoch. Without `replacement`, a number above the
+            dataset's length goes through one shuffle after another.
+        generator, seed: Decide the order. By default it follows the loader's seed.
     """
 
     def __init__(
@@ -108,9 +115,13 @@ class SubsetRandomSampler(IndexSampler):
 
 
 class WeightedRandomSampler(IndexSampler):
-    """`num_samples` indices, each drawn with a chance in proportion to its weight.
+    """Indices that are each drawn with a chance in proportion to a weight.
 
-    There may be any number of weights. Without `replacement`, no index is drawn twice.
+    Args:
+        weights: One for each sample, in any scale. There may be any number of them.
+        num_samples: The number of indices in an epoch.
+        replacement: Whether an index may be drawn more than once.
+        generator, seed: Decide the order. By default it follows the loader's seed.
     """
 
     def __init__(

@@ -64,7 +64,7 @@ class IterableDataset(Dataset[T_co]):
 
     @staticmethod
     def from_iterable(source: AsyncIterable[Any] | Iterable[Any]) -> "IterableDataset[Any]":
-        """Give any iterable, async or not, the operators below."""
+        """Make a stream of any iterable, async or not, so that it has `map` and the rest."""
         return _Derived(plan_for(source))
 
     @staticmethod

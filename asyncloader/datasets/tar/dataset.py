@@ -40,7 +40,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
         fields: The extensions that make up a sample, each with alternatives as in `"jpg;png"`.
             `"__key__"` is the sample's name and `"__url__"` its shard. A single string gives
-            bare values instead of tuples.
+            bare values instead of tuples. By default they are any image and `"cls;class"`.
         decoders: Functions from a file's bytes to its value, by extension.
         classes: The names of the classes, which shards do not record.
         shuffle: Whether every epoch reorders the shards and mixes their samples in a buffer.
