@@ -146,6 +146,10 @@ class FileBlocks:
                 break
         self._load(sorted(numbers))
 
+    def read_exactly(self, spans: Sequence[range]) -> list[bytes]:
+        """Small pieces from all over the file, with nothing around them. They are not kept."""
+        return self._fetch(spans)
+
     def _load(self, numbers: Iterable[int]) -> None:
         block, groups = self._block, list[range]()
         for number in numbers:

@@ -478,6 +478,10 @@ class Parts:
             raise ConnectionError("the server is gone")
         return self._data[start : start + min(most, 700)]
 
+    def read_exactly(self, spans):
+        self.read_some(0, 0)
+        return [self._data[span.start : span.stop] for span in spans]
+
     def preload(self, spans):
         assert all(span.start >= 0 for span in spans)
 
@@ -536,6 +540,26 @@ def test_headers_that_come_now_and_then_apply_in_parts_too(container):
     expected = sequential_decode(data)
     np.testing.assert_array_equal(between(LongVideo(Parts(data)), None, None, [90]), expected[[90]])
     np.testing.assert_array_equal(between(LongVideo(Parts(data)), 3, 3.1), expected[90:93])
+
+
+@pytest.mark.parametrize("container", ["mp4", "fragments", "matroska", "flv", "hevc"])
+def test_headers_that_only_a_middle_keyframe_carries_apply_in_parts(container):
+    def video_of(params, later):
+        if container == "hevc":
+            return hevc(":open-gop=0:keyint=12:scenecut=0" + params + ":cbqpoffs=9" * later)
+        return h264(params=params, crf=20 + 9 * later)
+
+    def piece(params, later):
+        with av.open(io.BytesIO(video_of(params, later))) as source:
+            return shifted(list(source.demux())[:-1], 50 * later)
+
+    packets = piece("", 0) + piece(":repeat-headers=1", 1)[:12] + piece("", 1)[12:]
+    muxer = {"movflags": "frag_keyframe+empty_moov"} if container == "fragments" else None
+    name = container if container in ("matroska", "flv") else "mp4"
+    data = remux(video_of("", 0), name, lambda _: packets, muxer)
+    expected = sequential_decode(data)
+    np.testing.assert_array_equal(between(LongVideo(Parts(data)), None, None, [90]), expected[[90]])
+    np.testing.assert_array_equal(between(LongVideo(Parts(data)), 2.99, 3.09), expected[90:93])
 
 
 @pytest.mark.parametrize("kind", ["b-frames", "fragments", "variable rate", "late start", "vp8"])

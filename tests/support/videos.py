@@ -43,10 +43,13 @@ def encode(
     return file.getvalue()
 
 
-def remux(data, container, edit):
+def remux(data, container, edit, muxer=None):
     """The file with its packets passed through `edit`, as cutting without re-encoding does."""
     file = io.BytesIO()
-    with av.open(io.BytesIO(data)) as source, av.open(file, "w", format=container) as output:
+    with (
+        av.open(io.BytesIO(data)) as source,
+        av.open(file, "w", container, container_options=muxer) as output,
+    ):
         stream = output.add_stream_from_template(source.streams.video[0])
         for packet in edit([packet for packet in source.demux(video=0) if packet.size]):
             packet.stream = stream

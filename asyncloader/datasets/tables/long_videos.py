@@ -34,10 +34,12 @@ _threads = ThreadPool("asyncloader-video", usable_cpus() + 8, patience=10.0)
 class _Known(NamedTuple):
     version: FileVersion
     table: PacketTable | None = None
+    without_settings: frozenset[int] = frozenset()
 
     @property
     def weight(self) -> int:
-        return _PACKETS_FOR_AN_ENTRY + (len(self.table.sizes) if self.table else 0)
+        packets = len(self.table.sizes) if self.table else 0
+        return _PACKETS_FOR_AN_ENTRY + packets + 2 * len(self.without_settings)
 
 
 class _Memory:
@@ -127,6 +129,9 @@ class LongVideos:
     ) -> Clip:
         is_cached = isinstance(self._reader, CachedReader) and is_remote(uri)
         blocks = FileBlocks(self._reader, uri, known.version, stopped, repeatable=is_cached)
-        clip = decode(video := LongVideo(blocks, known.table))
-        self._memory.keep(uri, _Known(known.version, video.table))
+        video = LongVideo(blocks, known.table)
+        video.without_settings |= known.without_settings
+        clip = decode(video)
+        learnt = _Known(known.version, video.table, frozenset(video.without_settings))
+        self._memory.keep(uri, learnt)
         return clip

@@ -1,5 +1,6 @@
 """How long a video file says that it is. FFmpeg takes a cut in these formats for their end."""
 
+from asyncloader.media.video.matroska import element_at
 from asyncloader.media.video.mp4 import BOX_HEADER, Bytes, boxes
 
 _MATROSKA_START = b"\x1a\x45\xdf\xa3"
@@ -18,25 +19,12 @@ def stated_length(data: Bytes) -> int:
 
 
 def _matroska_length(data: Bytes) -> int:
-    """An element is an ID, a size and content. A live recording leaves the outer sizes open."""
     at = 0
-    while at < len(data) and (id_length := _number_length(data, at)) <= 4:
-        size_at = at + id_length
-        if size_at >= len(data):
-            return size_at + 1
-        if (size_length := _number_length(data, size_at)) > 8:
+    while at < len(data) and (element := element_at(data, at)):
+        at = element.start + (element.size or 0)
+        if element.kind == _SEGMENT and element.size is not None:
             break
-        is_segment, at = data[at:size_at] == _SEGMENT, size_at + size_length
-        unknown = (1 << 7 * size_length) - 1
-        if (size := int.from_bytes(data[size_at:at]) & unknown) != unknown:
-            at += size
-            if is_segment:
-                break
     return at
-
-
-def _number_length(data: Bytes, at: int) -> int:
-    return 9 - data[at : at + 1][0].bit_length()
 
 
 def _avi_length(data: Bytes) -> int:

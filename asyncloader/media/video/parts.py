@@ -20,6 +20,9 @@ class Parts(Protocol):
     def preload(self, spans: Iterable[range]) -> None:
         """Fetch, all at once, what would otherwise be asked for one piece after another."""
 
+    def read_exactly(self, spans: Sequence[range]) -> list[bytes]:
+        """Small pieces from all over the file, with nothing around them."""
+
 
 class LongVideo:
     """Slices as bytes do. `table` is what an earlier decode of the same file found, or this one."""
@@ -27,6 +30,8 @@ class LongVideo:
     def __init__(self, parts: Parts, table: "PacketTable | None" = None) -> None:
         self.parts = parts
         self.table = table
+        self.without_settings: set[int] = set()
+        """The times of the keyframes that are known to carry no decoder settings."""
         self.failure: BaseException | None = None
         """What a read raised. FFmpeg may take a failed read for the end of the file."""
 

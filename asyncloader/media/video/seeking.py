@@ -2,26 +2,25 @@
 
 import contextlib
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from asyncloader.media.video.container import format_of, only_stream, open_container, packets_of
+from asyncloader.media.video.keyframe_heads import KeyframeHeads
 from asyncloader.media.video.packets import Many
+from asyncloader.media.video.parameter_sets import ParameterSets
 from asyncloader.media.video.parts import LongVideo, VideoFile
 from asyncloader.media.video.scan import PacketTable, scan, scan_span
 from asyncloader.media.video.span import Span
 from asyncloader.media.video.timeline import Run, TimelineMismatch
 
 if TYPE_CHECKING:
-    from av import Packet, VideoCodecContext, VideoStream
+    from av import Packet, VideoStream
     from av.container import InputContainer
 
 _SOUGHT_BY_BYTE = {"flv", "mpegts"}  # they have no index, and can be read from any packet on
 _MOST_REORDERED = 17
 _AROUND_A_PACKET = 4096  # for the container's own headers
-_START_CODE = re.compile(b"\0\0\1")
-_HEADERS_BYTES = 1 << 14
 
 
 class SoughtPackets:
@@ -42,12 +41,16 @@ class SoughtPackets:
         if not head:
             raise ValueError("the video has no frames")
         self._first = head[0]
-        self._has_headers_inside = _carries_headers(self._first, stream.codec_context)
+        self._sets = ParameterSets(stream.codec_context)
+        self._may_have_settings = stream.codec_context.name in ("h264", "hevc")
+        self._heads = KeyframeHeads(video, self._sets, format_of(container))
         table = video.table
         if span and is_partial:
             table, packets, head = self._scan_span(span, head), self.from_start(), []
         if table is None:
-            table = scan(video, container, stream, self._first, itertools.chain(head, packets))
+            packets = itertools.chain(head, packets)
+            packets = self._heads.noting(packets) if self._may_have_settings else packets
+            table = scan(video, container, stream, self._first, packets)
             video.table = None if video.failure else table
         self._table = table
         self.timeline, self.likely_count = table.timeline, table.likely_count
@@ -56,15 +59,26 @@ class SoughtPackets:
         import av
 
         times = [time for packet in head if (time := packet.pts) is not None]
-        if self._has_headers_inside or not self._first.is_keyframe or len(times) < len(head):
+        if not self._first.is_keyframe or len(times) < len(head):
             return None
         with contextlib.suppress(av.FFmpegError):
             if min(times) == times[0]:
                 table = scan_span(self._container, self._stream, span, times[0])
                 if table and table.timeline:  # a still scene may have no B-frames of its own
                     table.timeline.reordered |= times != sorted(times)
+                    if not self._has_no_settings_between(times[0], int(table.timeline.times[0])):
+                        return None
                 return table
         return None
+
+    def _has_no_settings_between(self, first: int, last: int) -> bool:
+        """In the keyframes that a Matroska file's index lists between these two times."""
+        if not self._may_have_settings:
+            return True
+        entries = self._stream.index_entries
+        clusters = {e.timestamp: e.pos for e in entries if first < e.timestamp < last}
+        self._heads.look_at_clusters(clusters)
+        return clusters.keys() <= self._video.without_settings
 
     def from_start(self) -> Iterator["Packet[VideoStream]"]:
         """No seek is as sure to give the same as the first time."""
@@ -85,19 +99,30 @@ class SoughtPackets:
         )
 
     def of_run(self, run: Run, passed: int) -> tuple[Many, Many]:
-        """Only a stream that begins with headers among its frames is expected to have more."""
         assert self.timeline
-        skipped = [self._first] if not passed and not self.timeline.begins_video(run) else []
         packets = self._between(run.start, run.stop)
-        if not self._has_headers_inside:
-            return skipped, packets
+        if not self._may_have_settings:
+            return [], packets
         first = next(packets)
-        if _carries_headers(first, self._stream.codec_context):
-            return skipped, itertools.chain([first], packets)
-        keyframes = self.timeline.keyframes_between(passed, run.start)
+        packets = itertools.chain([first], packets)
+        if self._sets.are_all_in(first):
+            return [], packets
+        skipped = [self._first] if not passed and not self.timeline.begins_video(run) else []
+        if not (keyframes := self._with_settings(passed, run)):
+            return skipped, packets
         self.expect([Run(position, position + 1, []) for position in keyframes])
         others = (next(self._between(position, position + 1)) for position in keyframes)
-        return others, self._between(run.start, run.stop)
+        return itertools.chain(skipped, others), self._between(run.start, run.stop)
+
+    def _with_settings(self, passed: int, run: Run) -> list[int]:
+        """The keyframes before a run, after the video's first, that may carry decoder settings."""
+        assert self.timeline
+        first = max(passed, int(self.timeline.begins_video(Run(0, 1, []))))
+        keyframes = self.timeline.keyframes_between(first, run.start)
+        times, starts = self.timeline.times[keyframes].tolist(), self._table.starts[keyframes]
+        self._heads.look_at_packets(dict(zip(times, starts.tolist(), strict=True)))
+        plain = self._video.without_settings
+        return [place for place, time in zip(keyframes, times, strict=True) if time not in plain]
 
     def _between(self, start: int, stop: int) -> Iterator["Packet[VideoStream]"]:
         assert self.timeline
@@ -137,21 +162,3 @@ class SoughtPackets:
                 continue
             yield packets_of(self._container, self._stream)
         yield self.from_start()
-
-
-def _carries_headers(packet: "Packet[VideoStream]", decoder: "VideoCodecContext") -> bool:
-    """Whether an H.264 or HEVC packet has a picture parameter set of its own."""
-    if decoder.name not in ("h264", "hevc"):
-        return False
-    data, record = bytes(memoryview(packet)[:_HEADERS_BYTES]), decoder.extradata or b""
-    width_at = 4 if decoder.name == "h264" else 21
-    if record[:1] == b"\1" and len(record) > width_at:  # each unit comes after its length
-        width, starts, at = (record[width_at] & 3) + 1, [], 0
-        while at + width < len(data):
-            starts.append(at + width)
-            at += width + int.from_bytes(data[at : at + width])
-    else:
-        starts = [code.end() for code in _START_CODE.finditer(data[:-1])]
-    if decoder.name == "h264":
-        return any(data[start] & 0x1F == 8 for start in starts)
-    return any(data[start] >> 1 & 0x3F == 34 for start in starts)
