@@ -131,13 +131,27 @@ async def test_a_server_without_ranges_sends_the_file_once(server):
 
 
 async def test_a_download_that_was_dropped_is_checked_when_it_comes_again(server, monkeypatch):
-    monkeypatch.setattr(downloads, "_MOST_FILES", 1)
+    monkeypatch.setattr(downloads, "_FEWEST_FILES", 1)
+    monkeypatch.setattr(downloads, "_room_on_disk", lambda: 0)
     reader, server.etags, server.files["b"] = Reader(), False, b"b"
     for name in "abab":
         assert await reader.read_range(f"{server.url}/{name}", 0, 1) == server.files[name][:1]
     server.files["a"] = DATA[::-1]
     with pytest.raises(SourceChangedError):
         await reader.read_range(f"{server.url}/a", 1, 2)
+
+
+async def test_many_files_are_downloaded_once_into_few_temporary_files(monkeypatch):
+    monkeypatch.setattr(downloads, "_room_on_disk", lambda: 1 << 30)
+    files = {f"{n}": DATA[n : 2 * n + 50] for n in range(60)}
+    with Server(files, ranges=False) as server:
+        reader = Reader()
+        for name in [*files, *random.Random(0).sample(list(files), len(files))]:
+            assert await reader.read_range(f"{server.url}/{name}", 3, 999) == files[name][3:]
+        whole = {r.name for r in server.requests if "range" not in r.headers}
+        assert sum("range" not in r.headers for r in server.requests) == len(whole) == len(files)
+    (backend,) = reader._state().backends.values()
+    assert len(backend._ranges._downloads._files) == 1
 
 
 async def test_an_endless_body_does_not_fill_the_disk(server):
