@@ -106,6 +106,13 @@ async def test_a_server_that_takes_few_connections_serves_all_reads(store, monke
     assert await asyncio.gather(*(reader.read("store://host/a") for _ in range(9))) == [DATA] * 9
 
 
+async def test_readers_that_log_in_alike_share_their_connections(store):
+    readers = [Reader(storage_options={"user": user}, retries=n) for n, user in enumerate("aaba")]
+    for reader in readers:
+        assert await reader.read("store://host/a") == DATA
+    assert [options["user"] for options in store.opened] == ["a", "b"]
+
+
 async def test_small_files_cost_one_call_each_and_larger_ones_stay_whole(store, monkeypatch):
     large = bytes(600_000)
     store.files |= {"/large": large, "/empty": b""}

@@ -3,18 +3,22 @@
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Iterator
 from typing import Any
+
+from asyncloader.runtime.fork import after_fork
 
 
 class Connections:
     """Lends each to one thread at a time, since many file systems are a single connection.
 
     Servers refuse a rush of logins, so they are opened one by one. Once one is refused, only half
-    of those that are open are kept, which leaves room for other datasets and processes.
+    of those that are open are kept, which leaves room for other processes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, kind: Any, settings: dict[str, Any]) -> None:
+        self.kind, self.settings = kind, settings
         self._changed = threading.Condition()
         self._idle: list[Any] = []
         self._count = 0
@@ -23,9 +27,9 @@ class Connections:
         self._shared: Any = None  # one that has an event loop serves all threads
 
     @contextlib.contextmanager
-    def borrowed(self, open_another: Callable[[], Any]) -> Iterator[Any]:
+    def borrowed(self) -> Iterator[Any]:
         """Blocks. After a failure, other than a missing file, the connection is not used again."""
-        while (system := self._take() or self._open(open_another)) is None:
+        while (system := self._take() or self._open()) is None:
             pass
         is_sound = False
         try:
@@ -48,11 +52,11 @@ class Connections:
                 self._changed.wait()
             return self._shared or self._idle.pop()
 
-    def _open(self, open_another: Callable[[], Any]) -> Any:
+    def _open(self) -> Any:
         """None if the server refuses, but others are open that can be waited for."""
         system = None
         try:
-            system = open_another()
+            system = self.kind(**self.settings, skip_instance_cache=True)
         except Exception:
             if not self._count:
                 raise
@@ -72,3 +76,26 @@ class Connections:
             else:
                 self._idle.append(system)
             self._changed.notify()
+
+
+_in_use = weakref.WeakSet[Connections]()
+_lock = threading.Lock()
+
+
+def shared_connections(kind: Any, settings: dict[str, Any]) -> Connections:
+    """All readers that log in alike share them, as the server counts their logins together."""
+    with _lock:
+        for connections in _in_use:
+            if connections.kind is kind and connections.settings == settings:
+                return connections
+        _in_use.add(connections := Connections(kind, settings))
+        return connections
+
+
+def _leave_to_the_parent() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _in_use.clear()
+
+
+after_fork(_leave_to_the_parent)

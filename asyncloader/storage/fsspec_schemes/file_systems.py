@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from asyncloader.storage.connection import ConnectionOptions
 from asyncloader.storage.errors import NotAllowedError, ReadError
 from asyncloader.storage.forks import no_fork
-from asyncloader.storage.fsspec_schemes.connections import Connections
+from asyncloader.storage.fsspec_schemes.connections import Connections, shared_connections
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.schemes import SCHEMES
 from asyncloader.storage.uris import redact, root_of
@@ -23,55 +23,62 @@ _MOST_SERVERS = 16
 _CHAIN = re.compile(r"::[\w+.-]+(?:://|::)")
 
 
+class _Server:
+    connections: Connections | None = None
+    """Found by the first call, since that imports the file system's package."""
+
+
 class FileSystems:
     """For the background loop. What `call_on` returns is for another thread."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
-        self._servers: dict[str, Connections] = {}  # the least recently used first
+        self._servers: dict[str, _Server] = {}  # the least recently used first
 
     def call_on(self, uri: str, function: Callable[..., T], *args: Any) -> Callable[[], T]:
         """A blocking call of `function(file_system, path, *args)`."""
         root = root_of(uri)
         if _CHAIN.search(uri):
             raise ReadError(f"{redact(root)}: fsspec's chains of URLs, with ::, are not read")
-        connections = self._servers.pop(root) if root in self._servers else Connections()
-        self._servers[root] = connections
+        server = self._servers.pop(root) if root in self._servers else _Server()
+        self._servers[root] = server
         if len(self._servers) > _MOST_SERVERS:
             del self._servers[next(iter(self._servers))]
 
         def call() -> T:
-            with connections.borrowed(lambda: self._open(uri)) as system:
+            server.connections = server.connections or _connections_for(uri, self._options)
+            with server.connections.borrowed() as system:
                 system.invalidate_cache()  # a size from an earlier listing would cut a file short
                 return function(system, system._strip_protocol(uri), *args)
 
         return call
 
-    def _open(self, uri: str) -> Any:
-        root, scheme = root_of(uri), uri.partition("://")[0].lower()
-        is_named = self._options.named_roots is None or root in self._options.named_roots
-        with no_fork:
-            fsspec = _fsspec_with(scheme, uri)
-            if not (is_named or scheme in PLAIN_STORES):  # before its package is even imported
-                origin = repr(root) if redact(root) == root else " with its scheme, user and host"
-                raise NotAllowedError(
-                    f"an index cannot name {redact(uri)} by itself, as {scheme}:// may do more "
-                    f"than read data; to allow it, pass origin={origin}"
-                )
-            try:
-                kind = fsspec.get_filesystem_class(scheme)
-            except ImportError as error:
-                raise ReadError(f"cannot read {redact(uri)}: {error}") from error
-        if root == self._options.origin and _has_http_options(self._options):
-            raise ReadError(
-                f"cannot read {redact(uri)}: fsspec's file systems take neither headers= nor "
-                "connection=; use storage_options=, or name the web server that they are for "
-                "with origin="
+
+def _connections_for(uri: str, options: ReadOptions) -> Connections:
+    root, scheme = root_of(uri), uri.partition("://")[0].lower()
+    is_named = options.named_roots is None or root in options.named_roots
+    with no_fork:
+        fsspec = _fsspec_with(scheme, uri)
+        if not (is_named or scheme in PLAIN_STORES):  # before its package is even imported
+            origin = repr(root) if redact(root) == root else " with its scheme, user and host"
+            raise NotAllowedError(
+                f"an index cannot name {redact(uri)} by itself, as {scheme}:// may do more "
+                f"than read data; to allow it, pass origin={origin}"
             )
-        settings = kind._get_kwargs_from_urls(uri)
-        if is_named or not settings:  # a password must not follow a cell to a server of its choice
-            settings = {**settings, **self._options.storage_options}
-        return kind(**settings, skip_instance_cache=True)
+        try:
+            kind = fsspec.get_filesystem_class(scheme)
+        except ImportError as error:
+            raise ReadError(f"cannot read {redact(uri)}: {error}") from error
+    if root == options.origin and _has_http_options(options):
+        raise ReadError(
+            f"cannot read {redact(uri)}: fsspec's file systems take neither headers= nor "
+            "connection=; use storage_options=, or name the web server that they are for "
+            "with origin="
+        )
+    settings = kind._get_kwargs_from_urls(uri)
+    if is_named or not settings:  # a password must not follow a cell to a server of its choice
+        settings = {**settings, **options.storage_options}
+    return shared_connections(kind, settings)
 
 
 def _has_http_options(options: ReadOptions) -> bool:
