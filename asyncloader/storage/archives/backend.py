@@ -53,6 +53,14 @@ class ArchiveBackend(ABC, Generic[B]):
     async def _open(self, uri: str) -> Found | None:
         """Find out whether `uri` passes through an archive that is not open yet."""
 
+    def _known(self, uri: str) -> Found | None:
+        """The open archive that `uri` can be read from without a look."""
+        return self._archives.find(uri)
+
+    async def _may_be_elsewhere(self, uri: str) -> bool:
+        """After `uri` was not found: whether another try would look in another place."""
+        return False
+
     async def _has_changed(self, archive: Archive) -> bool:
         version = None
         try:
@@ -64,7 +72,7 @@ class ArchiveBackend(ABC, Generic[B]):
         return version != archive.version
 
     async def _find_now(self, uri: str) -> Found | None:
-        known = self._archives.find(uri)
+        known = self._known(uri)
         return known if known and not await self._has_changed(known[0]) else await self._open(uri)
 
     async def _either(
@@ -73,8 +81,21 @@ class ArchiveBackend(ABC, Generic[B]):
         inside: Callable[[Archive, str], Awaitable[T]],
         plainly: Callable[[], Awaitable[T]],
     ) -> T:
+        try:
+            return await self._try_either(uri, inside, plainly)
+        except FileNotFoundError:
+            if not await self._may_be_elsewhere(uri):
+                raise
+        return await self._try_either(uri, inside, plainly)
+
+    async def _try_either(
+        self,
+        uri: str,
+        inside: Callable[[Archive, str], Awaitable[T]],
+        plainly: Callable[[], Awaitable[T]],
+    ) -> T:
         """Trusts an open archive until a read fails. One that was replaced is opened anew."""
-        if known := self._archives.find(uri):
+        if known := self._known(uri):
             try:
                 return await inside(*known)
             except SourceChangedError:
@@ -112,11 +133,21 @@ class ArchiveBackend(ABC, Generic[B]):
         return await self._either(uri, inside, plainly)
 
     async def stream(self, uri: str, on_open: OnOpen) -> AsyncGenerator[bytes, None]:
-        found = await on_loop(background_loop(), self._find_now(uri))
-        chunks = self._stream(uri, *found, on_open) if found else self._plain.stream(uri, on_open)
-        async with contextlib.aclosing(chunks):
-            async for chunk in chunks:
-                yield chunk
+        loop, has_begun = background_loop(), False
+        for is_last_try in False, True:
+            found = await on_loop(loop, self._find_now(uri))
+            chunks = (
+                self._stream(uri, *found, on_open) if found else self._plain.stream(uri, on_open)
+            )
+            try:
+                async with contextlib.aclosing(chunks):
+                    async for chunk in chunks:
+                        has_begun = True
+                        yield chunk
+                return
+            except FileNotFoundError:
+                if has_begun or is_last_try or not await on_loop(loop, self._may_be_elsewhere(uri)):
+                    raise
 
     async def list(self, uri: str, recursive: bool) -> Names:
         if (names := await self.list_with_folders(uri)) is None:
@@ -129,9 +160,12 @@ class ArchiveBackend(ABC, Generic[B]):
         return found and await cpu_pool.run(found[0].names_under, uri, found[1])
 
     async def version(self, uri: str) -> FileVersion:
-        if found := await self._find_now(uri):
-            return found[0].version_of(found[0].member(uri, found[1]))
-        return await self._plain.version(uri)
+        async def inside(archive: Archive, name: str) -> FileVersion:
+            return archive.version_of(archive.member(uri, name))
+
+        if known := self._known(uri):
+            await self._has_changed(known[0])  # and if so, it is opened anew
+        return await self._either(uri, inside, lambda: self._plain.version(uri))
 
     def concurrency(self) -> int:
         return self._plain.concurrency()

@@ -281,6 +281,41 @@ async def test_a_server_that_serves_the_whole_url_is_believed():
         assert not server.requests_for("x.zip")
 
 
+@pytest.mark.parametrize("read", [Reader.read, streamed, lambda r, uri: r.read_range(uri, 0, 99)])
+@pytest.mark.parametrize("order", list(itertools.permutations(["a", "loose", "gone"])))
+async def test_no_order_of_reads_hides_the_archive_or_the_folder(order, read):
+    with Server({"x.zip": STORED, "x.zip/loose": b"loose"}) as server:
+        reader, found = Reader(), {"a": ONE[0][1], "loose": b"loose"}
+        for name in 2 * order:
+            reading = read(reader, f"{server.url}/x.zip/{name}")
+            (result,) = await asyncio.gather(reading, return_exceptions=True)
+            assert result == found[name] if name in found else isinstance(result, FileNotFoundError)
+
+
+@pytest.mark.parametrize("lasts", [False, True])
+async def test_a_page_in_the_place_of_a_404_does_not_hide_the_archive(lasts):
+    page = status(200, body=b"<html>")
+    with Server({"x.zip": STORED, "y.zip/a": b"loose"}) as server:
+        server.script("x.zip/a", page)
+        server.fault = lambda request: page if lasts and request.name not in server.files else None
+        reader = Reader()
+        assert await reader.read(f"{server.url}/x.zip/a") == ONE[0][1]
+        assert await reader.read(f"{server.url}/y.zip/a") == b"loose"
+        server.fault = lambda request: None if request.name == "x.zip" else page
+        assert await reader.read(f"{server.url}/x.zip/a") == ONE[0][1]
+
+
+async def test_a_passing_fault_is_not_taken_for_a_missing_file():
+    with Server({"x.zip/a": b"loose", "y.zip": STORED}) as server:
+        server.fault = lambda request: status(503) if request.name.endswith("/a") else None
+        reader = Reader(retries=0)
+        with pytest.raises(OSError, match="503"):
+            await reader.read(f"{server.url}/x.zip/a")
+        server.fault = lambda request: status(500) if request.name == "y.zip/a" else None
+        assert await reader.read(f"{server.url}/x.zip/a") == b"loose"
+        assert await reader.read(f"{server.url}/y.zip/a") == ONE[0][1]
+
+
 async def test_a_signature_for_the_archive_is_kept_and_never_shown(remote):
     remote.put("a.zip", STORED)
     remote.server.fault = lambda r: None if r.target == "/a.zip?sig=SECRET" else status(403)
