@@ -52,6 +52,8 @@ class Transfer:
     on_reply: "Callable[[Transfer], None] | None" = None
     make_room: "Callable[[Transfer, int], bool] | None" = None
     """Raises `allowance` to hold this many bytes, or says that the transfer must pause."""
+    byte_range: str | None = None
+    """As in "0-99". Among the settings, it would have all of them set again for each request."""
     paused = is_multiplexed = False
     size = status = retry_after = 0
     fault = 0  # libcurl's error code, explained in `detail`
@@ -138,6 +140,7 @@ class _Handle(pycurl.Curl):
     # pycurl looks in the class before the instance, so these can have no defaults.
     settings: Settings | None
     keeps_headers: bool
+    byte_range: str | None
     transfer: Transfer | None
 
 
@@ -181,7 +184,10 @@ class Client:
             handle.reset()
             for option, value in _COMMON + settings:
                 handle.setopt(option, value)
-            handle.settings = settings
+            handle.settings, handle.byte_range = settings, None
+        if handle.byte_range != transfer.byte_range:
+            handle.setopt(pycurl.RANGE, transfer.byte_range)
+            handle.byte_range = transfer.byte_range
         handle.keeps_headers = keeps_headers
         if keeps_headers:
             handle.setopt(pycurl.HEADERFUNCTION, transfer.write_header)

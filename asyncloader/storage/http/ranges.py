@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from dataclasses import replace
 
 import pycurl
 
@@ -16,10 +15,15 @@ from asyncloader.storage.uris import redact
 from asyncloader.storage.validators import is_strong
 
 _MOST_REDIRECTS_KEPT = 4096
+_GOOD = (*WHOLE, 206, 416)
 
 
 class _PartTransfer(Transfer):
     """Hangs up on a server that sends the whole file."""
+
+    def __init__(self, max_bytes: int, byte_range: str | None) -> None:
+        super().__init__(max_bytes, keep_headers=True)
+        self.byte_range = byte_range
 
     def write(self, data: bytes) -> int | None:
         return 0 if self.status in WHOLE else super().write(data)
@@ -37,12 +41,6 @@ class RangeReader:
             functools.partial(stream_remote, session), session.options.max_bytes
         )
         self._found_at: dict[str, str] = {}
-        self._how = RequestOptions(
-            headers=(),
-            good=(*WHOLE, 206, 416),
-            settings=UNDECODED,
-            new_transfer=functools.partial(_PartTransfer, session.options.max_bytes, True),
-        )
 
     async def probe(self, uri: str) -> Transfer:
         """A reply for its headers. It asks for one byte, as a presigned URL allows no HEAD."""
@@ -51,7 +49,7 @@ class RangeReader:
     async def version(self, uri: str) -> FileVersion:
         reply = await self.probe(uri)
         if reply.status == 416 or (reply.status == 206 and reply.extent().size is None):
-            reply = await self._session.get(uri, self._how)
+            reply = await self._session.get(uri, self._asking(None))
         tag, size = reply.validator(), reply.extent().size
         if tag and is_strong(tag) and size is not None:
             return FileVersion(size, tag)
@@ -103,4 +101,8 @@ class RangeReader:
         return None
 
     def _asking_for(self, start: int, stop: int) -> RequestOptions:
-        return replace(self._how, headers=(f"Range: bytes={start}-{stop - 1}",))
+        return self._asking(f"{start}-{stop - 1}")
+
+    def _asking(self, byte_range: str | None) -> RequestOptions:
+        new_transfer = functools.partial(_PartTransfer, self._session.options.max_bytes, byte_range)
+        return RequestOptions((), _GOOD, UNDECODED, new_transfer=new_transfer)

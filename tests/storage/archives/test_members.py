@@ -281,7 +281,7 @@ async def test_a_server_that_serves_the_whole_url_is_believed():
         assert not server.requests_for("x.zip")
 
 
-@pytest.mark.parametrize("read", [Reader.read, streamed, lambda r, uri: r.read_range(uri, 0, 99)])
+@pytest.mark.parametrize("read", [Reader.read, streamed, lambda r, uri: r.read_range(uri, 0, 9999)])
 @pytest.mark.parametrize("order", list(itertools.permutations(["a", "loose", "gone"])))
 async def test_no_order_of_reads_hides_the_archive_or_the_folder(order, read):
     with Server({"x.zip": STORED, "x.zip/loose": b"loose"}) as server:
