@@ -11,3 +11,5 @@ def prepare(folder, monkeypatch):
     (folder / "photos.zip").write_bytes(zip_bytes([*images, ("labels.csv", index)]))
     (folder / "photos.tar").write_bytes(tar_bytes(images))
     (folder / "train.csv").write_bytes(index)
+    dogs = [("labels.csv", b"id,breed\n0a1f,pug\n"), ("train/0a1f.jpg", images[0][1])]
+    (folder / "dog-breeds.zip").write_bytes(zip_bytes(dogs))

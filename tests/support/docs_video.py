@@ -13,3 +13,4 @@ def prepare(folder, monkeypatch):
     for number, pixels in enumerate(moving_picture(6), 1):
         Image.fromarray(pixels).save(folder / f"frames/walk/img_{number:05d}.jpg")
     (folder / "frames.csv").write_text("path,length,label\nwalk,6,walk\n")
+    (folder / "actions.csv").write_text("path,start,end,label\n0.mp4,0.1,0.3,run\n")
