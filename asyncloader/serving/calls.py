@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Any, Literal
@@ -64,6 +65,8 @@ class BatchCalls:
         self._counters = counters
         self.depth = concurrency + 1
         """How many batches are worth having under way, so that `fn` never waits for the loop."""
+        self.lone_failures = math.inf
+        """How many requests have failed alone since `fn` last answered, if it ever has."""
         # One thread, as a tokenizer may need; in the CPU pool it would queue behind transforms.
         self._collate_thread = own_thread(self)
         self._collates_async = is_async(collate_fn)

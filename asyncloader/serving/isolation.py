@@ -5,19 +5,13 @@ from typing import NamedTuple
 
 from asyncloader.runtime.notes import add_note
 from asyncloader.serving.calls import BatchCalls, Failure, Step
+from asyncloader.serving.outages import blames_backend, blames_input
 from asyncloader.serving.requests import Batch, Request, fail, unanswered
 from asyncloader.serving.snapshots import Snapshots
 from asyncloader.serving.stats import Counters
 
-_INPUT_ERRORS = (
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    TypeError,
-    ValueError,
-)
 _PROBES = 5
+_FAILURES_OF_AN_OUTAGE = 32
 _GOLDEN_RATIO = 0.618034  # its multiples spread evenly, and fall in with no period of the callers
 
 
@@ -51,8 +45,10 @@ class BatchRun:
             try:
                 results = await self._calls.attempt(self._batch, requests, self._snapshots)
             except Failure as failure:
+                self._calls.lone_failures += len(requests) == 1 and failure.step == "fn"
                 return _Failed(requests, failure.step, failure.error)
             if results is not None:
+                self._calls.lone_failures = 0
                 for request, result in zip(requests, results, strict=True):
                     try:
                         request.answer.set_result(result)
@@ -81,30 +77,36 @@ class BatchRun:
         halves = requests[: len(requests) // 2], requests[len(requests) // 2 :]
         parts = [part for half in halves if (part := await self._retry(half))]
         if is_whole and len(parts) == 2 and await self._is_down([failed, *parts]):
+            if unanswered(requests):
+                add_note(error, "fn seems to be down, so not every request was tried alone.")
             return fail(requests, error)
         for part in parts:
             await self._isolate(part)
         return None
 
     async def _is_down(self, failures: list[_Failed]) -> bool:
-        """Whether `fn` fails whatever it is given, by the evidence of a few requests alone."""
+        """Whether `fn` fails whatever it is given, by the evidence of requests that run alone."""
         whole, *halves = failures
         kind = type(whole.error)
-        if issubclass(kind, _INPUT_ERRORS) or any(len(half.requests) == 1 for half in halves):
+        if blames_input(whole.error) or any(len(half.requests) == 1 for half in halves):
             return False
         if any(failed.step != "fn" or type(failed.error) is not kind for failed in failures):
             return False
-        # A connection's error may name a port or a time. Any other must be the same in each word.
-        names_input = not issubclass(kind, ConnectionError | TimeoutError)
+        # A few probes cannot tell an outage from mostly bad requests. They suffice only if the
+        # error names the backend, or if `fn` has not been seen to work lately.
+        is_likely = blames_backend(whole.error) or (
+            self._calls.lone_failures >= _FAILURES_OF_AN_OUTAGE
+        )
         messages = set()
-        for probe in range(1, _PROBES + 1):
+        for probe in range(1, 1 + (_PROBES if is_likely else len(whole.requests))):
             if not (left := unanswered(whole.requests)):
                 break
             failed = await self._retry([left[int(probe * _GOLDEN_RATIO % 1 * len(left))]])
             if failed is None:
                 return False
             fail(failed.requests, failed.error)
-            messages.add(repr(failed.error) if names_input else "")
+            # A backend's error may name a port or a time. Any other must be the same in each word.
+            messages.add("" if blames_backend(failed.error) else repr(failed.error))
             if type(failed.error) is not kind or len(messages) > 1:
                 return False
         return True

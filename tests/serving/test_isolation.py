@@ -3,6 +3,7 @@ import dataclasses
 import itertools
 import random
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -179,6 +180,58 @@ async def test_many_bad_requests_are_not_taken_for_an_outage(error, bad):
 
     for number, result in enumerate(await answers(fn, range(32))):
         assert repr(result) == repr(error(number)) if number in bad else result == number
+
+
+@pytest.mark.parametrize("kind", [RuntimeError, ClientError, OSError])
+async def test_one_good_request_among_bad_ones_with_one_error_is_answered(kind):
+    async def fn(batch):
+        if (batch < 0).any():
+            raise kind("bad")
+        return batch
+
+    async with Batcher(fn) as batcher:
+        await batcher.submit(1)
+        for good in range(32):
+            results = await outcomes(batcher, [7 if n == good else -1 for n in range(32)])
+            assert results.pop(good) == 7
+            assert set(map(type, results)) == {kind}
+
+
+def client_error(call, **attributes):
+    error = ClientError(f"request {call}")
+    for name, value in attributes.items():
+        setattr(error, name, value)
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (lambda call: ConnectionError(call), [8, 8]),
+        (lambda call: client_error(call, __cause__=ConnectionRefusedError()), [8, 8]),
+        (lambda call: client_error(call, status=503), [8, 8]),
+        (lambda call: client_error(call, response=SimpleNamespace(status_code=429)), [8, 8]),
+        (lambda call: RuntimeError("CUDA error"), [35, 8]),
+    ],
+    ids=["connection", "wrapped", "status", "response", "unknown"],
+)
+async def test_calls_for_each_batch_when_a_working_backend_goes_down(error, expected):
+    calls = []
+
+    async def fn(batch):
+        calls.append(batch)
+        if batch[0] >= 0:
+            raise error(len(calls))
+        return batch
+
+    async with Batcher(fn) as batcher:
+        await batcher.submit(-1)
+        for count in expected:
+            calls.clear()
+            results = await outcomes(batcher, range(32))
+            assert set(map(type, results)) == {type(error(0))}
+            assert len(calls) == count
+    assert any("seems to be down" in str(getattr(each, "__notes__", "")) for each in results)
 
 
 async def test_a_batch_that_is_too_large_for_the_device_is_answered_in_parts():
