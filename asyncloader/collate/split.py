@@ -8,6 +8,8 @@ import numpy as np
 from asyncloader.collate.nesting import members_of, parts_of, rebuild
 from asyncloader.collate.tensors import is_tensor
 
+_SCALARS = frozenset({int, float, bool, str, bytes, type(None)})
+
 
 def split_batch(batch: Any, count: int, field: str = "output") -> list[Any]:
     """Split arrays, tensors and lists along their first axis, inside any tuples and mappings.
@@ -52,6 +54,10 @@ def _owned_rows(rows: Iterable[Any], field: str) -> list[Any]:
 
 
 def _owned(row: Any) -> Any:
+    if type(row) in _SCALARS:
+        return row
+    if type(row) is list and _SCALARS.issuperset(map(type, row)):
+        return row.copy()  # rather than a call for each number of a `tolist()`
     if isinstance(row, np.ndarray | np.void):
         return row.copy()  # even one with no base may be a buffer that the next call reuses
     if is_tensor(row):

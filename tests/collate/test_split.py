@@ -27,3 +27,10 @@ def test_a_result_that_holds_itself_is_a_clear_error():
     for output in [looped], np.array([looped]):
         with pytest.raises(ValueError, match="cannot split output: a result holds itself"):
             split_batch(output, 1)
+
+
+def test_lists_of_numbers_are_copied_and_so_is_an_array_among_them():
+    numbers, array = [1.0, 2.0], np.zeros(2)
+    first, second = split_batch([numbers, [1.0, array]], 2)
+    numbers[0] = array[0] = 9
+    assert plain([first, second]) == [[1, 2], [1, [0, 0]]]
