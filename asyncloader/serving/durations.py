@@ -3,8 +3,10 @@
 import math
 from collections import deque
 from itertools import islice
+from statistics import median_low
 
 _CLEARLY_LARGER = 1.5
+_EFFICIENT = 9  # times the fixed part, which is then a tenth of a call
 
 
 class BatchTime:
@@ -16,6 +18,8 @@ class BatchTime:
 
     def __init__(self) -> None:
         self.latest = 0.0
+        self.margin = 1.0
+        """How many times longer the latest forecast is than a usual run."""
         self._runs: deque[tuple[float, float]] = deque(maxlen=5)
         self._fixed_shares: deque[float] = deque(maxlen=12)
         self._is_fitted = True
@@ -62,6 +66,17 @@ class BatchTime:
         spare = limit / scale - self._fixed
         return share * spare / (1 - self._fixed) if spare > 0 and self._fixed < 1 else math.inf
 
+    def efficient_cost(self, limit: float, seconds_to_arrive: float) -> float:
+        """The cost that can arrive and then run within `limit`, as far as more of it saves time.
+
+        `seconds_to_arrive` is for one unit of cost.
+        """
+        if not self.seconds(1) or self._fixed == 1:
+            return 0
+        scale = max(self._scale, self._latest_scale)
+        fixed, each = scale * self._fixed, scale * (1 - self._fixed)
+        return min((limit - fixed) / (each + seconds_to_arrive), _EFFICIENT * fixed / each)
+
     def _relative(self, cost: float) -> float:
         return self._fixed + (1 - self._fixed) * cost
 
@@ -74,6 +89,7 @@ class BatchTime:
         if len(scales) > 1:
             # The second slowest leaves a margin that grows with the noise.
             self._scale, self._latest_scale = sorted(scales)[-2], scales[-1]
+            self.margin = self._scale / median_low(scales) if min(scales) else 1.0
 
 
 def _fixed_share(small: tuple[float, float], large: tuple[float, float]) -> float:

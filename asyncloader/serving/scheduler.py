@@ -3,6 +3,7 @@
 import heapq
 import math
 from asyncio import Task
+from collections import deque
 from itertools import islice
 
 from asyncloader.serving.durations import BatchTime, TransformTime
@@ -13,6 +14,7 @@ from asyncloader.serving.waiting import Group, WaitingRoom, how_many_fit
 # A request may wait for one batch and then run in the next, so two must fit its deadline.
 _BATCH_SHARE = 0.4
 _SAFE_SHARE = 0.85  # the rest of a deadline allows for errors in the forecast
+_ARRIVALS_KEPT = 64
 _FAR = 4  # a deadline is far off if all work could be done this often, one request at a time
 
 
@@ -30,6 +32,7 @@ class Scheduler:
         self._concurrency = concurrency
         self._batch_time = BatchTime()
         self._transform_time = TransformTime()
+        self._arrivals: deque[float] = deque(maxlen=_ARRIVALS_KEPT)
         self._latest_size = 1
         self._latest_cost: float = 1
 
@@ -70,8 +73,10 @@ class Scheduler:
             return
         if batch.size_in_fn:
             seconds = now - batch.started
-            if is_cut_short:  # it would have taken longer, by an unknown factor
-                seconds = max(2 * seconds, self._batch_time.seconds(batch.padded_cost))
+            if is_cut_short:  # it counts as slow only if it had outlasted the call before it
+                latest = self._batch_time.latest
+                guess = 2 * seconds if seconds > latest else latest
+                seconds = max(guess, self._batch_time.seconds(batch.padded_cost))
             self._batch_time.add(batch.padded_cost, seconds)
             self._set_pace()
         if len(self.running) >= self._concurrency:
@@ -102,6 +107,9 @@ class Scheduler:
     def _size_at(self, cost: float, timeout: float) -> int:
         limit = min(timeout, self.patience.usual)
         budget = self._batch_time.largest_cost(limit, _BATCH_SHARE, smallest=cost)
+        if cost:  # the quicker requests come, the sooner a batch fills and the longer it may run
+            filled = self._batch_time.efficient_cost(_SAFE_SHARE * limit, self._gap() / cost)
+            budget = max(budget, filled)
         return min(self.room.batch_size_at(cost), how_many_fit(cost, budget))
 
     def _pass_over_the_impatient(self, group: Group, size: int, now: float, end: float) -> None:
@@ -127,6 +135,7 @@ class Scheduler:
 
     def admit(self, now: float, timeout: float) -> bool:
         """Whether a new request goes on or is held back. Raises if it cannot meet `timeout`."""
+        self._arrivals.append(now)
         usual = self.patience.usual
         oldest = next(iter(self.in_transform), None)
         if oldest and now - oldest.since > min(timeout, usual) / 2:
@@ -137,11 +146,26 @@ class Scheduler:
                 self._batch_time.forget_speed()
                 self._transform_time.forget_speed()
             return True
-        if needed > _SAFE_SHARE * timeout:
+        if needed > _SAFE_SHARE * timeout and not self._is_worth_a_risk(needed, timeout):
             raise too_late(timeout, needed)
         # Callers differ, so the queue is kept well short of their usual wait if `fn` stays fed.
         enough = 2.2 * self._batch_time.latest + self._transform_time.shortest()
         return needed <= min(max(enough, usual / 2), _SAFE_SHARE * usual)
+
+    def _is_worth_a_risk(self, needed: float, timeout: float) -> bool:
+        """Whether a request may well be in time, and its place would otherwise stay empty."""
+        if needed > timeout * self._batch_time.margin or len(self.running) > self._concurrency:
+            return False
+        size = self._size_at(self._latest_cost, timeout)
+        safe_wait = _SAFE_SHARE * timeout - self._batch_time.seconds(size * self._latest_cost)
+        expected = max(safe_wait, 0) / (self._gap() or 1e-9)
+        return len(self.room) + len(self.in_transform) + expected < size
+
+    def _gap(self) -> float:
+        """The usual seconds between two requests under load."""
+        if len(self._arrivals) < _ARRIVALS_KEPT:
+            return math.inf
+        return (self._arrivals[-1] - self._arrivals[0]) / _ARRIVALS_KEPT
 
     def is_idle(self) -> bool:
         return not (self.running or self.room.groups or self.in_transform)

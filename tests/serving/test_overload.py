@@ -55,6 +55,22 @@ def test_answers_stay_near_capacity(fixed, each, deadline, load, kind):
 
 
 @any_deadline
+@pytest.mark.parametrize(
+    ("fixed", "each", "deadline", "load", "share"),
+    [
+        (0.1, 0, 0.2, 1, 0.88),
+        (0.1, 0, 0.16, 2, 0.9),
+        (0.1, 0, 0.13, 2, 0.5),  # only 0.6 of a batch arrives in the 0.03 s that one can wait
+        (0.03, 0.005, 0.25, 5, 0.9),
+    ],
+)
+def test_a_deadline_of_under_three_calls(fixed, each, deadline, load, share, kind):
+    model = TimedModel(fixed, each)
+    rate, _ = run_virtually(under_load(model, load * model.capacity, kind, deadline, 3))
+    assert rate > share * model.capacity
+
+
+@any_deadline
 def test_half_the_load_is_answered_in_full(kind):
     model = TimedModel(0.03, 0.005, noise=0.2)
     _, stats = run_virtually(under_load(model, model.capacity / 2, kind))
