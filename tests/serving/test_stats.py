@@ -1,12 +1,13 @@
+import asyncio
 import dataclasses
 import threading
-import time
 
 import pytest
 
 from asyncloader.runtime.timing import Percentiles
 from asyncloader.serving import Batcher
 from tests.support.serving import outcomes
+from tests.support.virtual_time import TimedModel, run_virtually
 
 
 async def test_stats_count_what_happened_and_are_frozen(fn):
@@ -27,14 +28,17 @@ async def test_stats_count_what_happened_and_are_frozen(fn):
 @pytest.mark.parametrize(
     ("step", "advice"), [("fn", "raise max_batch_size"), ("transform", "transform is the")]
 )
-async def test_a_slow_step_is_found(step, advice):
-    def slow(value):
-        time.sleep(0.02)
+def test_a_slow_step_is_found(step, advice):
+    async def slow(value):
+        await asyncio.sleep(0.02)
         return value
 
-    async with Batcher(**{"fn": abs, step: slow}, max_batch_size=2) as batcher:
-        await outcomes(batcher, range(24))
-    assert advice in batcher.stats().diagnosis
+    async def main():
+        async with Batcher(**{"fn": TimedModel(0), step: slow}, max_batch_size=2) as batcher:
+            await outcomes(batcher, range(24))
+        return batcher.stats()
+
+    assert advice in run_virtually(main()).diagnosis
 
 
 def ms(value):
