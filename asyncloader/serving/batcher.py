@@ -33,23 +33,32 @@ from asyncloader.serving.waiting import WaitingRoom
 class Batcher:
     """Runs `fn` on batches of concurrent requests, and gives each caller its own result.
 
+    Enter it once with `async with`, and call `submit` for each request on the same event loop.
+    Leaving the block finishes the requests that were accepted.
+
     Args:
         fn: Takes a batch and returns an array, a tensor, a list, or a tuple or dict of them, with
-            one row for each sample. A plain function runs on a thread.
+            one row for each sample. A plain function runs on a thread, and an async one on your
+            event loop.
         max_batch_size: The most samples in a batch.
         max_wait: Seconds that a sample may wait for a fuller batch although `fn` is idle.
-        max_pending: The most unanswered requests; one more raises `Overloaded`.
-        collate_fn: Turns a list of samples into a batch; `list` leaves it as it is.
-        transform: Turns what was submitted into a sample. Calls overlap each other and `fn`.
+        max_pending: The most unanswered requests, counting those in `transform` and in `fn`. One
+            more raises `Overloaded`.
+        collate_fn: Turns a list of samples into a batch, and may be async. Pass `list` to get the
+            list itself.
+        transform: Turns what was submitted into a sample, and may be async. Calls overlap each
+            other and `fn`. A plain function runs on a pool with a thread for each CPU.
         isolate_errors: Whether a batch on which `fn` fails is run again in parts, so that only
             the requests at fault fail. Turn it off if `fn` must not see a sample twice.
-        timeout: Seconds after which an unanswered request raises `TimeoutError`. One that could
-            not be answered by then raises `Overloaded` early.
-        concurrency: The most calls of `fn` at a time.
-        cost: Gives a sample's size, such as its number of tokens. Only samples of like cost
-            share a batch. It runs on the event loop, so it must be quick.
-        max_batch_cost: The most that a batch's size times its highest cost may be.
-        on_metric: Called on the event loop with the name and value of each measurement.
+        timeout: Seconds after which an unanswered request raises `TimeoutError`, or `None` for no
+            limit. A request that could not be answered by then raises `Overloaded` early.
+        concurrency: The most calls of `fn` at a time. A plain `fn` gets that many threads.
+        cost: Gives a sample's size after `transform`, such as its number of tokens. Only samples
+            of like cost share a batch. It runs on the event loop, so it must be quick.
+        max_batch_cost: The most that a batch's size times its highest cost may be. A sample above
+            it runs alone. It needs `cost`.
+        on_metric: Called on the event loop with the name and value of each measurement. Its first
+            error is logged, and none affects a request.
     """
 
     def __init__(
@@ -141,9 +150,24 @@ class Batcher:
             self._loop, self._wake_at = None, math.inf
 
     async def submit(self, sample: Any, *, timeout: float | None = None) -> Any:
-        """This sample's own row of `fn`'s output, or its own error.
+        """Add a sample to a batch, and wait for its result.
 
-        `timeout` takes the place of the batcher's for this request.
+        An error that `transform`, `cost`, `collate_fn` or `fn` raises for this sample is raised
+        here. Cancelling the call withdraws the request.
+
+        Args:
+            sample: One input, which goes through `transform` if there is one.
+            timeout: Seconds for this request, in the place of the batcher's `timeout`. Zero or
+                less is refused at once, so you can pass what is left of a deadline.
+
+        Returns:
+            This sample's row of `fn`'s output. Its arrays and tensors are copies.
+
+        Raises:
+            Overloaded: `max_pending` requests are unanswered, or the answer would come too late.
+                In the second case, the error is also a `TimeoutError`.
+            TimeoutError: The request was accepted, but had no answer in time.
+            RuntimeError: The batcher is not open on this event loop.
         """
         if get_ident() != self._loop_thread:  # several times quicker than asking for the loop
             self._require_open()
@@ -179,7 +203,11 @@ class Batcher:
             del request  # an error's traceback leads back to this frame
 
     def stats(self) -> BatcherStats:
-        """What has happened since the batcher was entered. Print it for a table and a diagnosis."""
+        """Report what has happened since the batcher was entered.
+
+        Returns:
+            A frozen value. Print it for a table and a diagnosis.
+        """
         return self._counters.freeze(
             len(self._pending), self._max_batch_size, self._max_wait, self._concurrency
         )

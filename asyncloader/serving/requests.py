@@ -13,7 +13,11 @@ _is_done = asyncio.Future.done
 
 
 class Overloaded(RuntimeError):
-    """The batcher has more work than it can take. A service would answer 503."""
+    """The batcher has more work than it can take. A service would answer 503.
+
+    `Batcher.submit` raises it when `max_pending` requests are unanswered, or when a request would
+    miss its timeout. In the second case, the error is also a `TimeoutError`.
+    """
 
 
 class TooLate(Overloaded, TimeoutError):

@@ -15,29 +15,46 @@ _NEGLIGIBLE = 1e-3  # no step this short deserves advice, however quick `fn` is
 
 @dataclass(frozen=True)
 class BatcherStats:
-    """Counts since the batcher was entered, and times in seconds over its latest work."""
+    """What `Batcher.stats` returns. It prints as a table whose last line is the diagnosis.
+
+    Counts start when the batcher is entered. Times are in seconds and cover its latest work; each
+    has `mean`, `p50`, `p90` and `p99`.
+
+    Attributes:
+        answered: Requests that got a result.
+        failed: Requests that raised an error other than `Overloaded`.
+        cancelled: Requests whose caller was cancelled.
+        overloaded: Requests that were refused with `Overloaded`.
+        late: Those among the failed and the overloaded that could not meet their timeout.
+        pending: Requests that are unanswered now.
+        requests_per_second: Answers a second since the batcher was entered.
+        batches: Calls of `fn`.
+        mean_batch_size: The mean number of samples in a call of `fn`.
+        retries: Parts of failed batches that were tried again.
+        transform: The time of a request's transform, including its wait for a thread.
+        wait: The time from the transform's end to the call of `fn`, for a batch's oldest sample.
+        collate: The time to collate a batch.
+        fn: The time of a call of `fn`.
+        busy: The share of the time that `fn` was running, out of `concurrency` calls.
+        max_batch_size: The batcher's setting.
+        max_wait: The batcher's setting.
+    """
 
     answered: int
     failed: int
     cancelled: int
     overloaded: int
     late: int
-    """Those among the failed and the overloaded that could not meet their timeout."""
     pending: int
     requests_per_second: float
     batches: int
-    """Calls of `fn`."""
     mean_batch_size: float
     retries: int
-    """Parts of failed batches that were tried again."""
     transform: Percentiles
-    """For a request, including its wait for a thread."""
     wait: Percentiles
-    """For the oldest sample of a batch, from the transform's end to the call of `fn`."""
     collate: Percentiles
     fn: Percentiles
     busy: float
-    """The share of the time that `fn` was running, out of `concurrency` calls."""
     max_batch_size: int
     max_wait: float
 

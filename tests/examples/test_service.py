@@ -12,6 +12,7 @@ from examples import service
 from tests.storage.conftest import forget_servers  # noqa: F401
 from tests.support.images import encoded, picture
 from tests.support.server import Server, redirect
+from tests.test_docs import ROOT, samples
 
 
 def photo(colour):
@@ -80,6 +81,13 @@ async def test_an_upload_that_breaks_off_logs_no_error(caplog):
         with pytest.raises(aiohttp.ClientError):
             await post(web, interrupted())
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def test_the_service_that_opens_the_guide_answers():
+    namespace = {}
+    exec(samples(ROOT / "docs/serving.md")[0], namespace)
+    async with serving(namespace["app"]) as web, web.post("/predict", json=[1, 2, 3]) as reply:
+        assert await reply.json() == {"total": 6}
 
 
 async def ask_for(web, url):
