@@ -34,7 +34,7 @@ def test_a_slow_step_is_found(step, advice):
         return value
 
     async def main():
-        async with Batcher(**{"fn": TimedModel(0), step: slow}, max_batch_size=2) as batcher:
+        async with Batcher(**{"fn": TimedModel(1e-4), step: slow}, max_batch_size=2) as batcher:
             await outcomes(batcher, range(24))
         return batcher.stats()
 
