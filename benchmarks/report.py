@@ -1,10 +1,26 @@
-"""Results as text. `python -m benchmarks.report SAVED CHART` gives the docs' table and chart."""
+"""Results as text. `python -m benchmarks.report SAVED CHART` gives the docs' tables and chart."""
 
 import json
 import sys
 from pathlib import Path
 
 from benchmarks.harness import OURS
+
+HEADLINE = {
+    "images": "Photos from disk",
+    "images-recipe": "Photos with the reference recipe",
+    "swap-photos": "A torchvision script, one import changed",
+    "frameworks-lightning": "A Lightning script, one import changed",
+    "table-masks": "Photos with masks",
+    "cache": "Photos from the cache",
+    "images-30-ms": "Photos over HTTP",
+    "web-photos": "A list of URLs with bad hosts",
+    "parquet-photos": "Photos inside Parquet",
+    "shards-photos": "Photos in tar shards",
+    "video": "Video clips",
+    "images-32-pixels": "32-pixel images from disk",
+}
+"""The jobs that users spend their time in. They come first, and make the chart."""
 
 
 def best_peer(result):
@@ -44,14 +60,15 @@ def table(results):
 def chart(results, path):
     from matplotlib import pyplot
 
-    ratios = sorted((best[2], result["name"]) for result in results if (best := best_peer(result)))
-    values, names = zip(*ratios, strict=True)
-    with pyplot.rc_context({"svg.fonttype": "none", "font.size": 8}):
-        figure, axes = pyplot.subplots(figsize=(7.5, 0.8 + 0.16 * len(names)), layout="constrained")
+    ratios = [(best[2], HEADLINE[r["name"]]) for r in results if (best := best_peer(r))]
+    values, names = zip(*sorted(ratios), strict=True)
+    with pyplot.rc_context({"svg.fonttype": "none", "font.size": 10}):
+        figure, axes = pyplot.subplots(figsize=(7.5, 0.8 + 0.28 * len(names)), layout="constrained")
         colours = ["#2b6cb0" if value >= 1 else "#c05621" for value in values]
         bars = axes.barh(names, [value - 1 for value in values], left=1, color=colours)
         axes.bar_label(bars, [f"{value:.1f}x" for value in values], padding=2)
-        axes.set(xscale="log", xlabel="times better than the best peer", ylim=(-1, len(names)))
+        axes.set(xlabel="times as fast as the best peer", ylim=(-1, len(names)))
+        axes.set_xscale("log", base=2)
         axes.set_xlim(min(*values, 1) / 1.5, max(values) * 1.6)
         axes.xaxis.set_major_formatter("{x:g}x")
         axes.axvline(1, color="black", linewidth=0.8)
@@ -61,6 +78,7 @@ def chart(results, path):
 
 if __name__ == "__main__":
     saved = map(json.loads, Path(sys.argv[1]).read_text().splitlines())
-    latest = list({result["name"]: result for result in saved}.values())
-    print(*table(latest), sep="\n")
-    chart(latest, sys.argv[2])
+    latest = {result["name"]: result for result in saved}
+    headline = [latest.pop(name) for name in HEADLINE if name in latest]
+    print(*table(headline), "", *table(latest.values()), sep="\n")
+    chart(headline, sys.argv[2])
