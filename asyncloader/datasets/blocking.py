@@ -16,14 +16,15 @@ T_co = TypeVar("T_co", covariant=True)
 class BatchMethod:
     """The `__getitems__` that torch's loader calls if it finds one. It overlaps a batch's reads.
 
-    A wrapper that passes unknown attributes on to its dataset does not get it, as torch would then
-    load without the wrapper's own `__getitem__`.
+    Only code that spells out its name gets it. A wrapper that passes any attribute on to its
+    dataset does not, as torch would then load without the wrapper's own `__getitem__`.
     """
 
     def __get__(self, dataset: Any, _: type) -> Callable[[Sequence[Any]], list[Any]] | None:
         if dataset is None:
             return None
-        if sys._getframe(1).f_code.co_name == "__getattr__":
+        caller = sys._getframe(1).f_code
+        if "__getitems__" not in caller.co_names and "__getitems__" not in caller.co_consts:
             raise AttributeError("__getitems__ is not passed on to a wrapper")
         return functools.partial(load_samples, dataset)
 
@@ -76,7 +77,10 @@ def load_samples(dataset: Any, indices: Sequence[Any]) -> list[Any]:
 
 
 def is_called_by_torch() -> bool:
-    """For a stream's `__iter__`. Anywhere else, a `for` is likely to have lost its `async`."""
+    """For a stream's `__iter__`. Anywhere else, a `for` is likely to have lost its `async`.
+
+    A wrong answer is never silent: the caller gets either the samples or an error.
+    """
     package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
     return package in ("accelerate", "keras", "torch", "torchdata", "transformers")
 
@@ -86,7 +90,9 @@ def samples_blocking(stream: Any) -> Iterator[Any]:
     from asyncloader.loader.data_loader import samples_of
 
     data = imported_torch(".utils.data")
-    if not (worker := data and data.get_worker_info()):
+    worker = data and data.get_worker_info()
+    # In a map-style dataset's worker, the stream is part of one sample, which needs all of it.
+    if not (worker and isinstance(worker.dataset, data.IterableDataset)):
         return samples_of(stream)
     # A stream that was written for torch takes its share by itself.
     are_torchs = set(map(is_torch_stream, plan_for(stream).users_sources()))

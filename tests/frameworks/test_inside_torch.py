@@ -62,6 +62,14 @@ class Forwarding(Doubled):
         return getattr(self.inner, name)
 
 
+class ForwardingThroughAHelper(Doubled):
+    def __getattr__(self, name):
+        return self.look_up(name)
+
+    def look_up(self, name):
+        return getattr(self.inner, name)
+
+
 @needs_torch
 def test_the_reads_of_a_batch_overlap(data):
     for dataset in Meeting(), Meeting().blocking(), data.Subset(Meeting(), range(8)):
@@ -119,6 +127,17 @@ def test_every_kind_of_dataset_gives_each_sample_once(data, tmp_path, workers):
 
 
 @needs_torch
+@pytest.mark.filterwarnings("ignore:.*(fork|worker processes in total)")
+def test_a_stream_inside_one_sample_is_not_shared_among_workers(data):
+    class Totals(SyncNumbers):
+        def __getitem__(self, index):
+            return sum(IterableDataset.from_iterable(range(5)).blocking())
+
+    loader = data.DataLoader(Totals(2), num_workers=2, multiprocessing_context="fork")
+    assert plain(list(loader)) == [[10], [10]]
+
+
+@needs_torch
 def test_draws_follow_torchs_seed_and_differ_between_batches(data):
     import torch
 
@@ -138,12 +157,12 @@ def test_an_error_keeps_its_type_and_names_the_sample(data):
 
 
 @needs_torch
-@pytest.mark.parametrize("wrapper", [Doubled, Forwarding])
+@pytest.mark.parametrize("wrapper", [Doubled, Forwarding, ForwardingThroughAHelper])
 def test_torch_never_goes_round_a_wrapper(data, wrapper):
     assert plain(list(data.DataLoader(wrapper(Numbers(3).blocking()), 3))) == [[0, 2, 4]]
 
 
-@pytest.mark.parametrize("wrapper", [Doubled, Forwarding])
+@pytest.mark.parametrize("wrapper", [Doubled, Forwarding, ForwardingThroughAHelper])
 @pytest.mark.parametrize("options", [{}, {"concurrency": 3}])
 async def test_a_plain_wrapper_works_in_our_loader(wrapper, options):
     loader = DataLoader(wrapper(Numbers(3).blocking()), 3, **options)
