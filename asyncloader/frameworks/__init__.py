@@ -4,9 +4,9 @@ When the program imports one of them, its entry points for loaders are wrapped s
 ours too. Every other loader goes through them untouched.
 """
 
+import contextlib
 import functools
 import importlib
-import warnings
 from types import ModuleType
 
 from asyncloader.runtime.imports import when_imported
@@ -30,9 +30,8 @@ def watch_imports() -> None:
 def _install(integration: str, framework: ModuleType) -> None:
     try:
         importlib.import_module(f"{__name__}.{integration}").install(framework)
-    except (AttributeError, ImportError) as error:  # the program may not even hand it a loader
-        warnings.warn(
-            f"asyncloader does not know this version of {framework.__name__} ({error}), which "
-            "will not share asyncloader's DataLoader among ranks; pass it a DistributedSampler",
-            stacklevel=2,
-        )
+    except (AttributeError, ImportError) as error:  # the program may never hand it a loader
+        from asyncloader.frameworks.unknown_version import refuse_unshared_loaders
+
+        with contextlib.suppress(AttributeError, ImportError):  # another package of that name
+            refuse_unshared_loaders(integration, framework, error)

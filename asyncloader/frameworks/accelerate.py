@@ -12,6 +12,7 @@ from accelerate.utils import broadcast_object_list
 
 from asyncloader.datasets.streams.plan import is_stream
 from asyncloader.frameworks.counter import FrameworkCounter
+from asyncloader.frameworks.gathering import gather_for_metrics
 from asyncloader.frameworks.handover import (
     UNBATCHED,
     Opaque,
@@ -33,10 +34,13 @@ _Original = Callable[..., Any]
 
 
 def install(module: Any) -> None:
-    wrap(module.Accelerator, "prepare", _prepare)
-    wrap(module.Accelerator, "prepare_data_loader", _prepare_data_loader)
     theirs = module.skip_first_batches
-    wrap(module, "skip_first_batches", _skip_first_batches)
+    wrap(
+        (module.Accelerator, "prepare", _prepare),
+        (module.Accelerator, "prepare_data_loader", _prepare_data_loader),
+        (module.Accelerator, "gather_for_metrics", gather_for_metrics),
+        (module, "skip_first_batches", _skip_first_batches),
+    )
     # Programs and other modules import this one by name, perhaps before they import ours.
     for importer in list(sys.modules.values()):
         with contextlib.suppress(AttributeError):

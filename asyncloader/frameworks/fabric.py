@@ -12,8 +12,10 @@ from asyncloader.loader.data_loader import DataLoader
 
 
 def install(module: Any) -> None:
-    wrap(module.Fabric, "setup_dataloaders", _setup_dataloaders)
-    wrap(module.Fabric, "save", _save)
+    wrap(
+        (module.Fabric, "setup_dataloaders", _setup_dataloaders),
+        (module.Fabric, "save", _save),
+    )
 
 
 def _setup_dataloaders(

@@ -19,8 +19,10 @@ from asyncloader.loader.data_loader import DataLoader
 
 
 def install(module: Any) -> None:
-    wrap(data_adapters, "get_data_adapter", _get_data_adapter)
-    wrap(module.Model, "fit", _fit)
+    wrap(
+        (data_adapters, "get_data_adapter", _get_data_adapter),
+        (module.Model, "fit", _fit),
+    )
 
 
 def _get_data_adapter(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -30,11 +30,13 @@ def install(module: Any) -> None:
     loops = importlib.import_module(f"{module.__name__}.loops")
     overrides = importlib.import_module(f"{module.__name__}.overrides.distributed")
     prepare = functools.partial(_prepare_dataloader, overrides._IndexBatchSamplerWrapper)
-    wrap(connector._DataConnector, "_prepare_dataloader", prepare)
-    wrap(connector, "_update_dataloader", _update_dataloader)
-    wrap(connector, "_auto_add_worker_init_fn", _auto_add_worker_init_fn)
-    wrap(loops._FitLoop, "on_save_checkpoint", _on_save_checkpoint)
-    wrap(loops._FitLoop, "_load_combined_loader_states", _load_states)
+    wrap(
+        (connector._DataConnector, "_prepare_dataloader", prepare),
+        (connector, "_update_dataloader", _update_dataloader),
+        (connector, "_auto_add_worker_init_fn", _auto_add_worker_init_fn),
+        (loops._FitLoop, "on_save_checkpoint", _on_save_checkpoint),
+        (loops._FitLoop, "_load_combined_loader_states", _load_states),
+    )
 
 
 def _prepare_dataloader(

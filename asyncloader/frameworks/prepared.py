@@ -1,6 +1,5 @@
 """Accelerate's two kinds of prepared loader, with our loader inside."""
 
-import contextlib
 import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -118,7 +117,7 @@ class Shard(Prepared, DataLoaderShard, torch.utils.data.DataLoader[Any]):  # typ
 
 
 class OwnShard(Shard):
-    """The user has sharded it, so Accelerate does not know what `gather_for_metrics` must drop."""
+    """It has one rank, or the user has sharded it."""
 
     ranks = 1
     batch_size: Any
@@ -129,14 +128,7 @@ class OwnShard(Shard):
 
     def begin(self) -> None:
         super().begin()
-        self.remainder = -1
-        with contextlib.suppress(AttributeError, TypeError):  # it is no DistributedSampler
-            sampler = self._loader.sampler
-            repeats = sampler.total_size - len(sampler.dataset)
-            last = (len(sampler) - 1) % self.batch_size + 1
-            # Each repeat ends a rank's last batch, and only the gathered rows' end can be cut off.
-            if repeats > 0 and 1 in (repeats, last) and not self._loader.drop_last:
-                self.remainder = last * self.ranks - repeats
+        self.remainder = 0  # Accelerate's would cut off samples that are no repeats
 
 
 class Dispatcher(Prepared, DataLoaderDispatcher, torch.utils.data.DataLoader[Any]):  # type: ignore[misc]

@@ -15,7 +15,7 @@ _WRAPPED = "_asyncloader_wrapped"
 
 
 def install(module: Any) -> None:
-    wrap(module.Trainer, "__init__", _init)
+    wrap((module.Trainer, "__init__", _init))
 
 
 def _init(original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> None:
@@ -23,7 +23,7 @@ def _init(original: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any)
     for name in _METHODS:
         method = getattr(kind, name)
         if not (method.__module__ == "transformers.trainer" or hasattr(method, _WRAPPED)):
-            wrap(kind, name, _get_loader)
+            wrap((kind, name, _get_loader))
             setattr(getattr(kind, name), _WRAPPED, True)
     original(trainer, *args, **kwargs)
 

@@ -34,6 +34,7 @@ def run_rank(folder, rank, ranks, arguments):
         torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
     options = "-q -p no:cacheprovider -o python_files=with_*.py -o filterwarnings=ignore"
     stop = ["-x"] * (ranks > 1)  # or the other rank would wait for this one
+    options += " --timeout=0"  # a rank's time includes its waits for the others
     basetemp = f"--basetemp={folder / str(rank)}"
     return pytest.main([*options.split(), *stop, basetemp, str(TESTS), *arguments])
 

@@ -65,11 +65,23 @@ def test_gathering_gives_each_sample_once(case):
     assert (first == second) == (case() == {"batch_size": 4})
 
 
-@pytest.mark.parametrize("size", [11, 12, 13])
-def test_gathering_drops_a_distributed_samplers_repeats_only(size):
-    sampler = torchs.DistributedSampler(range(size), RANKS, RANK)
-    loader = (run := accelerator()).prepare(DataLoader(range(size), 4, sampler=sampler))
-    assert sorted(flat(run.gather_for_metrics(b).tolist() for b in loader)) == [*range(size)]
+@each(
+    {
+        "torch's": lambda rows: torchs.DistributedSampler(rows, RANKS, RANK),
+        "padded": lambda rows: asyncloader.DistributedSampler(rows, RANKS, RANK, pad=True),
+        "not padded": lambda rows: asyncloader.DistributedSampler(rows, RANKS, RANK),
+    }
+)
+@pytest.mark.parametrize("size", [10, 11, 12, 13])
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_gathering_drops_a_distributed_samplers_repeats_only(case, size, batch_size):
+    run, tensors, names = accelerator(), [], []
+    for batch in run.prepare(DataLoader(range(size), batch_size, sampler=case(range(size)))):
+        tensors += run.gather_for_metrics({"rows": batch})["rows"].tolist()
+        names += run.gather_for_metrics([str(number) for number in batch.tolist()])
+        assert run.gather_for_metrics(batch.sum()).ndim <= 1
+    assert sorted(tensors) == [*range(size)]
+    assert names == [str(number) for number in tensors]
 
 
 @each(ranks.SHARDED)
