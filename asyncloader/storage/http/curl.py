@@ -55,6 +55,7 @@ class Transfer:
     byte_range: str | None = None
     """As in "0-99". Among the settings, it would have all of them set again for each request."""
     paused = is_multiplexed = False
+    lacks_length = False  # noted only if it is multiplexed
     size = status = retry_after = 0
     fault = 0  # libcurl's error code, explained in `detail`
     detail = location = ""
@@ -280,6 +281,7 @@ class Client:
         transfer.status = handle.getinfo(pycurl.RESPONSE_CODE)
         if handle.getinfo(pycurl.INFO_HTTP_VERSION) == pycurl.CURL_HTTP_VERSION_2_0:
             transfer.is_multiplexed = True
+            transfer.lacks_length = handle.getinfo(pycurl.CONTENT_LENGTH_DOWNLOAD_T) < 0
         if not (fault or transfer.size or transfer.head_ended):
             # libcurl takes a hang-up among the headers for the end of an empty body.
             if transfer.headers is None:

@@ -29,7 +29,9 @@ class Http2Support:
 
     def has_failed(self, reply: Transfer) -> bool:
         """Take note of a reply to a request that allowed it. True if it is to be asked again."""
-        if reply.fault in _FAULTS:
+        # libcurl takes a stream that is reset with NO_ERROR for whole, unless a length says not.
+        may_be_cut = reply.lacks_length and 200 <= reply.status < 300
+        if reply.fault in _FAULTS or may_be_cut:
             self.is_proven, self.is_broken = False, True
             return True
         self.is_proven |= reply.is_multiplexed and not self.is_broken

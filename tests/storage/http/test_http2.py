@@ -11,6 +11,8 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.events import RequestReceived
+from h2.exceptions import ProtocolError
+from h2.settings import SettingCodes, Settings
 
 from asyncloader.storage import Reader
 from asyncloader.storage.http import hedging, http2
@@ -24,7 +26,8 @@ class Site:
     def __init__(self):
         self.versions = Counter()
         self.together = 1
-        self.breaks = False
+        self.fault = None  # is called in the place of an answer over HTTP/2
+        self.most_streams = 100
         self.connections = []
         self._waiting = []
 
@@ -45,15 +48,20 @@ class Connection(asyncio.Protocol):
         self.site.connections.append(transport)
         if transport.get_extra_info("ssl_object").selected_alpn_protocol() == "h2":
             self.h2 = H2Connection(H2Configuration(client_side=False))
+            limit = {SettingCodes.MAX_CONCURRENT_STREAMS: self.site.most_streams}
+            self.h2.local_settings = Settings(client=False, initial_values=limit)
             self.h2.initiate_connection()
             transport.write(self.h2.data_to_send())
 
     def data_received(self, data):
         if self.h2:
-            for event in self.h2.receive_data(data):
-                if isinstance(event, RequestReceived):
-                    self.site.answer(2, lambda event=event: self.send_stream(event))
-            self.transport.write(self.h2.data_to_send())
+            try:
+                for event in self.h2.receive_data(data):
+                    if isinstance(event, RequestReceived) and not self.transport.is_closing():
+                        self.site.answer(2, lambda event=event: self.send_stream(event))
+            except ProtocolError:  # as for too many streams
+                self.hang_up()
+            self.flush()
             return
         self.received += data
         if self.received.endswith(b"\r\n\r\n"):
@@ -63,28 +71,60 @@ class Connection(asyncio.Protocol):
 
     def send_stream(self, event):
         path = dict(event.headers)[b":path"]
-        self.h2.send_headers(event.stream_id, [(":status", "200")])
-        if self.site.breaks:
-            self.h2.send_data(event.stream_id, path[:1])
-            self.h2.reset_stream(event.stream_id, ErrorCodes.INTERNAL_ERROR)
+        if self.site.fault:
+            self.site.fault(self, event.stream_id, path)
         else:
-            self.h2.send_data(event.stream_id, path, end_stream=True)
-        self.transport.write(self.h2.data_to_send())
+            self.send(event.stream_id, path, len(path), end_stream=True)
+        self.flush()
+
+    def send(self, stream, body, length=None, end_stream=False):
+        headers = [("content-length", str(length))] if length else []
+        self.h2.send_headers(stream, [(":status", "200"), *headers])
+        self.h2.send_data(stream, body, end_stream=end_stream)
+
+    def flush(self):
+        if not self.transport.is_closing():
+            self.transport.write(self.h2.data_to_send())
+
+    def hang_up(self):
+        self.flush()
+        self.transport.close()
+
+
+def reset(code):
+    return lambda connection, stream: connection.h2.reset_stream(stream, code)
+
+
+def go_away(connection, stream):
+    connection.h2.close_connection(last_stream_id=stream)
+    connection.hang_up()
+
+
+CUTS = {
+    "error": reset(ErrorCodes.INTERNAL_ERROR),
+    "cancel": reset(ErrorCodes.CANCEL),
+    "refusal": reset(ErrorCodes.REFUSED_STREAM),
+    "no error": reset(ErrorCodes.NO_ERROR),
+    "go away": go_away,
+    "hang up": lambda connection, stream: connection.hang_up(),
+}
 
 
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
     @contextlib.asynccontextmanager
-    async def serving(*protocols):
+    async def serving(*protocols, most_streams=100, retries=0):
         context, site = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), Site()
         authority.issue_cert("127.0.0.1").configure_cert(context)
         context.set_alpn_protocols(protocols)
+        site.most_streams = most_streams
         server = await asyncio.get_running_loop().create_server(
             lambda: Connection(site), "127.0.0.1", 0, ssl=context, backlog=COUNT
         )
-        url, reader = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}", Reader(retries=0)
+        url = site.url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        reader = Reader(retries=retries)
         try:
-            for _ in range(20):  # until it knows how large the files are
+            for _ in range(17):  # until it knows how large the files are
                 await reader.read(f"{url}/first")
             site.versions.clear()
             yield site, lambda count: read_together(reader, url, count)
@@ -98,7 +138,17 @@ def serve(tmp_path, monkeypatch):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
     monkeypatch.setattr(hedging, "_HEDGES_PER_READ", 0)
+    monkeypatch.setattr(hedging, "_SOONEST_RESTART", 600.0)  # a busy machine is no stall
     return serving
+
+
+def cut_by(cut, states_length=False):
+    def fault(connection, stream, path):
+        connection.send(stream, path[:1], len(path) * states_length)
+        connection.flush()
+        cut(connection, stream)
+
+    return fault
 
 
 async def read_together(reader, url, count):
@@ -133,9 +183,51 @@ async def test_large_files_get_a_connection_each(serve, monkeypatch):
 
 async def test_a_broken_stream_is_read_again_without_it_and_costs_no_retry(serve):
     async with serve("h2", "http/1.1") as (site, read):
-        site.breaks = True
+        site.fault = cut_by(CUTS["error"])
         await read(20)
         assert site.versions[2] > 0
         site.versions.clear()
         await read(20)
         assert site.versions == {1: 20}
+
+
+@pytest.mark.parametrize("states_length", [False, True])
+@pytest.mark.parametrize("cut", CUTS.values(), ids=CUTS)
+async def test_a_body_that_is_cut_is_never_taken_for_the_file(serve, cut, states_length):
+    async with serve("h2", "http/1.1", retries=2) as (site, read):
+        site.fault = cut_by(cut, states_length)
+        await read(5)
+        assert site.versions[2] > 0
+
+
+async def test_a_body_that_ends_before_its_stated_length_is_read_again(serve):
+    async with serve("h2", "http/1.1", retries=2) as (site, read):
+        site.fault = lambda to, stream, path: to.send(stream, path[:1], len(path), end_stream=True)
+        await read(5)
+        assert site.versions[2] > 0
+
+
+async def test_a_server_that_goes_away_after_each_answer_loses_no_read(serve):
+    def answer_and_go_away(connection, stream, path):
+        connection.send(stream, path, len(path), end_stream=True)
+        go_away(connection, stream)
+
+    async with serve("h2", "http/1.1", retries=2) as (site, read):
+        site.fault = answer_and_go_away
+        await read(20)
+        assert site.versions[2] > 0
+
+
+async def test_a_server_that_allows_few_streams_gets_more_connections(serve):
+    async with serve("h2", "http/1.1", most_streams=2) as (site, read):
+        site.together = 20
+        await read(20)
+
+
+async def test_a_hedge_does_not_queue_on_the_connection_that_is_stuck(serve, monkeypatch):
+    async with serve("h2", "http/1.1") as (site, read):
+        monkeypatch.setattr(hedging, "_HEDGES_PER_READ", 1)
+        await read(1)
+        site.fault = lambda connection, stream, path: None
+        await read(1)
+        assert site.versions[1] > 0
