@@ -67,10 +67,10 @@ class Engine:
     ) -> None:
         self._spec, self._recipe, self._emit = spec, recipe, emit
         seed_other_libraries(in_worker)
-        self._stages = Stages(spec, recipe, consumer, loop_for, in_worker)
+        self._reads = EpochReads(spec.on_error != "raise", recipe.host_shares)
+        self._stages = Stages(spec, recipe, self._reads, consumer, loop_for, in_worker)
         self._namer = Namer(spec, recipe)
         self._unfinished: dict[int, PendingBatch] = {}
-        self._reads = EpochReads(spec.on_error != "raise", recipe.host_shares)
         self._dead_run: DeadRun | None = None
         guarded = self._guarded
         self._each_sample = Callbacks(
@@ -333,6 +333,7 @@ class Engine:
             failures = batch.failures
             result = BatchResult(number, collated, count, None, failures, batch.counters, costs)
             result.has_links = bool(failures) and self._reads.has_links()
+            result.has_many_hosts = self._reads.skips and self._reads.has_many_hosts()
             self._emit(result)
 
     def _guarded(self, callback: _Callback) -> _Callback:

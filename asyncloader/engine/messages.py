@@ -117,6 +117,8 @@ class BatchResult:
     """The batch's bytes, if it has set out for a device, after which it cannot be measured."""
     has_links: bool = False
     """It has `failures`, and the dataset is read from remote hosts."""
+    has_many_hosts: bool = False
+    """Failures are let pass, and the reads so far have gone to more than one host."""
 
 
 Emit = Callable[[BatchResult], None]

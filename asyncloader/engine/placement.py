@@ -13,6 +13,7 @@ from asyncloader.engine.messages import LoadSpec
 from asyncloader.engine.route import Backlog, Callbacks, Node, Stage, Work
 from asyncloader.engine.thread_stage import GatedStage, ThreadStage
 from asyncloader.runtime.cpus import usable_cpus
+from asyncloader.runtime.epoch_reads import MOST_HELD_UP, EpochReads
 from asyncloader.runtime.own_thread import OwnThread, own_thread
 from asyncloader.runtime.steps import Step, Where
 from asyncloader.runtime.threads import Executor, blocking_pool, cpu_pool
@@ -24,9 +25,16 @@ class Stages:
     """One engine's stages and routes, each made when it is first needed, on any thread."""
 
     def __init__(
-        self, spec: LoadSpec, recipe: Recipe, consumer: Consumer, loop_for: LoopFor, in_worker: bool
+        self,
+        spec: LoadSpec,
+        recipe: Recipe,
+        reads: EpochReads,
+        consumer: Consumer,
+        loop_for: LoopFor,
+        in_worker: bool,
     ) -> None:
         self._spec, self._recipe, self._consumer = spec, recipe, consumer
+        self._reads = reads
         self._loop_for = loop_for
         self._in_worker = in_worker
         self._backlog = Backlog()
@@ -106,8 +114,10 @@ class Stages:
         fixed, hosts = self._spec.concurrency, self._consumer.hosts
 
         def concurrency() -> int:
-            is_tuned = where is Where.IO_LOOP
-            return fixed or (self._recipe.concurrency() if is_tuned else DEFAULT_CONCURRENCY)
+            if fixed:
+                return fixed
+            usual = self._recipe.concurrency() if where is Where.IO_LOOP else DEFAULT_CONCURRENCY
+            return usual + min(len(self._reads.held_up), MOST_HELD_UP)
 
         return self._once(
             where,

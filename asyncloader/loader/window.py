@@ -184,6 +184,8 @@ class Window:
         if self._size is None:
             self.capacity = 0
         elif result.count:
+            if result.has_many_hosts and self._in_order and not self._size.has_many_hosts:
+                self._size, self._until_resize = replace(self._size, has_many_hosts=True), 0
             self._until_resize -= 1
             if self._until_resize <= 0:
                 samples = result.costs.sample_bytes if result.costs else 0

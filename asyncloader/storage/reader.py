@@ -12,7 +12,9 @@ from numbers import Real
 from typing import Any, cast
 
 from asyncloader.runtime.awaitables import on_any_loop
+from asyncloader.runtime.epoch_reads import SlowReadWatch
 from asyncloader.runtime.loop import background_loop, on_loop
+from asyncloader.runtime.sample import current_sample
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.allow import Allowed
 from asyncloader.storage.archives.archive import OpenArchives
@@ -295,17 +297,26 @@ async def read_bytes(
         max_bytes,
     )
     if allowed is None and deadline == math.inf:
-        return await reader.read(uri)
+        with _watch_if_skippable(uri):
+            return await reader.read(uri)
     if not isinstance(deadline, Real) or math.isnan(deadline):
         raise TypeError(f"deadline must be a number of seconds from now, not {deadline!r}")
     limit = asyncio.timeout(None if deadline == math.inf else deadline)
     try:
         async with limit:
-            return await reader.read(await allowed.checked(uri) if allowed else uri)
+            with _watch_if_skippable(uri):
+                return await reader.read(await allowed.checked(uri) if allowed else uri)
     except TimeoutError:
         if not limit.expired():
             raise
     raise ReadTimeoutError(f"cannot read {redact(uri)}: not done within deadline={deadline:g} s")
+
+
+def _watch_if_skippable(uri: str) -> contextlib.AbstractContextManager[None]:
+    sample = current_sample.get()
+    if (batch := sample.batch) and batch.reads.skips and is_remote(uri):
+        return SlowReadWatch(batch.reads, (batch, sample.slot), root_of(uri))
+    return contextlib.nullcontext()
 
 
 class _SharedOptions(dict[str, Any]):

@@ -10,6 +10,7 @@ from PIL import Image
 from asyncloader import CsvImageDataset, DataLoader, IterableDataset, read_bytes
 from asyncloader.storage import NotFoundError, ReadError
 from asyncloader.storage.http import patience, retries
+from asyncloader.storage.reader import _shared_reader
 from tests.support.server import Server, hold, status
 
 Image.new("RGB", (4, 4)).save(_file := io.BytesIO(), "PNG")
@@ -20,6 +21,7 @@ FILES = {"good": _file.getvalue(), "parked": b"<html>This domain is for sale</ht
 def server(monkeypatch):
     monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
     monkeypatch.setattr(patience, "SHORTEST_PATIENCE", 600.0)  # a busy machine is no bad host
+    _shared_reader.cache_clear()  # a server may get the port of one that an earlier test failed
     with Server(FILES) as server:
         yield server
 
@@ -100,6 +102,30 @@ def test_rows_far_behind_a_waiting_batch_are_read_meanwhile(links, server):
         )
         dataset = links([*rows, f"{third.url}/good?last"])
         assert len(labels(DataLoader(dataset, 64, on_error="skip"))) == len(rows) + 1
+
+
+@pytest.mark.parametrize("kind", ["dataset", "stream"])
+def test_reads_of_ones_own_that_wait_for_a_host_keep_no_other_from_starting(server, kind):
+    class Links:
+        def __len__(self):
+            return len(urls)
+
+        async def __getitem__(self, index):
+            return await read_bytes(urls[index])
+
+    last_is_asked = threading.Event()
+    with Server(FILES) as second, Server(FILES) as third:
+        second.fault = lambda request: None if "first" in request.target else hold(last_is_asked)
+        third.fault = lambda request: last_is_asked.set()
+        good, held = f"{server.url}/good", f"{second.url}/good"
+        # More are held than the default concurrency, and more follow than the usual window.
+        urls = [good, f"{second.url}/good?first"] + [good] * 200 + [held] * 80 + [good] * 1400
+        urls.append(f"{third.url}/good")
+        source = (
+            Links() if kind == "dataset" else IterableDataset.from_iterable(urls).map(read_bytes)
+        )
+        loader = DataLoader(source, 50, on_error="skip")
+        assert (sum(map(len, loader)), loader.failures) == (len(urls), [])
 
 
 @pytest.mark.parametrize("cached", [False, True])

@@ -6,7 +6,7 @@ skipped, a host is waited for in proportion to its share of the dataset.
 
 import math
 
-from asyncloader.runtime.epoch_reads import EpochReads
+from asyncloader.runtime.epoch_reads import MOST_OF_THE_DATASET, EpochReads
 from asyncloader.runtime.sample import ReadCounters, current_sample
 from asyncloader.storage.http.health import Health
 from asyncloader.storage.http.retries import LONGEST_RETRY_AFTER
@@ -14,7 +14,6 @@ from asyncloader.storage.http.retries import LONGEST_RETRY_AFTER
 LONGEST_OUTAGE = 150.0
 SHORTEST_PATIENCE = 3.0
 
-_MOST_OF_THE_DATASET = 0.5
 _SECONDS_FOR_WHOLE_DATASET = 300.0
 _SECONDS_IF_NEVER_ANSWERED = 60.0
 _RATE_LIMIT_WINDOW = 75.0  # limits are often counted by the minute
@@ -44,7 +43,7 @@ class Read:
         return self.epoch.share_of(self.root) if self.epoch else 1.0
 
     def is_from_main_host(self) -> bool:
-        return self.share() > _MOST_OF_THE_DATASET
+        return self.share() > MOST_OF_THE_DATASET
 
     def is_dispensable(self) -> bool:
         """Whether the loader would rather go on without it than wait for long."""

@@ -10,6 +10,7 @@ from urllib.parse import urljoin
 
 import pycurl
 
+from asyncloader.runtime.epoch_reads import MOST_HELD_UP
 from asyncloader.runtime.sample import ReadCounters, current_counters
 from asyncloader.storage.budget import Reservation
 from asyncloader.storage.errors import RedirectError
@@ -34,7 +35,6 @@ from asyncloader.storage.uris import is_bucket, is_remote, redact, root_of
 _MOST_REDIRECTS = 10
 _MOST_RECOVERIES = 2
 _MOST_HOSTS = 4096
-_MOST_HELD_UP = 2048
 _REDIRECTS = (301, 302, 303, 307, 308)
 _UNDECODED = (pycurl.HTTP_CONTENT_DECODING, 0)
 
@@ -84,7 +84,7 @@ class Session:
     def concurrency(self) -> int:
         """Reads that wait for a slow or failing host come on top, so that the others go on."""
         held_up = self._failures.delayed + self._hedging.dispensable_stragglers
-        return self._tuner.value + min(held_up, _MOST_HELD_UP)
+        return self._tuner.value + min(held_up, MOST_HELD_UP)
 
     async def get(
         self, uri: str, how: RequestOptions = PLAIN, reservation: Reservation | None = None
