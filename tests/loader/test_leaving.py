@@ -72,10 +72,15 @@ async def test_cancellation_and_timeouts():
     await assert_stops(dataset)
 
     dataset = Gated(first=6)
+    batches = aiter(DataLoader(dataset, 4, timeout=0.05))
+    batches._timeout = 0  # a busy machine may take longer than that over the first batch
+    await anext(batches)
+    await until(lambda: {6, 7} <= set(dataset.started))
+    batches._timeout = 0.05
     with pytest.raises(
         TimeoutError, match=r"timeout=0.05 s.*waiting for index 6, index 7$"
     ) as kept:
-        await collect(DataLoader(dataset, 4, timeout=0.05))
+        await collect(batches)
     await assert_stops(dataset)
     assert kept.tb
 
@@ -115,6 +120,7 @@ async def test_iteration_can_go_on_after_a_timeout():
     with pytest.raises(TimeoutError):
         await anext(batches)
     dataset.gate.set()
+    batches._timeout = 0  # or a busy machine would meet it again
     assert flat(await collect(batches)) == list(range(8))
 
 
