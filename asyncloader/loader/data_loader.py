@@ -86,6 +86,8 @@ class DataLoader(Generic[T_co]):
         seed: Fixes the order and the augmentations of every epoch. By default it is random.
         concurrency: The most reads in flight, for each worker. By default it is 64 for an async
             dataset and 1 for a plain one, and the built-in datasets adjust it as they run.
+            Where failures are skipped or replaced, calls that `read_bytes` keeps waiting for one
+            of many hosts come on top of the default.
         on_error: What to do when a sample fails: "raise", "skip" it, or "replace" it with another
             of the sampler's.
         on_failure: Is called with the index and the error of each skipped or replaced sample.

@@ -14,7 +14,8 @@ from h2.events import RequestReceived
 from h2.exceptions import ProtocolError
 from h2.settings import SettingCodes, Settings
 
-from asyncloader.storage import Reader
+from asyncloader import ConnectionOptions, read_bytes
+from asyncloader.storage import Reader, ReadError
 from asyncloader.storage.http import hedging, http2
 
 COUNT = 200
@@ -113,16 +114,22 @@ CUTS = {
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
     @contextlib.asynccontextmanager
-    async def serving(*protocols, most_streams=100, retries=0):
+    async def serving(*protocols, most_streams=100, retries=0, wants_certificate=False):
         context, site = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), Site()
         authority.issue_cert("127.0.0.1").configure_cert(context)
         context.set_alpn_protocols(protocols)
-        site.most_streams = most_streams
+        site.most_streams, connection = most_streams, None
+        if wants_certificate:
+            authority.configure_trust(context)
+            context.verify_mode = ssl.CERT_REQUIRED
+            client = authority.issue_cert("client").private_key_and_cert_chain_pem
+            client.write_to_path(tmp_path / "client.pem")
+            connection = ConnectionOptions(client_cert=tmp_path / "client.pem")
         server = await asyncio.get_running_loop().create_server(
             lambda: Connection(site), "127.0.0.1", 0, ssl=context, backlog=COUNT
         )
         url = site.url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        reader = Reader(retries=retries)
+        reader = Reader(origin=url, connection=connection, retries=retries)
         try:
             for _ in range(17):  # until it knows how large the files are
                 await reader.read(f"{url}/first")
@@ -226,8 +233,29 @@ async def test_a_server_that_allows_few_streams_gets_more_connections(serve):
 
 async def test_a_hedge_does_not_queue_on_the_connection_that_is_stuck(serve, monkeypatch):
     async with serve("h2", "http/1.1") as (site, read):
-        monkeypatch.setattr(hedging, "_HEDGES_PER_READ", 1)
+        monkeypatch.setattr(hedging, "_HEDGES_PER_READ", 100)
         await read(1)
         site.fault = lambda connection, stream, path: None
-        await read(1)
-        assert site.versions[1] > 0
+        await read(4)  # more than the one connection that is open
+        assert site.versions[1] >= 5
+
+
+async def test_a_connection_with_a_client_certificate_is_not_lent_to_a_read_without(serve):
+    async with serve("h2", "http/1.1", wants_certificate=True) as (site, read):
+        await read(20)
+        assert site.versions[2] > 0
+        with pytest.raises(ReadError):
+            await read_bytes(f"{site.url}/0", retries=0)
+
+
+async def test_allow_holds_on_an_open_connection(serve):
+    async with serve("h2", "http/1.1") as (site, _):
+        inside = f"{site.url}/in"
+        for _ in range(17):
+            assert await read_bytes(f"{inside}/a", allow=inside) == b"/in/a"
+        site.together = 8  # more than the connections that are open
+        await asyncio.gather(*(read_bytes(f"{inside}/a", allow=inside) for _ in range(8)))
+        assert site.versions[2] > 0
+        for allow in inside, "https://":  # the second, since loopback is not public
+            with pytest.raises(PermissionError, match="allow"):
+                await read_bytes(f"{site.url}/out/a", allow=allow)
