@@ -6,7 +6,7 @@ import concurrent.futures
 import functools
 import io
 import itertools
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ _BLOCK, _REPEATABLE_BLOCK = 32 << 10, 256 << 10
 _FIRST_READ = 128 << 10
 _MOST_READ_AHEAD = 8 << 20
 _MOST_KEPT = 48 << 20
+_GROUPS_OF_SMALL_READS = 4
 
 
 async def read_in_parts(
@@ -46,7 +47,18 @@ class _Fetcher:
         self._stopped = stopped
 
     def __call__(self, spans: Sequence[range]) -> list[bytes]:
-        reading = read_together(lambda span: read_in_parts(self._read, span, self._most), spans)
+        return self._wait_for(self._together(spans))
+
+    def many_small(self, spans: Sequence[range]) -> list[bytes]:
+        """With more in flight, since round trips are all that these cost."""
+        length = -(-len(spans) // _GROUPS_OF_SMALL_READS) or 1
+        groups = [spans[first : first + length] for first in range(0, len(spans), length)]
+        return list(itertools.chain(*self._wait_for(read_together(self._together, groups))))
+
+    async def _together(self, spans: Sequence[range]) -> list[bytes]:
+        return await read_together(lambda span: read_in_parts(self._read, span, self._most), spans)
+
+    def _wait_for(self, reading: Coroutine[Any, Any, list[Any]]) -> list[Any]:
         if self._stopped is None:
             return run_blocking(reading)
         fetched = asyncio.run_coroutine_threadsafe(reading, background_loop())
@@ -148,7 +160,7 @@ class FileBlocks:
 
     def read_exactly(self, spans: Sequence[range]) -> list[bytes]:
         """Small pieces from all over the file, with nothing around them. They are not kept."""
-        return self._fetch(spans)
+        return self._fetch.many_small(spans)
 
     def _load(self, numbers: Iterable[int]) -> None:
         block, groups = self._block, list[range]()
