@@ -33,22 +33,20 @@ async def train(options):
     optimizer = torch.optim.Adam(model.parameters())
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
 
-    first_epoch = 0
     if options.checkpoint.exists():
         saved = torch.load(options.checkpoint)
-        first_epoch = saved["epoch"]
         for name, part in parts.items():
             part.load_state_dict(saved[name])
 
-    def save(epoch):
+    def save():
         if distributed.get_rank() == 0:  # one rank's loader state serves for all
             unfinished = options.checkpoint.with_suffix(".partial")
             states = {name: part.state_dict() for name, part in parts.items()}
-            torch.save({"epoch": epoch, **states}, unfinished)
+            torch.save(states, unfinished)
             unfinished.replace(options.checkpoint)
 
     steps = 0
-    for epoch in range(first_epoch, options.epochs):
+    for epoch in loader.epochs(options.epochs):  # those that are left
         async for images, labels in loader:
             loss = nn.functional.cross_entropy(model(images), labels)
             optimizer.zero_grad()
@@ -56,9 +54,9 @@ async def train(options):
             optimizer.step()
             steps += 1
             if steps == options.stop_after:
-                save(epoch)
+                save()
                 return
-        save(epoch + 1)
+        save()
         if distributed.get_rank() == 0:
             print(f"epoch {epoch} done, after {steps} steps of this run")
 
