@@ -10,7 +10,7 @@ from asyncloader.engine.consumer import Consumer
 from asyncloader.engine.demand_stage import DemandStage
 from asyncloader.engine.draws import DrawWatch
 from asyncloader.engine.messages import LoadSpec
-from asyncloader.engine.route import Backlog, Callbacks, Node, Stage, Work
+from asyncloader.engine.route import Backlog, Callbacks, Node, QueuedStage, Stage, Work
 from asyncloader.engine.thread_stage import GatedStage, ThreadStage
 from asyncloader.runtime.cpus import usable_cpus
 from asyncloader.runtime.epoch_reads import MOST_HELD_UP, EpochReads
@@ -163,7 +163,9 @@ class Stages:
 
     def _once(self, key: Hashable, make: Callable[[], Stage]) -> Stage:
         if key not in self._stages:
-            made = self._stages.setdefault(key, make())
+            if isinstance(made := make(), QueuedStage):  # only now may other threads find it
+                self._backlog.stages.append(made)
+            made = self._stages.setdefault(key, made)
             if self._paused and hasattr(made, "pause"):
                 made.pause()
         stage: Stage = self._stages[key]

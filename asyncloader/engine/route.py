@@ -144,7 +144,6 @@ class QueuedStage(Stage):
         self._backlog = backlog
         self._fresh: deque[Work] = deque()
         self._begun: deque[tuple[Work, int]] = deque()
-        backlog.stages.append(self)
 
     def add(self, works: Iterable[Work]) -> None:
         self._fresh.extend(works)

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from asyncloader import CsvImageDataset, DataLoader, IterableDataset, read_bytes
+from asyncloader.engine import async_stage
 from tests.support import sample_folder
 from tests.support.images import encoded, picture
 from tests.support.loading import Gated, Numbers, collect, until
@@ -130,3 +131,16 @@ async def test_no_cache_is_advised_for_a_stream_of_urls(slow):
             stream = stream.map(lambda _: time.sleep(10 * SLOW) or 0)
         await collect(loader := DataLoader(stream, 4))
     assert "cache" not in loader.stats().diagnosis
+
+
+async def test_a_stage_is_not_seen_while_it_is_being_made(monkeypatch):
+    """A stream's stages are made on another thread than the one that counts their reads."""
+    loader, seen, make_readers = DataLoader(Numbers(8), 4), [], async_stage._Readers
+
+    def look_in_between(*arguments):
+        seen.append(loader._counter.latest._window._run.reads_in_flight())
+        return make_readers(*arguments)
+
+    monkeypatch.setattr(async_stage, "_Readers", look_in_between)
+    assert await collect(loader) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert seen == [0]
