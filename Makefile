@@ -14,7 +14,7 @@ test: $(SMALL)/installed
 	$(SMALL)/bin/pytest -m "not full"
 
 test-all: $(FULL)/installed .tools/installed
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(FULL)/bin/pytest
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(FULL)/bin/pytest $(ARGS)
 
 # On Python 3.11.2, with the oldest release of each dependency, torch's included. The
 # deselected tests call what those lack, and the old torchvision makes Pillow warn.
