@@ -19,7 +19,7 @@ test-all: $(FULL)/installed .tools/installed
 # On Python 3.11.2, with the oldest release of each dependency, torch's included. The
 # deselected tests call what those lack, and the old torchvision makes Pillow warn.
 test-oldest: $(OLDEST)/installed .tools/installed
-	$(OLDEST)/bin/pytest @.ci/oldest-tests.txt
+	$(OLDEST)/bin/python -P .ci/pytest-oldest.py @.ci/oldest-tests.txt
 
 test-newest: $(NEWEST)/installed
 	$(NEWEST)/bin/pytest @.ci/newest-tests.txt
