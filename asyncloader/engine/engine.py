@@ -20,18 +20,11 @@ from asyncloader.datasets.recipe import Group, Recipe, Steps
 from asyncloader.engine.async_stage import AsyncStage
 from asyncloader.engine.batch import MISSING, PendingBatch
 from asyncloader.engine.consumer import Consumer
-from asyncloader.engine.dead_links import DeadRun
+from asyncloader.engine.dead_links import DeadLinks
 from asyncloader.engine.errors import Namer, hint_at_missing_await, lighten
 from asyncloader.engine.for_device import for_device
 from asyncloader.engine.libraries import seed_other_libraries
-from asyncloader.engine.messages import (
-    FAILURES_IN_A_ROW,
-    BatchRequest,
-    BatchResult,
-    Emit,
-    Failure,
-    LoadSpec,
-)
+from asyncloader.engine.messages import BatchRequest, BatchResult, Emit, Failure, LoadSpec
 from asyncloader.engine.placement import LoopFor, Stages
 from asyncloader.engine.route import Callbacks, run_here
 from asyncloader.runtime.awaitables import is_async
@@ -71,7 +64,7 @@ class Engine:
         self._stages = Stages(spec, recipe, self._reads, consumer, loop_for, in_worker)
         self._namer = Namer(spec, recipe)
         self._unfinished: dict[int, PendingBatch] = {}
-        self._dead_run: DeadRun | None = None
+        self._dead_links = DeadLinks(spec, self._reads, self._load_singly, self._skip, self._abort)
         guarded = self._guarded
         self._each_sample = Callbacks(
             self._on_sample, guarded(self._on_sample_error), self._on_full
@@ -261,7 +254,7 @@ class Engine:
     def _settle(self, batch: PendingBatch) -> None:
         """Every slot has its sample or its error."""
         if batch.checked_batch:
-            return self._end_check(batch, batch.checked_batch)
+            return self._dead_links.end_check(batch, batch.checked_batch)
         samples = batch.samples
         if errors := batch.errors:
             failed = sorted(errors)
@@ -271,30 +264,13 @@ class Engine:
                     return self._abort(batch, errors[failed[-1]], f"giving up: {reason}")
                 return self._load(batch, failed, [batch.replacements[slot] for slot in failed])
             if not (samples := [s for slot, s in enumerate(samples) if slot not in errors]):
-                return self._on_all_failed(batch)
-        if self._dead_run:
-            self._dead_run.end()
+                return self._dead_links.on_all_failed(batch)
+        if self._dead_links.run_length:
+            self._dead_links.end_run()
         return self._collate(batch, samples)
 
-    def _on_all_failed(self, batch: PendingBatch) -> None:
-        if self._spec.on_error == "skip" and self._spec.can_be_sampled and self._reads.has_links():
-            self._dead_run = self._dead_run or DeadRun(len(self._spec.dataset))
-            if request := self._dead_run.extend(batch.request):
-                check = PendingBatch(request, self._reads)
-                check.checked_batch = batch
-                return self._load_singly(check)
-        return self._on_collated(batch, WHOLE_BATCH, None)
-
-    def _end_check(self, check: PendingBatch, batch: PendingBatch) -> None:
-        if len(check.errors) < len(check.positions):
-            return self._on_collated(batch, WHOLE_BATCH, None)
-        assert self._dead_run
-        self._dead_run.end()
-        reason = (
-            f"giving up: {FAILURES_IN_A_ROW} samples in a row failed, and so did "
-            f"{len(check.positions)} that were drawn from the whole dataset"
-        )
-        return self._abort(batch, batch.errors[max(batch.errors)], reason)
+    def _skip(self, batch: PendingBatch) -> None:
+        self._on_collated(batch, WHOLE_BATCH, None)
 
     def _collate(self, batch: PendingBatch, samples: Any) -> None:
         spec, value = self._spec, samples if self._spec.batched else samples[0]

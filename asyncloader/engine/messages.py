@@ -16,7 +16,7 @@ OnError = Literal["raise", "skip", "replace"]
 FAILURES_IN_A_ROW = 100
 """This many mean that the source is broken rather than some samples, whatever `on_error` says.
 
-Links are the exception, as they die by the host: see `DeadRun`.
+Links are the exception, as they die by the host: see `DeadLinks`.
 """
 
 
