@@ -1,1 +1,1 @@
-"""The dataset protocols, their combinators and the ready datasets."""
+"""The dataset protocols, their combinators and the built-in datasets."""

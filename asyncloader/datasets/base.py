@@ -90,7 +90,7 @@ class Dataset(Generic[T_co]):
 
 
 class ReadyDataset(Dataset[T_co]):
-    """A dataset of this package, which gives the loader a recipe instead of being called."""
+    """A built-in dataset, which gives the loader a recipe instead of being called."""
 
     @classmethod
     async def open(cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

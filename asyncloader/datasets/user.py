@@ -34,7 +34,7 @@ def is_plain_dataset(dataset: Any) -> bool:
     """Whether `dataset[index]` is all that there is to loading a sample."""
     if type(dataset) is BlockingDataset or hasattr(dataset, "__aenter__"):
         return False
-    # A subclass of a ready dataset may return the coroutine of the method that it overrides.
+    # A subclass of a built-in dataset may return the coroutine of the method that it overrides.
     return not (isinstance(dataset, ReadyDataset) or is_async(dataset.__getitem__))
 
 

@@ -1,4 +1,4 @@
-"""Decoding and transforming, planned together for the ready datasets."""
+"""Decoding and transforming, planned together for the built-in datasets."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

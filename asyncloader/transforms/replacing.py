@@ -96,7 +96,7 @@ class Translation:
 def with_equals(
     transform: Step | None, image_type: ImageType | None, holds: Holds
 ) -> tuple[list[Step], ImageType | None]:
-    """The steps that a ready dataset runs for `transform`, and the `image_type` for them."""
+    """The steps that a built-in dataset runs for `transform`, and the `image_type` for them."""
     if transform is None or not is_for_a_loader():
         return [] if transform is None else [transform], image_type
     flat = flatten([transform], image_type)

@@ -266,7 +266,7 @@ def test_the_switch_reaches_workers(folder, replace):
     assert torch.equal(images, ours) == replace
 
 
-def test_a_ready_dataset_gives_tensors_for_torchvisions_transforms(folder):
+def test_a_built_in_dataset_gives_tensors_for_torchvisions_transforms(folder):
     ours = asyncloader.ImageFolder(folder.root, evaluation(), apply_exif=False)
     assert_as_in_torch(folder, DataLoader(ours, batch_size=4))
 

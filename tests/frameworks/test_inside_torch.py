@@ -77,7 +77,7 @@ def test_the_reads_of_a_batch_overlap(data):
 
 
 @needs_torch
-def test_the_requests_of_a_ready_dataset_overlap(data, tmp_path):
+def test_the_requests_of_a_built_in_dataset_overlap(data, tmp_path):
     sample_folder.fill(tmp_path)
     barrier = asyncio.Barrier(2)
 

@@ -97,7 +97,7 @@ async def test_cells(root, folder):
     assert await numbers(dataset) == list(range(6))
 
 
-def ready_datasets(root, **options):
+def built_in_datasets(root, **options):
     return [
         CsvImageDataset(f"{root}/index.csv", label_column="label", **options),
         TableDataset(f"{root}/data/train-*.parquet", (F.Image("image"), F.Column("id")), **options),
@@ -113,15 +113,15 @@ async def check(datasets, **options):
 
 
 async def test_globs_of_parquet_and_shards_and_the_cache(root, tmp_path):
-    await check(ready_datasets(root))
+    await check(built_in_datasets(root))
     for _ in range(2):
-        await check(ready_datasets(root, cache=tmp_path / "cache"))
+        await check(built_in_datasets(root, cache=tmp_path / "cache"))
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("root", ["file", "hf", "local"], indirect=True)
 async def test_workers(root, tmp_path):
-    await check(ready_datasets(root, cache=tmp_path / "cache"), num_workers=1)
+    await check(built_in_datasets(root, cache=tmp_path / "cache"), num_workers=1)
 
 
 @pytest.mark.parametrize(

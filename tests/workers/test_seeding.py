@@ -100,7 +100,7 @@ def test_only_users_code_pays_for_seeding(index):
         assert pack_dataset(CsvImageDataset(index, transform=transform))[1].may_draw
 
 
-async def test_a_ready_dataset_gives_what_it_gives_in_threads(index, workers):
+async def test_a_built_in_dataset_gives_what_it_gives_in_threads(index, workers):
     dataset = CsvImageDataset(index, transform=T.Compose([T.RandomResizedCrop(8), T.ToTensor()]))
     local = DataLoader(dataset, 4, shuffle=True, seed=0)
     async with DataLoader(dataset, 4, shuffle=True, seed=0, **workers()) as loader:
