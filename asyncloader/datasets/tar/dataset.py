@@ -11,15 +11,16 @@ import numpy as np
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.iterable import IterableDataset
 from asyncloader.datasets.streams.source import Pass, StreamSource
-from asyncloader.datasets.tar.fields import IMAGES, Decoder, Field, alternatives, class_decoders
+from asyncloader.datasets.tar.declared import Form, declared_classes, declared_steps, names_in
+from asyncloader.datasets.tar.fields import IMAGES, Decoder, alternatives, class_decoders
 from asyncloader.datasets.tar.interleave import OpenShard, interleave
+from asyncloader.datasets.tar.recipe import TarRecipe, plain_steps
 from asyncloader.datasets.tar.records import Record, RecordParser
 from asyncloader.datasets.tar.shares import Share, expand, shares_of
+from asyncloader.fields import Field
 from asyncloader.index.globs import expand_globs
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.reprs import summary
-from asyncloader.runtime.sample import current_counters
-from asyncloader.runtime.steps import Step, Where
 from asyncloader.samplers.orders import permutation
 from asyncloader.storage import open_reader, redact
 from asyncloader.storage.cache import CachedReader
@@ -35,12 +36,13 @@ class TarDataset(StreamSource, IterableDataset[Any]):
     Args:
         shards: A path or URI, a pattern such as `"train-{000..146}.tar"` or `"train-*.tar"`, or a
             list of them.
-        transform: Applied to the first field.
-        target_transform: Applied to the second field.
+        transform: Applied to the first field, or to the whole sample if the fields are declared.
+        target_transform: Applied to the second field, unless the fields are declared.
         image_type: What `transform` gets its images as: "numpy", "pil" or "tensor".
         fields: The extensions that make up a sample, each with alternatives as in `"jpg;png"`.
             `"__key__"` is the sample's name and `"__url__"` its shard. A single string gives
-            bare values instead of tuples. By default they are any image and `"cls;class"`.
+            bare values instead of tuples. By default they are any image and `"cls;class"`. To
+            declare them, give a dict, or any of `asyncloader.fields`, such as `Mask("seg.png")`.
         decoders: Functions from a file's bytes to its value, by extension.
         classes: The names of the classes, which shards do not record.
         shuffle: Whether every epoch reorders the shards and mixes their samples in a buffer.
@@ -59,7 +61,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         target_transform: Callable[[Any], Any] | None = None,
         *,
         image_type: ImageType | None = None,
-        fields: str | Sequence[str] = (IMAGES, "cls;class"),
+        fields: str | Form = (IMAGES, "cls;class"),
         decoders: Mapping[str, Decoder] | None = None,
         classes: Sequence[str] | None = None,
         shuffle: bool = True,
@@ -84,7 +86,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         self.image_type = image_type
         self.fields = fields
         self.decoders = dict(decoders or {})
-        self.classes = None if classes is None else list(classes)
+        self.classes: Any = None if classes is None else list(classes)
         self.open_shards = whole_number("open_shards", open_shards)
         self.max_sample_bytes = whole_number("max_sample_bytes", max_sample_bytes)
         self._shuffles = shuffle
@@ -105,12 +107,15 @@ class TarDataset(StreamSource, IterableDataset[Any]):
             max_bytes=max_bytes,
         )
         self.shards = expand_globs(names, self._reader)
-        if not isinstance(fields, Sequence):  # a set would swap them from run to run
-            raise TypeError(f"fields must be a string, a list or a tuple, not {fields!r}")
+        if not isinstance(fields, Sequence | Mapping):  # a set would swap them from run to run
+            raise TypeError(f"fields must be a string, a list, a tuple or a dict, not {fields!r}")
         if len(self._field_names()) < (1 if target_transform is None else 2):
             raise ValueError(
                 f"fields={fields!r} is too short: it needs one field, and two for target_transform"
             )
+        if self._is_declared():
+            self._recipe(fused=False)  # refuses what does not go together now
+            self.classes = declared_classes(fields) or self.classes
 
     def __repr__(self) -> str:
         details = {"first": redact(self.shards[0]), "transform": self.transform}
@@ -123,7 +128,11 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         return other
 
     def _field_names(self) -> Sequence[str]:
-        return [self.fields] if isinstance(self.fields, str) else self.fields
+        return [self.fields] if isinstance(self.fields, str) else names_in(self.fields)
+
+    def _is_declared(self) -> bool:
+        fields = self.fields
+        return isinstance(fields, Mapping) or any(isinstance(field, Field) for field in fields)
 
     def _records(self, this_pass: Pass) -> AsyncGenerator[Record, None]:
         host = this_pass.host
@@ -142,46 +151,34 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         return interleave(shares, self.open_shards, open_shard, host)
 
     def _recipe(self, fused: bool) -> Recipe:
-        return _TarRecipe(self, fused)
+        classes = self.classes if isinstance(self.classes, list) else None
+        decoders = (class_decoders(classes) if classes else {}) | self.decoders
+        limit, image_type = self.max_sample_bytes, self.image_type
+        if not self._is_declared():
+            transforms = self.transform, self.target_transform
+            names, is_bare = self._field_names(), isinstance(self.fields, str)
+            steps = plain_steps(names, is_bare, decoders, limit, transforms, fused, image_type)
+        elif self.target_transform is not None:
+            raise ValueError(
+                "with declared fields, transform gets the whole sample, so leave out "
+                "target_transform"
+            )
+        elif self.decoders:
+            raise ValueError(
+                "with declared fields, give fields.File(extension, decode, kind=) in the place of "
+                "decoders, so that the transforms know what the value is"
+            )
+        else:
+            steps = declared_steps(self.fields, classes, limit, self.transform, fused, image_type)
+        return TarRecipe(steps, self._fingerprint)
+
+    def _fingerprint(self) -> str:
+        names = [posixpath.basename(redact(uri).partition("?")[0]) for uri in self.shards]
+        order = names, self.open_shards, self._shuffles, self._shuffle_buffer
+        return hashlib.blake2b(ascii(order).encode(), digest_size=8).hexdigest()
 
 
 def _shard_order(count: int, this_pass: Pass) -> Iterable[int]:
     if this_pass.numpy_order:
         return np.random.default_rng(this_pass.seed).permutation(count)
     return permutation(count, this_pass.seed)(np.arange(count))
-
-
-class _TarRecipe(Recipe):
-    def __init__(self, dataset: TarDataset, fused: bool) -> None:
-        self._dataset = dataset
-        self._bare = isinstance(dataset.fields, str)
-        transforms = {0: dataset.transform, 1: dataset.target_transform}
-        decoders = (class_decoders(dataset.classes) if dataset.classes else {}) | dataset.decoders
-        fields = [
-            Field(
-                name,
-                transforms.get(i),
-                decoders,
-                fused=fused,
-                max_bytes=dataset.max_sample_bytes,
-                image_type=None if i else dataset.image_type,
-            )
-            for i, name in enumerate(dataset._field_names())
-        ]
-        self._count = len(fields)
-        parts = [step.on_part(i) for i, field in enumerate(fields) for step in field.steps]
-        rest = fields[0].steps if self._bare else (*parts, Step(tuple, Where.INLINE))
-        self.steps = Step(self._split, Where.CPU), *rest
-
-    def _split(self, record: Record) -> Any:
-        current_counters().bytes_read += record.size
-        return record if self._bare else [record] * self._count
-
-    def describe(self, record: Record) -> str:
-        return f"{record.key!r} in {record.shard}"
-
-    def fingerprint(self) -> str:
-        dataset = self._dataset
-        names = [posixpath.basename(redact(uri).partition("?")[0]) for uri in dataset.shards]
-        order = names, dataset.open_shards, dataset._shuffles, dataset._shuffle_buffer
-        return hashlib.blake2b(ascii(order).encode(), digest_size=8).hexdigest()
