@@ -350,11 +350,6 @@ async def test_anonymous_may_be_text(server, anonymous, signed):
     assert ("authorization" in server.requests[0].headers) == signed
 
 
-async def test_a_key_that_would_be_tidied_into_another_is_refused(server):
-    with pytest.raises(ValueError, match="one of its parts"):
-        await read_bytes("s3://data/x/../a", storage_options={"endpoint": server.url, **KEYS})
-
-
 async def test_azure_needs_an_account():
     with pytest.raises(ValueError, match="AZURE_STORAGE_ACCOUNT"):
         await read_bytes("az://data/a", storage_options={"anonymous": True})

@@ -7,6 +7,7 @@ import gc
 import gzip
 import json
 import random
+import re
 import ssl
 import threading
 import time
@@ -238,6 +239,34 @@ async def test_any_key_and_an_empty_object(cloud):
     for key, content in (files | {"empty": b""}).items():
         cloud.put(key, content)
         assert [cloud.download(key)] * 3 == await our_reads(cloud, key) == [content] * 3
+
+
+@pytest.mark.parametrize("token", [None, "dummy"])
+@pytest.mark.parametrize("key", ["x/../a", "./a", "x/..", "é +%2f/./a"])
+async def test_s3_signs_a_key_with_dots_between_its_slashes_as_it_is(key, token):
+    from botocore.auth import S3SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    signer = S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY), "s3", "us-east-1")
+
+    def check_signature(request):
+        names, given = re.findall(r"=([^,]+)", request.headers["authorization"])[1:]
+        signed = {name: request.headers[name] for name in names.split(";")}
+        asked = AWSRequest("GET", cloud.endpoint + request.target, signed)
+        asked.context["timestamp"] = signed["x-amz-date"]
+        text = signer.string_to_sign(asked, signer.canonical_request(asked))
+        return None if given == signer.signature(text, asked) else status(403)
+
+    with serving(Amazon) as cloud:
+        cloud.put(key, b"not the file a")
+        cloud.fault = check_signature
+        assert cloud.download(key) == b"not the file a"
+        assert await our_reads(cloud, key, session_token=token) == [b"not the file a"] * 3
+        assert cloud.server.requests[-1].headers.get("x-amz-security-token") == token
+        reader = cloud.reader(session_token=token)
+        contents = [await reader.read(f"s3://data/{name}") for name in ("a", key, "a")]
+        assert contents == [DATA, b"not the file a", DATA]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import copy
 import math
+import re
 import string
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 from urllib.parse import quote
@@ -14,7 +16,7 @@ from asyncloader.storage.backend import Identity
 from asyncloader.storage.buckets.provider import Access, Provider
 from asyncloader.storage.errors import AccessDeniedError
 from asyncloader.storage.forks import no_fork
-from asyncloader.storage.http.curl import Transfer
+from asyncloader.storage.http.curl import Settings, Transfer
 from asyncloader.storage.http.hosts import Host, trust_settings
 from asyncloader.storage.options import ReadOptions
 from asyncloader.storage.uris import is_bucket
@@ -23,6 +25,7 @@ from asyncloader.storage.uris import is_bucket
 _RENEW_EVERY = 30.0
 _SEARCH_EVERY = 5.0
 _ABOUT_CREDENTIALS = (400, 401, 403, 409)
+_DOT_PART = re.compile(r"/\.\.?(?:/|$)")
 
 
 class Bucket(Host):
@@ -43,6 +46,14 @@ class Bucket(Host):
         if not (key := uri[len(self.root) + 1 :]):
             raise IsADirectoryError(f"{uri} is a bucket, not a file in it")
         return self.provider.object_url(self._access, key)
+
+    def settings_for(self, url: str, more_headers: Sequence[str] | None) -> Settings:
+        """libcurl would sign and read `a/../b` as `b`, which is another key."""
+        access = self._access
+        if not (access.sign and "/." in url and _DOT_PART.search(url)):
+            return super().settings_for(url, more_headers)
+        settings = super().settings_for(url, [*access.sign(url), *(more_headers or ())])
+        return tuple(setting for setting in settings if setting not in access.signing)
 
     def page_url(self, prefix: str, token: str, recursive: bool) -> str:
         return self.provider.page_url(self._access, prefix, token, recursive)
@@ -131,7 +142,7 @@ class Bucket(Host):
 
     def _use(self, access: Access) -> None:
         if access != self._access:
-            settings = access.settings
+            settings = access.settings + access.signing
             if access.ca_certs and not self.options.connection.ca_certs:
                 settings += trust_settings(access.ca_certs)
             self.configure(access.url, access.headers, settings)

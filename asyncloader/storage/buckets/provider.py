@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 from urllib.parse import quote, urlencode
@@ -27,6 +27,10 @@ class Access:
     settings: Settings = ()
     ca_certs: str | None = None
     anonymous: bool = False
+    signing: Settings = ()
+    """These make libcurl sign each request."""
+    sign: Callable[[str], list[str]] | None = field(default=None, compare=False)
+    """Gives the header lines that take their place, for a URL that libcurl cannot sign."""
 
 
 @dataclass(repr=False)

@@ -1,6 +1,7 @@
 """Amazon S3, and the servers that speak its protocol."""
 
 import contextlib
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -77,7 +78,8 @@ class S3(Provider):
             (pycurl.PASSWORD, keys.secret_key),
         )
         headers = {"x-amz-security-token": keys.token} if keys.token else {}
-        return Access(url, headers, settings=_AS_STORED + signing, ca_certs=ca_certs)
+        sign = functools.partial(_sign, library("botocore.auth").S3SigV4Auth(keys, "s3", region))
+        return Access(url, headers, "", _AS_STORED, ca_certs, signing=signing, sign=sign)
 
     def _place(self) -> tuple[str, str]:
         if self.region not in self._places:
@@ -114,11 +116,6 @@ class S3(Provider):
             "s3", region_name=self.region, endpoint_url=self.endpoint, config=config
         )
         return contextlib.closing(client)
-
-    def object_url(self, access: Access, key: str) -> str:
-        if not access.anonymous and not {".", ".."}.isdisjoint(key.split("/")):
-            raise ValueError(f"cannot sign for the key {key!r}: one of its parts is . or ..")
-        return super().object_url(access, key)
 
     def interpret(self, reply: Transfer) -> None:
         if reply.headers:
@@ -158,6 +155,13 @@ class S3(Provider):
         if listing.findtext("{*}IsTruncated") == "true" and not token:
             raise ValueError("it is cut short, and does not say where to go on")
         return keys, token
+
+
+def _sign(signer: Any, url: str) -> list[str]:
+    request = library("botocore.awsrequest").AWSRequest("GET", url)
+    signer.add_auth(request)
+    del request.headers["x-amz-security-token"]  # every request has it already
+    return [f"{name}: {value}" for name, value in request.headers.items()]
 
 
 def _error_fields(reply: Transfer) -> dict[str, str]:
