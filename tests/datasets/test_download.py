@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from asyncloader.datasets.standard.download import download, fill_once
-from tests.support.server import Server, hold, short_body, stall, status
+from tests.support.server import hold, short_body, stall, status
 from tests.support.standard_files import md5
 
 CONTENT = np.random.default_rng(0).bytes(300_000)
@@ -25,12 +25,7 @@ def is_filled():
 
 fill_once(path.parent, is_filled, lambda: download([url], path, md5))
 """
-
-
-@pytest.fixture
-def server():
-    with Server({"data.bin": CONTENT, "other.bin": b"other"}) as server:
-        yield server
+FILES = {"data.bin": CONTENT, "other.bin": b"other"}
 
 
 @pytest.fixture

@@ -37,13 +37,6 @@ TRANSFORMS = {
 }
 
 
-@pytest.fixture(scope="module")
-def torch():
-    import torch
-
-    return torch
-
-
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request, torch, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():

@@ -20,13 +20,6 @@ pytestmark = pytest.mark.full
 ROWS, WIDTH = 96, 1 << 18
 
 
-@pytest.fixture(scope="module")
-def torch():
-    import torch
-
-    return torch
-
-
 @pytest.fixture
 def cuda(torch):
     if not torch.cuda.is_available():

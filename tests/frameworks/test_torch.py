@@ -17,13 +17,6 @@ pytestmark = pytest.mark.full
 Pair = collections.namedtuple("Pair", "left right")
 
 
-@pytest.fixture(scope="module")
-def torch():
-    import torch
-
-    return torch
-
-
 def sample_makers(torch):
     def array(dtype, shape):
         return lambda i: np.full(shape, i, dtype)

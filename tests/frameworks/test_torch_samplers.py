@@ -12,13 +12,6 @@ pytestmark = pytest.mark.full
 SIZE = 40
 
 
-@pytest.fixture(scope="module")
-def torch():
-    import torch
-
-    return torch
-
-
 SAMPLERS = {
     "sequential": lambda data, _: data.SequentialSampler(range(SIZE)),
     "random": lambda data, generator: data.RandomSampler(range(SIZE), generator=generator),

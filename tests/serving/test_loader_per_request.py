@@ -9,17 +9,11 @@ import pytest
 from asyncloader import CsvImageDataset, DataLoader, IterableDataset, Subset, read_bytes
 from asyncloader.runtime.threads import blocking_pool, cpu_pool
 from tests.support.images import encoded
-from tests.support.server import Server, hold
+from tests.support.server import hold
 
 FILES = {f"{n}.png": encoded(np.full((4, 4, 3), n, np.uint8), "PNG") for n in range(256)}
 NAMES = list(FILES)
 PER_REQUEST = 8
-
-
-@pytest.fixture
-def server():
-    with Server(FILES) as server:
-        yield server
 
 
 @pytest.fixture(params=["subset", "stream"])

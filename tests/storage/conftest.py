@@ -13,6 +13,13 @@ def forget_servers():
 
 
 @pytest.fixture(autouse=True)
+def no_proxies_or_certificates(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith(("_proxy", "_ca_bundle")) or name.startswith("SSL_CERT"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
 def no_real_credentials(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR", "HF_", "HUGGING")):

@@ -19,25 +19,6 @@ FILES = {"public/a": b"content", "secret": b"secret"}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs links and named pipes")
 
 
-@pytest.fixture(autouse=True)
-def no_proxies(monkeypatch):
-    for name in list(os.environ):
-        if name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def server():
-    with Server(FILES) as server:
-        yield server
-
-
-@pytest.fixture
-def other():
-    with Server(FILES) as server:
-        yield server
-
-
 def admits(allow, uri):
     """Judges the text alone."""
     try:

@@ -28,6 +28,7 @@ pytestmark = pytest.mark.full
 
 NAMES = ["a.jpg", "cat/b c.jpg", "cat/deep/é+&=,;@$!'(1).jpg", "what?#1.jpg", "100%25~*.jpg"]
 KEYS = {"access_key_id": ACCESS_KEY, "secret_access_key": SECRET_KEY}
+FILES = {"data/a": b"content"}
 
 
 def server_fixture(start):
@@ -48,12 +49,6 @@ gcs = server_fixture(buckets.gcs_emulator)
 @pytest.fixture(params=["s3", "azure", "gcs"])
 def store(request):
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture
-def server():
-    with Server({"data/a": b"content"}) as server:
-        yield server
 
 
 async def test_lists_and_reads_any_name(store):

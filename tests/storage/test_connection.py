@@ -27,18 +27,9 @@ FILES = {"a": b"content"}
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
-    for name in list(os.environ):
-        if name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
     now = [0.0]
     monkeypatch.setattr(header_function, "monotonic", lambda: now[0])
     return now
-
-
-@pytest.fixture
-def server():
-    with Server(FILES) as server:
-        yield server
 
 
 @dataclass

@@ -10,12 +10,15 @@ import random
 import pytest
 
 from asyncloader.storage import Reader, ReadError, SourceChangedError, TooLargeError
-from asyncloader.storage.http import downloads, retries
+from asyncloader.storage.http import downloads
 from tests.support import server as faults
 from tests.support.server import Server, changed_headers, redirect, reset, short_body, status
 
+pytestmark = pytest.mark.usefixtures("quick_retries")
+
 DATA = random.Random(0).randbytes(700_000)
 LONG_AGO = "Mon, 01 Jan 2024 00:00:00 GMT"
+FILES = {"a": DATA}
 
 
 async def unstated_size(exchange):
@@ -66,13 +69,6 @@ def base(request, tmp_path):
     with Server(tmp_path, **options) as server:
         server.fault = lambda request: fault if request.name != "missing" else None
         yield server.url
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
-    with Server({"a": DATA}) as server:
-        yield server
 
 
 async def test_a_range_is_a_slice(base):

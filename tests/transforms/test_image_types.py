@@ -31,13 +31,6 @@ def mirror(image):
 
 
 @pytest.fixture
-def v2():
-    from torchvision.transforms import v2
-
-    return v2
-
-
-@pytest.fixture
 def datasets(tmp_path):
     """Constructors that take a transform, of datasets with the one sample `(IMAGE, 0)`."""
     (tmp_path / "cats").mkdir()

@@ -30,13 +30,6 @@ def torch():
 
 
 @pytest.fixture
-def v2(torch):
-    from torchvision.transforms import v2
-
-    return v2
-
-
-@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

@@ -21,27 +21,6 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NEAREST, BICUBIC = Image.Resampling.NEAREST, Image.Resampling.BICUBIC
 
 
-@pytest.fixture
-def torch():
-    import torch
-
-    return torch
-
-
-@pytest.fixture
-def v1():
-    from torchvision import transforms
-
-    return transforms
-
-
-@pytest.fixture
-def v2():
-    from torchvision.transforms import v2
-
-    return v2
-
-
 @pytest.fixture(params=["v1", "v2"])
 def theirs(request):
     return request.getfixturevalue(request.param)

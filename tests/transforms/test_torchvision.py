@@ -19,27 +19,6 @@ JPEG = encoded(IMAGE)
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-@pytest.fixture
-def torch():
-    import torch
-
-    return torch
-
-
-@pytest.fixture
-def v1():
-    from torchvision import transforms
-
-    return transforms
-
-
-@pytest.fixture
-def v2():
-    from torchvision.transforms import v2
-
-    return v2
-
-
 def loaded(transform, data=JPEG):
     return ImagePipeline(transform, fused=False).from_bytes(data)
 

@@ -21,20 +21,6 @@ FORMATS = ["XYXY", "XYWH", "CXCYWH", "XYWHR", "CXCYWHR", "XYXYXYXY"]
 
 
 @pytest.fixture(scope="module")
-def torch():
-    import torch
-
-    return torch
-
-
-@pytest.fixture(scope="module")
-def v2():
-    from torchvision.transforms import v2
-
-    return v2
-
-
-@pytest.fixture(scope="module")
 def tv():
     from torchvision import tv_tensors
 

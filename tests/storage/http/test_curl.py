@@ -13,13 +13,9 @@ import pytest
 from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.storage import Reader, read_bytes
 from tests.support.loading import until_freed
-from tests.support.server import Server, short_body, stall
+from tests.support.server import short_body, stall
 
-
-@pytest.fixture
-def server():
-    with Server({"a": b"content"}) as server:
-        yield server
+FILES = {"a": b"content"}
 
 
 def run_program(server, body):

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import os
 import ssl
 
 import pytest
@@ -14,25 +13,6 @@ from tests.support.server import Server, redirect, short_body, status
 
 FILES = {"a": b"content"}
 TOKEN = {"Authorization": "Bearer secret", "X-Key": "secret"}
-
-
-@pytest.fixture(autouse=True)
-def plain_environment(monkeypatch):
-    for name in list(os.environ):
-        if name.lower().endswith(("_proxy", "_ca_bundle")) or name.startswith("SSL_CERT"):
-            monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def server():
-    with Server(FILES) as server:
-        yield server
-
-
-@pytest.fixture
-def other():
-    with Server(FILES) as server:
-        yield server
 
 
 @pytest.mark.parametrize(

@@ -27,14 +27,10 @@ from asyncloader.storage.http import failures, retries
 from tests.support import server as faults
 from tests.support.server import Server, drip, redirect, reset, short_body, stall, status
 
+pytestmark = pytest.mark.usefixtures("quick_retries")
+
 DATA = random.Random(0).randbytes(50_000)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
-    with Server({"a": DATA, "empty": b""}) as server:
-        yield server
+FILES = {"a": DATA, "empty": b""}
 
 
 @pytest.mark.parametrize("how", [faults.serve, faults.chunked, faults.gzipped()])

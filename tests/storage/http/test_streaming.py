@@ -9,19 +9,15 @@ import time
 import pytest
 
 from asyncloader.storage import Reader, ReadError, SourceChangedError
-from asyncloader.storage.http import curl, retries
+from asyncloader.storage.http import curl
 from asyncloader.storage.http.backend import HttpBackend
 from tests.support import server as faults
-from tests.support.server import Server, changed_headers, redirect, reset, short_body, stall, status
+from tests.support.server import changed_headers, redirect, reset, short_body, stall, status
+
+pytestmark = pytest.mark.usefixtures("quick_retries")
 
 DATA = random.Random(0).randbytes(6 << 20)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
-    with Server({"a": DATA, "empty": b""}) as server:
-        yield server
+FILES = {"a": DATA, "empty": b""}
 
 
 async def download(server, name="a", **options):
