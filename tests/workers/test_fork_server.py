@@ -14,6 +14,19 @@ from tests.support.workers import Applied, Numbers, column, epoch, has_ended, un
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the server")
 
+ONE_FORK = """
+import os
+
+def refuse():
+    raise BlockingIOError(11, "as at a container's limit on processes")
+
+def fork(real=os.fork):
+    os.fork = refuse
+    return real()
+
+os.fork = fork
+"""
+
 
 @pytest.fixture(autouse=True)
 def _a_quick_library_stands_for_torch(monkeypatch):
@@ -62,6 +75,18 @@ async def test_a_killed_server_is_replaced():
         os.kill(column(first, 1)[0], signal.SIGKILL)
         await until(lambda: all(map(has_ended, column(first))))
         assert not set(column(await epoch(loader), 1)) & set(column(first, 1))
+
+
+async def test_a_fork_that_fails_costs_no_other_worker(tmp_path, monkeypatch, capfd):
+    (tmp_path / "one_fork.py").write_text(ONE_FORK)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(pickling, "_slow_libraries", lambda modules: ("one_fork",))
+    async with DataLoader(family(), 2, num_workers=1) as train:
+        first = await epoch(train)
+        with pytest.raises(RuntimeError, match=r"could not be started: \[Errno 11\]"):
+            await epoch(DataLoader(family(), 2, num_workers=1))
+        assert await epoch(train) == first
+    assert not capfd.readouterr().err
 
 
 def test_a_killed_parent_leaves_nothing_behind():

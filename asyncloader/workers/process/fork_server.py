@@ -2,10 +2,11 @@
 
 Unlike the user's process, it has no threads and none of the user's files, so forking it is safe.
 A request is a worker's descriptors and a status socket, on which the server writes the worker's
-pid, and later its exit status.
+pid, and later its exit status. If the fork fails, it writes the error's number, negated.
 """
 
 import contextlib
+import errno
 import gc
 import importlib
 import os
@@ -60,7 +61,9 @@ class _ForkedChild(posix.PosixChild):
             self.status.shutdown(socket.SHUT_RDWR)
 
     def wait(self) -> int:
-        self.pid = self._next_number() or 0
+        if (pid := self._next_number() or 0) < 0:
+            raise OSError(-pid, os.strerror(-pid))
+        self.pid = pid
         status = self._next_number()
         return -signal.SIGKILL if status is None else status  # it dies with the server
 
@@ -116,8 +119,11 @@ def main(parent: int, descriptor: int) -> NoReturn:
                 exit_at_once(0)
             messages, files, status, replies = descriptors
             connection = posix.keep_from_forks(socket.socket(fileno=status))
-            statuses[pid := _fork(messages, files, replies)] = connection
-            _report(connection, pid)
+            _report(connection, pid := _fork(messages, files, replies))
+            if pid > 0:
+                statuses[pid] = connection
+            else:
+                connection.close()
         else:
             ended.recv(_LONGEST_MESSAGE)
         while statuses and (found := os.waitpid(-1, os.WNOHANG))[0]:
@@ -129,7 +135,11 @@ def main(parent: int, descriptor: int) -> NoReturn:
 def _fork(messages: int, files: int, replies: int) -> int:
     flush_output()
     server = os.getpid()
-    if pid := os.fork():
+    try:
+        pid = os.fork()
+    except OSError as error:  # the server must go on, or every other worker would end with it
+        pid = -(error.errno or errno.EAGAIN)
+    if pid:
         for descriptor in messages, files, replies:
             os.close(descriptor)
         return pid

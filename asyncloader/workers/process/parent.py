@@ -164,7 +164,10 @@ def _launch_and_wait(
         call_soon(loop, unless_done, launched, launched.set_exception, error)
     else:
         call_soon(loop, unless_done, launched, launched.set_result, child)
-        call_soon(loop, unless_done, ended, ended.set_result, child.wait())
+        try:
+            call_soon(loop, unless_done, ended, ended.set_result, child.wait())
+        except OSError as error:  # the fork server could not start it
+            call_soon(loop, unless_done, ended, ended.set_exception, error)
 
 
 async def _kill_after(seconds: float, child: Child, ended: asyncio.Future[int]) -> None:
