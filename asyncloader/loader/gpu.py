@@ -56,20 +56,21 @@ class Gpu:
     def allocate(self, size: int) -> NDArray[np.uint8]:
         """Pinned bytes to collate into. Tensors on them must go through `pinned`."""
         with self.selected():
-            tensor = self._torch.empty(size, dtype=self._torch.uint8, pin_memory=True)
+            tensor = self._torch.empty(size, dtype=self._torch.uint8, device="cpu", pin_memory=True)
         array: NDArray[np.uint8] = tensor.numpy()
         self._allocated[tensor.data_ptr()] = array
         return array
 
     def pinned(self, tensor: Any) -> Any:
-        """Like `pin_memory()`, which would start a team of threads for each of ours."""
+        """Like `pin_memory()`, which would start a team of threads for each of ours.
+
+        What someone else pinned is copied too, as they may refill it before the GPU has read it.
+        """
         if (array := self._allocated.get(tensor.untyped_storage().data_ptr())) is not None:
             # Only through its own storage does torch know not to reuse it during a copy.
             owner: Any = array.base
             layout = tensor.storage_offset(), tensor.shape, tensor.stride()
             return tensor.new_empty(0).set_(owner.untyped_storage(), *layout)
-        if tensor.is_pinned():
-            return tensor
         copy = self._torch.empty_like(tensor, pin_memory=True)
         bits = self._integers.get(tensor.element_size(), tensor.dtype)
         np.copyto(copy.view(bits).numpy(), tensor.view(bits).numpy())

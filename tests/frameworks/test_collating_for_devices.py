@@ -23,6 +23,7 @@ from asyncloader.loader.gpu import Gpu
 from asyncloader.runtime.byte_images import ByteImages
 from tests.support.images import encoded, picture
 from tests.support.standard_files import cifar_files, write_files
+from tests.support.workers import Applied
 
 pytestmark = pytest.mark.full
 
@@ -161,3 +162,12 @@ def test_a_batch_is_collated_into_pinned_memory_that_torch_owns(torch, pinned, w
     assert np.array_equal(torch.cat(batches), rows)
     # A tensor that merely shared the memory would let torch reuse it in the middle of a copy.
     assert sorted(id(batch.untyped_storage()) for batch in batches) == sorted(map(id, pinned))
+
+
+def test_torchs_default_device_has_no_say_in_collating(torch, request):
+    rows = np.arange(4, dtype=np.float32).repeat(1 << 18).reshape(4, -1)
+    with torch.device("meta"):  # a plain dataset is collated on this thread
+        assert torch.empty(0).is_meta  # torch notes its factories now, before they are watched
+        request.getfixturevalue("pinned")
+        (batch,) = DataLoader(Applied(rows.__getitem__, 4), 4, pin_memory=True)
+    assert np.array_equal(batch, rows)

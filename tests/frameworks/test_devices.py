@@ -148,6 +148,16 @@ def test_the_copy_into_pinned_memory_keeps_every_value(torch, monkeypatch):
     assert len(copies) == 10
 
 
+def test_pinned_memory_that_is_not_the_loaders_is_copied(torch, monkeypatch):
+    """Its owner may fill it again before the GPU has read it."""
+    empty_like, buffer = torch.empty_like, torch.ones(4)
+    monkeypatch.setattr(torch, "empty_like", lambda tensor, pin_memory: empty_like(tensor))
+    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda self: True)
+    batch = Gpu(torch, torch.device("cuda")).pinned(buffer)
+    buffer.zero_()
+    assert batch.tolist() == [1] * 4
+
+
 def test_batches_move_on_the_consumers_thread():
     class Where:
         def to(self, device):
@@ -261,6 +271,15 @@ def test_no_batch_is_overwritten_while_the_gpu_lags(torch, cuda, way, own_stream
             seen.append(torch.stack(batch.aminmax(dim=1), 1))
             batch.fill_(-1)
         assert torch.cat(seen).tolist() == [[row, row] for row in range(ROWS)]
+
+
+def test_a_collate_fn_may_reuse_a_pinned_buffer(torch, cuda):
+    buffer, seen = torch.empty(WIDTH, pin_memory=True), []
+    loader = DataLoader(range(8), collate_fn=lambda rows: buffer.fill_(rows[0]), device="cuda")
+    for batch in loader:
+        keep_busy(cuda, 20)
+        seen.append(batch.mean())
+    assert torch.stack(seen).tolist() == list(range(8))
 
 
 def test_a_batch_may_be_taken_on_another_stream_than_it_started_on(torch, cuda):
