@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # each module that is used from outside
     from asyncloader.kernels import mix as mix
     from asyncloader.kernels import nearest as nearest
     from asyncloader.kernels import resize as resize
+    from asyncloader.kernels import tar_files as tar_files
     from asyncloader.kernels import warp as warp
 
 _LONGEST_EXIT = 30.0

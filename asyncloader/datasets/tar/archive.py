@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
+from asyncloader import kernels
 from asyncloader.storage.archives.tar_headers import (
     BLOCK,
     EXTENSIONS,
@@ -10,6 +13,9 @@ from asyncloader.storage.archives.tar_headers import (
     ZEROS,
     TarHeaders,
 )
+
+# Loading the kernel takes as long as thousands of headers do, so it waits for many small files.
+_MANY_FILES, _MANY_BYTES = 64, 256 << 10
 
 
 class Archive(TarHeaders):
@@ -20,6 +26,7 @@ class Archive(TarHeaders):
         self._max_file_bytes = max_file_bytes
         self._parts: list[bytes] = []  # not parsed yet; starts at a header
         self._missing = BLOCK  # how much more it takes to get any further
+        self._has_small_files = False
 
     def feed(self, data: bytes) -> Iterator[tuple[str, bytes | None]]:
         """The name and content of each file that `data` completes. Links have no content."""
@@ -31,7 +38,7 @@ class Archive(TarHeaders):
         if self._missing > 0:
             return
         data = b"".join(self._parts)
-        position, length = 0, len(data)
+        position, length, count = 0, len(data), 0
         while (end := position + BLOCK) <= length:
             header = data[position:end]
             if header == ZEROS and not self._extended:
@@ -53,6 +60,11 @@ class Archive(TarHeaders):
                 self._end_entry()
                 if kind != FOLDER:
                     yield name, data[start : start + size] if kind in FILES else None
+                count += 1
+                if count == (1 if self._has_small_files else _MANY_FILES) and length >= _MANY_BYTES:
+                    self._has_small_files = True
+                    end, files = self._ordinary_files(data, end)
+                    yield from files
             position = end
         self._offset += position
         self._parts = [data[position:]]
@@ -60,6 +72,14 @@ class Archive(TarHeaders):
 
     def finish(self) -> None:
         self._check_whole(self._offset + sum(map(len, self._parts)) + self._end_bytes)
+
+    def _ordinary_files(self, data: bytes, start: int) -> tuple[int, Iterator[tuple[str, bytes]]]:
+        """Where the run of them ends that begins at `start`, and its files."""
+        limit = min(self._max_file_bytes, len(data))
+        end, names, starts, stops = kernels.tar_files.find(np.frombuffer(data, "u1"), start, limit)
+        contents = [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+        texts = str(names.data, "utf-8", "surrogateescape").split("\0")[:-1]
+        return end, zip(texts, contents, strict=True)
 
     def _pax_size(self, digits: bytes, position: int) -> int | None:
         if (size := super()._pax_size(digits, position)) and size >= 8 << 30:
