@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeVar
 
 import numba
+import numba.core.runtime
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -81,11 +82,27 @@ def load_or_compile(function: Callable[..., Any]) -> Any:
     if folder := cache_folder(function):
         try:
             with one_process_compiles(folder), _configured(DISABLE_JIT=False, CACHE_DIR=folder):
-                return _numba.njit([signature], cache=True, **_OPTIONS)(function)
+                return _through_disk(function, signature)
         except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a damaged file
             shutil.rmtree(folder, ignore_errors=True)
     with _configured(DISABLE_JIT=False):
         return _numba.njit([signature], **_OPTIONS)(function)
+
+
+def _through_disk(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
+    """Before numba loads machine code, it imports all that it could compile with, SciPy included.
+
+    That takes five times as long as the loading, for which its allocator is all that is needed.
+    The compiler has a context of its own, which stays whole.
+    """
+    dispatcher = _numba.njit(cache=True, **_OPTIONS)(function)
+    context = dispatcher.targetctx
+    dispatcher.targetctx = context.subtarget(
+        refresh=lambda: _numba.core.runtime.rtsys.initialize(context)
+    )
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
 
 
 def _numba_type(annotation: Any) -> Any:

@@ -125,6 +125,17 @@ def test_the_exit_waits_for_a_compilation_and_later_processes_load_it(run_held_u
     assert run_held_up(later) == ["4", "0"]
 
 
+def test_a_kernel_on_disk_is_loaded_without_the_compilers_libraries(run_held_up):
+    program = """
+        import sys
+        from held_up import *
+        go_on.set()
+        print(double(2), "numba.np.linalg" in sys.modules)
+        """
+    assert run_held_up(program) == ["4", "True"]
+    assert run_held_up(program) == ["4", "False"]
+
+
 @pytest.mark.parametrize("kept", [0, 0.5])
 @pytest.mark.parametrize("pattern", ["*.nbc", "*.nbi"])
 def test_a_cut_file_in_the_cache_is_made_again(cache, pattern, kept):
