@@ -21,7 +21,7 @@ R = TypeVar("R")
 POOL = pa.system_memory_pool()
 """Arrow's own allocator rounds blocks up by a tenth, and its huge pages can be slow to come by."""
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 1 << 20
 """Smaller arrays are joined: they leave holes in the heap, and reach workers as copies."""
 
 _MOST_THREADS = 4  # each keeps some blocks' worth of memory, and one reader feeds no more
@@ -100,6 +100,11 @@ def compact(cells: pa.Array, repeating: bool) -> pa.Array:
     if repeating and is_text(cells.type) and not cells.null_count:
         return pc.dictionary_encode(cells, memory_pool=POOL)
     return cells
+
+
+def to_pool(cells: pa.Array) -> pa.Array:
+    """An array that `gather` will not join to others, moved to `POOL` while the CPU has it."""
+    return pa.concat_arrays([cells], POOL) if _is_enough([cells]) else cells
 
 
 def gather(blocks: Iterable[Block], width: int) -> Chunks:

@@ -13,7 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from asyncloader.index.arrays import from_numpy, from_strings
-from asyncloader.index.blocks import Block, Chunks, compact, gather, map_ahead, repeating_columns
+from asyncloader.index.blocks import (
+    Block,
+    Chunks,
+    compact,
+    gather,
+    map_ahead,
+    repeating_columns,
+    to_pool,
+)
 from asyncloader.index.integers import as_integers
 from asyncloader.index.layout import Layout, Record, split_rows
 from asyncloader.index.source import IndexFile, checked_utf8, decoded, line_blocks
@@ -46,7 +54,7 @@ class CsvFormat:
 
     def _blocks(self, texts: Iterable[bytes], columns: Sequence[int]) -> Iterator[Block]:
         self._line = self._lines_above + 1
-        tried = map_ahead(lambda text: (text, self._read_regular(text, columns)), texts, queued=4)
+        tried = map_ahead(lambda text: (text, self._read_regular(text, columns)), texts, queued=2)
         for text, found in tried:
             if found:
                 yield found[0].moved(self._line)
@@ -126,7 +134,7 @@ class CsvFormat:
 
     def _compact(self, cells: pa.Array, column: int) -> pa.Array:
         integers = is_text(cells.type) and column in self._integers and as_integers(cells)
-        return integers or compact(cells, column in self._repeating)
+        return integers or to_pool(compact(cells, column in self._repeating))
 
     def _fit(self, row: Record) -> list[str]:
         width = len(self.names)

@@ -26,7 +26,7 @@ from asyncloader.storage.archives.paths import file_holding
 from asyncloader.storage.ranged import RangedFile
 from asyncloader.storage.uris import local_path
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 2 << 20
 HEAD_ROWS = 200
 REMOTE_BYTES = 4 << 30
 """The largest remote index, packed or unpacked, unless the reader's `max_bytes` is larger."""
@@ -203,7 +203,7 @@ def line_blocks(data: IO[bytes], encoding: str, skipped: int) -> Iterator[bytes]
     """What follows the first `skipped` lines, as unchecked UTF-8, in pieces of whole lines."""
     with io.TextIOWrapper(data, encoding) as text:
         source: IO[Any] = data if codecs.lookup(encoding).name.startswith("utf-8") else text
-        while block := source.read(BLOCK_BYTES) + source.readline():
+        while block := _whole_lines(source):
             block = block if source is data else block.encode()
             if skipped:
                 *above, rest = re.split(rb"\r\n?|\n", block, maxsplit=skipped)
@@ -211,6 +211,16 @@ def line_blocks(data: IO[bytes], encoding: str, skipped: int) -> Iterator[bytes]
                 block = b"" if skipped else rest
             if block:
                 yield block if block.endswith(b"\n") else block + b"\n"
+
+
+def _whole_lines(source: IO[Any]) -> Any:
+    if not isinstance(source, io.BufferedReader):
+        return source.read(BLOCK_BYTES) + source.readline()
+    start = source.tell()  # where seeking is cheap, finding the end first saves a copy
+    source.seek(start + BLOCK_BYTES)
+    rest = len(source.readline())
+    source.seek(start)
+    return source.read(BLOCK_BYTES + rest)
 
 
 def checked_utf8(block: bytes) -> bytes:
