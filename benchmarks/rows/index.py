@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import OURS, Row, data_folder
+from benchmarks.harness import OURS, Row, data_folder, touch_memory
 
 ROWS_IN = {"csv": 10_000_000, "parquet": 10_000_000, "jsonl": 1_000_000}
 FOLDER_FILES = 100_000
@@ -114,9 +114,7 @@ def torchvision_folder():
 
 def seconds(make, *arguments):
     job = make(*arguments)
-    # A virtual machine is slow to give memory that it has not used lately. Without this, the first
-    # contender would pay for the memory of the next.
-    bytearray(b"1") * (1 << 30)
+    touch_memory(1 << 30)
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
