@@ -100,10 +100,12 @@ def main(parent: int, descriptor: int) -> NoReturn:
     """The server's life. Its workers end with it, and it ends when the parent hangs up."""
     requests = posix.keep_from_forks(socket.socket(fileno=descriptor))
     requests.setblocking(True)
-    for name in requests.recv(_LONGEST_MESSAGE).decode().split():
+    gc.disable()  # an import leaves little garbage, and looking for it is slow
+    for name in "numpy.random", *requests.recv(_LONGEST_MESSAGE).decode().split():
         with contextlib.suppress(Exception):  # the worker that needs it will report that
             importlib.import_module(name)
     gc.freeze()  # or a collection in each worker would copy the pages that they share
+    gc.enable()
 
     ended, waker = map(posix.keep_from_forks, socket.socketpair())
     waker.setblocking(False)
