@@ -55,8 +55,11 @@ class FieldWalk:
         if type(first) in PLAIN_LEAVES:
             return self._join(values, field)
         if type(first) is tuple and _are_alike_tuples(values):  # the usual sample, in fewer steps
-            columns: Iterable[tuple[Any, Any]] = enumerate(zip(*values, strict=False))
-            return tuple([self._walk(column, f"{field}[{key}]") for key, column in columns])
+            joined: list[Any] = []
+            for column in zip(*values):  # noqa: B905  (the keyword takes longer than the rest)
+                join = self._join if type(column[0]) in PLAIN_LEAVES else self._walk
+                joined.append(join(column, f"{field}[{len(joined)}]"))
+            return tuple(joined)
         parts = parts_of(first)
         if parts is None or (isinstance(first, list) and not self._enters(values, field)):
             is_deferred = isinstance(first, Deferred)
@@ -68,7 +71,7 @@ class FieldWalk:
             if len(set(map(len, values))) > 1:
                 advice = "for lists of different lengths, pass collate_fn=pad_collate"
                 require_alike(field, "length", map(len, values), advice)
-            columns = enumerate(zip(*values, strict=True))
+            columns: Iterable[tuple[Any, Any]] = enumerate(zip(*values, strict=True))
         else:
             rows: Sequence[Any] = values if parts is first else list(map(parts_of, values))
             columns = _columns_by_key(rows, field)

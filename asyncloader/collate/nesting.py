@@ -97,12 +97,19 @@ def _size_of(value: Any, depth: int) -> int:
         members, depth = _attributes(value), depth - 1
     else:
         return 64
-    if len(members) > _MOST_MEASURED and isinstance(value, SEQUENCES):
+    if len(members) > _MOST_MEASURED:
+        return _size_of_many(members, depth, are_alike=isinstance(value, SEQUENCES))
+    total = 0
+    for member in members:
+        total += _size_of(member, depth)
+    return total
+
+
+def _size_of_many(members: Sequence[Any], depth: int, are_alike: bool) -> int:
+    if are_alike:
         spread = members[:: len(members) // 3]
         return len(members) * max(_size_of(member, depth) for member in spread)
-    total = 0
-    for member in members[:_MOST_FIELDS]:
-        total += _size_of(member, depth)
+    total = sum(_size_of(member, depth) for member in members[:_MOST_FIELDS])
     return total * max(1, len(members) // _MOST_FIELDS)
 
 

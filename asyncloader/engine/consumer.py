@@ -33,6 +33,8 @@ class Signal:
 
     def set(self) -> None:
         self.count += 1
+        if not self.waiters:
+            return
         for _ in range(len(self.waiters)):
             try:
                 wake = self.waiters.popleft()

@@ -176,8 +176,8 @@ class Engine:
         else:
             if type(slots) is not range:
                 groups = [group._replace(slots=[slots[s] for s in group.slots]) for group in groups]
-        for group in groups:
-            self._start(batch, *group, self._each_sample)
+        for group_slots, items, steps in groups:
+            self._start(batch, group_slots, items, steps, self._each_sample)
 
     def _plan_one(self, batch: PendingBatch, slot: int) -> list[Group]:
         """Find out whether this is the index that spoiled its batch's look-up."""

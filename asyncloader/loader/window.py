@@ -127,7 +127,7 @@ class Window:
             self._complete(result, self.seed)
         elif run:
             run.submit(request)
-            if self._batch_bytes is None:
+            if self._batch_bytes is None and self._size:
                 self._resize(len(request.positions))
 
     def finish(self, error: BaseException | None = None) -> None:

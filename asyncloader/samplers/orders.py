@@ -118,7 +118,7 @@ class Batches:
         """A batch's indices, and their positions in the epoch."""
         positions = self.reader.positions
         start, stop = number * self.size, (number + 1) * self.size
-        if stop + self.count - number > len(positions):  # only near the end are they cut short
+        if stop + self.count - number - 1 > len(positions):  # only near the end are they cut short
             start = taken(number, len(positions), self.size, self.count)
             stop = taken(number + 1, len(positions), self.size, self.count)
         return self.reader.read(start, stop), positions[start:stop]
