@@ -50,18 +50,6 @@ def url(path, latency=0.0):
     return f"{os.environ['BENCHMARK_ORIGIN']}/{latency:.3f}/{relative}"
 
 
-def touch_memory(size):
-    """A virtual machine is slow to give memory that it has not used lately.
-
-    Without this, one contender would pay for the memory of the next. numpy asks for huge pages, as
-    Arrow does, and the system takes those from elsewhere than small ones.
-    """
-    import numpy as np
-
-    held = [np.ones(size // 2, np.uint8), bytearray(b"1") * size]
-    held.clear()
-
-
 class Meter:
     """Counts samples for `SECONDS`, after a warm-up of a third of that from the first batch."""
 

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import OURS, Row, async_rate, data_folder, photos, touch_memory
+from benchmarks.harness import OURS, Row, async_rate, data_folder, photos
 from benchmarks.rows import images
 
 FILES = 2000
@@ -56,16 +56,9 @@ def first_epoch(job, cache):
 
 
 def first_epoch_in_used_memory(job, cache):
-    start_up(job)
-    touch_memory(3 * pixel_bytes(job) // 2)
+    """A virtual machine is slow to give new memory, so this reuses a deleted cache's."""
+    in_new_cache(first_epoch, job)
     return one_epoch(our_loader(job, cache))
-
-
-def pixel_bytes(job):
-    from PIL import Image
-
-    sizes = (Image.open(path).size for path in source_of(job).glob("*.jpg"))
-    return sum(3 * width * height for width, height in sizes)
 
 
 def later_epochs(job, cache, cache_size=None):
@@ -74,7 +67,10 @@ def later_epochs(job, cache, cache_size=None):
 
 
 def half_cached(job, cache):
-    return later_epochs(job, cache, pixel_bytes(job) // 2)
+    from PIL import Image
+
+    sizes = (Image.open(path).size for path in source_of(job).glob("*.jpg"))
+    return later_epochs(job, cache, sum(3 * width * height for width, height in sizes) // 2)
 
 
 def from_disk(job, cache):

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.harness import OURS, Row, data_folder, touch_memory
+from benchmarks.harness import OURS, Row, data_folder
 
 ROWS_IN = {"csv": 10_000_000, "parquet": 10_000_000, "jsonl": 1_000_000}
 FOLDER_FILES = 100_000
@@ -114,7 +114,9 @@ def torchvision_folder():
 
 def seconds(make, *arguments):
     job = make(*arguments)
-    touch_memory(1 << 30)
+    # A virtual machine is slow to give memory that it has not used lately. Without this, the first
+    # contender would pay for the memory of the next. numpy asks for huge pages, as Arrow does.
+    len([np.ones(1 << 29, np.uint8), bytearray(b"1") * (1 << 30)])
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
