@@ -6,18 +6,22 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from urllib.parse import unquote
 
 from asyncloader.index.source import absolute
 from asyncloader.runtime.loop import run_blocking
 from asyncloader.storage import Reader, is_remote, redact
-from asyncloader.storage.archives.paths import file_holding
-from asyncloader.storage.uris import Location, is_bucket, local_path, root_of
+from asyncloader.storage.archives.paths import file_holding, may_enter_archive
+from asyncloader.storage.uris import Location, is_bucket, join, local_path, root_of, split
 
 _WILDCARD = re.compile(r"[*?[]")
 
 
 def expand_globs(locations: Iterable[Location], reader: Reader) -> list[str]:
-    """Each file as it is, and what each pattern matches, sorted. A URL is never a pattern."""
+    """Each file as it is, and what each pattern matches, sorted.
+
+    A web server cannot be listed, so a URL is a pattern only inside an archive.
+    """
 
     @functools.cache  # braces make many patterns for one folder
     def listing(folder: str, recursive: bool) -> list[str]:
@@ -45,9 +49,9 @@ def _is_pattern(name: str, reader: Reader) -> bool:
         return False
     if not (is_remote(name) or _is_in_archive(name)):
         return not os.path.exists(absolute(name))
-    if not ((is_bucket(name) or not is_remote(name)) and _first_wildcard(absolute(name))):
+    if not _first_wildcard(absolute(name)):
         return False
-    if "*" in name:
+    if "*" in (split(name)[1] if is_remote(name) else name):
         return True
     try:
         run_blocking(reader.stat(absolute(name)))
@@ -61,7 +65,11 @@ def _is_in_archive(path: str) -> bool:
 
 
 def _first_wildcard(uri: str) -> re.Match[str] | None:
-    """Not in a password, nor in the name of a local archive."""
+    """Not in a password or a query, nor in the name of an archive that cannot be looked for."""
+    if is_remote(uri) and not is_bucket(uri):
+        root, path, _ = split(uri)
+        archive = may_enter_archive(path)
+        return archive and _WILDCARD.search(root + path, len(root) + archive.end())
     return _WILDCARD.search(
         uri, root_of(uri).rfind("@") + 1 if is_remote(uri) else len(file_holding(uri))
     )
@@ -71,6 +79,11 @@ def _in_listing(uri: str, listing: Callable[[str, bool], list[str]]) -> list[str
     wildcard = _first_wildcard(uri)
     assert wildcard
     folder = uri[: uri.replace(os.sep, "/").rindex("/", 0, wildcard.start()) + 1]
+    if is_remote(uri) and not is_bucket(uri):
+        query = split(uri)[2]
+        pattern = unquote(uri.removeprefix(folder).removesuffix(query)).split("/")
+        keys = listing(folder + query, True)
+        return [join(folder + query, key) for key in keys if _matches(key.split("/"), pattern)]
     pattern = uri.removeprefix(folder).split("/")
     keys = listing(folder, len(pattern) > 1 or pattern == ["**"])
     return [folder + key for key in keys if _matches(key.split("/"), pattern)]

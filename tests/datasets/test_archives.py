@@ -71,9 +71,18 @@ def test_the_index_the_root_or_each_cell_may_pass_through_it(archive, tmp_path):
 
 
 def test_parquet_files_in_it(archive):
-    parts = [f"{archive}/parts/{n}.parquet" for n in range(2)]
-    table = parts if "://" in archive else f"{archive}/parts/*.parquet"
+    table = f"{archive}/parts/*.parquet"
     assert_whole(TableDataset(table, (F.Image("image"), F.Column("label"))))
+
+
+@pytest.mark.parametrize("pattern", ["a%20b/*.csv", "**/[01].csv"])
+def test_a_glob_in_it_keeps_a_urls_query_and_quotes_the_names(server, tmp_path, pattern):
+    files = {"a b/0.csv": b"n\n0\n", "a b/1.csv": b"n\n1\n", "2.csv": b"n\n2\n"}
+    (tmp_path / "a.zip").write_bytes(zip_bytes(files.items()))
+    numbers = TableDataset(f"{server.url}/a.zip/{pattern}?sig=*", [F.Column("n")])
+    assert numbers.column("n").tolist() == [0, 1]
+    with pytest.raises(FileNotFoundError, match=r"no file matches .*a\.zip/\*\.tsv\?\.\.\."):
+        TableDataset(f"{server.url}/a.zip/*.tsv?sig=SECRET", [F.Column("n")])
 
 
 def test_an_image_folder_is_as_if_it_were_unpacked(archive, tmp_path):
