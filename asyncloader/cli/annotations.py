@@ -1,7 +1,7 @@
 """The masks and boxes of an index, and whether they fit their images."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -87,18 +87,10 @@ class Annotations:
         return self.boxes.present if self.boxes else np.ones(len(self._index), bool)
 
     def mask_on(self, size: Size, turn: Orientation, row: int, mask: Any) -> NDArray[Any] | Finding:
-        """The mask, or the `Finding` in its place, as it lies on an upright image of `size`."""
-        if not isinstance(mask, Finding):
-            try:
-                _, upright = self._align["mask"]([Decoded(_NO_PIXELS, size, turn), mask])
-            except ValueError as error:
-                return Finding(Verdict.MISMATCHED, reason=str(error))
-            if upright.shape == size:
-                return np.asarray(upright)
-            reason = f"it is {_shown(mask.shape)}, but the image is {_shown(size)}"
-            mask = Finding(Verdict.MISMATCHED, reason=reason)
-        named = _names(self.masks, np.array([row]))[0] if self.masks else ""
-        return Finding(mask.verdict, reason=f"the mask {named}".strip() + f": {mask.reason}")
+        def name() -> str:
+            return _names(self.masks, np.array([row]))[0] if self.masks else ""
+
+        return fitted_mask(self._align["mask"], size, turn, mask, name)
 
     def boxes_on(self, size: Size, turn: Orientation, rows: Rows) -> list[Box]:
         if self.boxes is None:
@@ -155,6 +147,22 @@ class Annotations:
                 names = list(map("{}\n{}".format, names, self.masks.index.names(rows)))
             keys.append(from_strings(names))
         return Samples(Groups(Cells(keys, self._index.places, is_csv=True)))
+
+
+def fitted_mask(
+    align: Alignment, size: Size, turn: Orientation, mask: Any, name: Callable[[], str]
+) -> NDArray[Any] | Finding:
+    """The mask, or the `Finding` in its place, as it lies on an upright image of `size`."""
+    if not isinstance(mask, Finding):
+        try:
+            _, upright = align([Decoded(_NO_PIXELS, size, turn), mask])
+        except ValueError as error:
+            return Finding(Verdict.MISMATCHED, reason=str(error))
+        if upright.shape == size:
+            return np.asarray(upright)
+        reason = f"it is {_shown(mask.shape)}, but the image is {_shown(size)}"
+        mask = Finding(Verdict.MISMATCHED, reason=reason)
+    return Finding(mask.verdict, reason=f"the mask {name()}".strip() + f": {mask.reason}")
 
 
 def _names(files: Files, rows: Rows) -> list[str]:

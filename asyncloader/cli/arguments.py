@@ -23,6 +23,9 @@ INDEX_OPTIONS = (
 
 ANNOTATION_OPTIONS = ("mask_column", "box_columns", "box_format", "normalized", "frame")
 
+SHARD_OPTIONS = ("path_column", "label_column", "classes", "mask_column", "frame")
+"""Those of the above that shards take too."""
+
 READ_OPTIONS = ("timeout", "retries", "max_bytes", "max_pixels")
 
 _SETTINGS = "|".join([*INDEX_OPTIONS, *ANNOTATION_OPTIONS, *READ_OPTIONS, "cache"])
@@ -35,9 +38,11 @@ _SWITCHES = {
     "header=True or False": "--header or --no-header",
     "header=True": "--header",
     "header=False": "--no-header",
+    "max_sample_bytes": "--max-bytes",
     "label_column=[]": "--no-labels",
     "(a list for several, [] for none)": "(repeated for several) or --no-labels",
 }
+_IN_SHARDS = "In shards, a column is the extension of a sample's file, such as jpg or cls."
 
 
 def as_flags(advice: str) -> str:
@@ -79,10 +84,15 @@ def parser() -> argparse.ArgumentParser:
             name, prog=f"asyncloader {name}", usage=usage, help=summary, description=summary
         )
         add = command.add_argument
-        add("source", metavar="SOURCE", help="an index file or a folder, local or remote")
+        add(
+            "source",
+            metavar="SOURCE",
+            help="an index file, a folder or shards, local or remote",
+        )
+        add("more_shards", nargs="*", default=[], help=argparse.SUPPRESS)
         add_options(add)
         add("--traceback", action="store_true", help="show where an error was raised")
-        _index(command.add_argument_group("index files").add_argument)
+        _index(command.add_argument_group("index files", _IN_SHARDS).add_argument)
         if name == "bench":
             command.set_defaults(**dict.fromkeys(ANNOTATION_OPTIONS))
         else:

@@ -4,11 +4,13 @@ import dataclasses
 import json
 from argparse import Namespace
 from time import perf_counter
+from typing import Any
 
 from tqdm import tqdm
 
 from asyncloader import DataLoader, RandomSampler, transforms
 from asyncloader.cli.arguments import as_flags
+from asyncloader.cli.shards import Shards
 from asyncloader.cli.source import open_source
 from asyncloader.cli.text import counted, printable
 from asyncloader.loader.stats import LoaderStats
@@ -30,12 +32,17 @@ def run(options: Namespace) -> int:
     )
     source = open_source(options, transform=transform, cache=options.cache)
     # Statistics cover one epoch, so the passes over a small dataset are joined into one.
-    blocks = blocks_of(source.dataset)
-    draws = None if blocks and blocks.sizes.sum() > MIXED_BYTES else _ENDLESS
+    if isinstance(source, Shards):
+        dataset: Any = source.dataset(transform).repeat()
+        sampler, size = None, counted(len(source.uris), "shard")
+    else:
+        dataset, blocks = source.dataset, blocks_of(source.dataset)
+        draws = None if blocks and blocks.sizes.sum() > MIXED_BYTES else _ENDLESS
+        sampler, size = RandomSampler(dataset, num_samples=draws), counted(len(source), "sample")
     loader: DataLoader[object] = DataLoader(
-        source.dataset,
+        dataset,
         options.batch_size,
-        sampler=RandomSampler(source.dataset, num_samples=draws),
+        sampler=sampler,
         num_workers=options.num_workers,
         persistent_workers=options.num_workers > 0,
         concurrency=options.concurrency,
@@ -49,11 +56,12 @@ def run(options: Namespace) -> int:
     if options.json:
         print(json.dumps({"first_batch_seconds": first_batch, **dataclasses.asdict(stats)}))
     else:
-        size = counted(len(source.dataset), "sample")
         print(f"{printable(source.name)}: {size}, first batch after {duration(first_batch)}")
         print(f"Shuffled, cropped to {options.size} px, flipped and normalised.\n")
         print(dataclasses.replace(stats, diagnosis=as_flags(stats.diagnosis)))
-        if stats.samples > len(source.dataset):
+        if isinstance(source, Shards):
+            print("Shards are read over and over; data too large for memory may load more slowly.")
+        elif stats.samples > len(source):
             print("Files were read more than once; data too large for memory may load more slowly.")
         if stats.failures:
             print("Some samples failed and were skipped; `asyncloader check` lists them.")

@@ -13,10 +13,11 @@ from xxhash import xxh3_128_digest
 
 from asyncloader import DataLoader
 from asyncloader.cli import cleaning
-from asyncloader.cli.examining import examined
+from asyncloader.cli.examining import Examine, examined
 from asyncloader.cli.findings import Finding, Findings, Verdict
 from asyncloader.cli.output import checked_target
 from asyncloader.cli.report import Report
+from asyncloader.cli.shards import Examined, Shards
 from asyncloader.cli.source import Source, open_source
 from asyncloader.media.images.decode import MAX_PIXELS, decode
 from asyncloader.media.images.jpeg import JPEG_START
@@ -33,27 +34,60 @@ _ROWS_WORTH_FORKING = 20_000
 
 def run(options: Namespace) -> int:
     source = open_source(options)
+    max_pixels = options.max_pixels or MAX_PIXELS
+    examiners = functools.partial(_examine, max_pixels), functools.partial(_mask_size, max_pixels)
+    if isinstance(source, Shards):
+        if options.clean is not None:
+            raise ValueError(
+                'shards have no index for --clean to copy; load them with on_error="skip", or '
+                "pack them again without the samples that --json lists"
+            )
+        return _show(Report(source, _examine_shards(source, options, *examiners)), options)
     target = None
     if options.clean is not None:
         target = checked_target(options.clean, cleaning.suffixes(source), source, options.force)
-    findings = _examine_all(source, options)
+    findings = _examine_all(source, options, *examiners)
     report = Report(source, findings)
     try:
         if target:
             report.cleaned = cleaning.write_cleaned(source, findings.rows(Verdict.GOOD), target)
     finally:  # the reading may have taken hours, so its outcome is shown even if writing fails
-        lines = (
-            report.json() if options.json else report.text(None if options.all else _LINES_LISTED)
-        )
-        sys.stdout.writelines(f"{line}\n" for line in lines)
+        status = _show(report, options)
+    return status
+
+
+def _show(report: Report, options: Namespace) -> int:
+    lines = report.json() if options.json else report.text(None if options.all else _LINES_LISTED)
+    sys.stdout.writelines(f"{line}\n" for line in lines)
     return 1 if report.fault_count else 0
 
 
-def _examine_all(source: Source, options: Namespace) -> Findings:
-    max_pixels = options.max_pixels or MAX_PIXELS
-    dataset = examined(
-        source, functools.partial(_examine, max_pixels), functools.partial(_mask_size, max_pixels)
-    )
+def _examine_shards(shards: Shards, options: Namespace, image: Examine, mask: Examine) -> Findings:
+    def finding_for(sample: Examined) -> Finding:
+        shards.add(sample)
+        found: Finding = sample.image
+        if found.verdict == Verdict.GOOD and sample.mask is not None:
+            fitted = shards.mask_on((found.height, found.width), found.turn, _stand_in(sample.mask))
+            found = fitted if isinstance(fitted, Finding) else found
+        return (found.verdict == Verdict.GOOD and shards.fault_in_label(sample)) or found
+
+    samples = shards.examined(image, mask, shuffle=False)
+    findings, faults = Findings(0), 0
+    with tqdm(unit=" samples", disable=None, leave=False) as bar:
+        for batch in DataLoader[list[Examined]](
+            samples, _BATCH_SIZE, collate_fn=list, concurrency=options.concurrency
+        ):
+            faults += findings.extend(list(map(finding_for, batch)))
+            bar.set_postfix_str(f"{faults:,} bad", refresh=False)
+            bar.update(len(batch))
+    findings.finish()
+    if not options.allow_duplicates:
+        findings.mark_duplicates()
+    return findings
+
+
+def _examine_all(source: Source, options: Namespace, image: Examine, mask: Examine) -> Findings:
+    dataset = examined(source, image, mask)
     workers = _workers(source, options)
     loader: DataLoader[list[Any]] = DataLoader(
         dataset,
@@ -70,7 +104,7 @@ def _examine_all(source: Source, options: Namespace) -> Findings:
         for batch in loader:
             if source.annotations:
                 batch = [[_fit(source, next(samples), bad_boxes, *files)] for files in batch]
-            faults += findings.extend([image for (image,) in batch])
+            faults += findings.extend([finding for (finding,) in batch])
             bar.set_postfix_str(f"{faults + len(bad_boxes):,} bad", refresh=False)
             bar.update(len(batch))
     if not options.allow_duplicates:
@@ -90,12 +124,17 @@ def _fit(
         return image
     size = image.height, image.width
     if annotations.masks:
-        mask = mask if isinstance(mask, Finding) else np.broadcast_to(False, mask)
-        if isinstance(mask := annotations.mask_on(size, image.turn, rows[0], mask), Finding):
+        mask = annotations.mask_on(size, image.turn, rows[0], _stand_in(mask))
+        if isinstance(mask, Finding):
             return mask
     boxes = annotations.boxes_on(size, image.turn, rows)
     bad_boxes.update((box.row, sys.intern(box.fault)) for box in boxes if box.fault)
     return image
+
+
+def _stand_in(mask: Finding | tuple[int, ...]) -> Any:
+    """An array of a mask's size, which is all that has been kept of it."""
+    return mask if isinstance(mask, Finding) else np.broadcast_to(False, mask)
 
 
 def _workers(source: Source, options: Namespace) -> int:

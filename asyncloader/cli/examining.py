@@ -4,12 +4,11 @@ The loader gives up on a long run of errors, and keeps each one. Here it meets n
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asyncloader import Subset, TableDataset
 from asyncloader import fields as F
 from asyncloader.cli.findings import Finding, Verdict
-from asyncloader.cli.source import Source
 from asyncloader.cli.text import explain
 from asyncloader.datasets.tables.contents import Contents, FieldFiles
 from asyncloader.datasets.tables.files import Files
@@ -18,12 +17,15 @@ from asyncloader.index import IndexFileError, Rows
 from asyncloader.samplers.blocks import Blocks
 from asyncloader.storage import redact
 
+if TYPE_CHECKING:
+    from asyncloader.cli.source import Source
+
 Examine = Callable[[bytes], Any]
 
 _LONGEST_REASON = 200
 
 
-def examined(source: Source, image: Examine, mask: Examine) -> Any:
+def examined(source: "Source", image: Examine, mask: Examine) -> Any:
     """A dataset with a tuple for each sample: what became of its image, and of its mask if any."""
     table = _ExaminedTable(source, [image, mask])
     return table if source.samples is None else Subset(table, source.samples.firsts)
@@ -37,20 +39,22 @@ class _Examined(F.Field):
         self._examine = examine
 
     def decode(self, data: bytes | Finding) -> Any:
-        if isinstance(data, Finding):
-            return data
-        try:
-            return self._examine(data)
-        except Exception as error:
-            too_large = isinstance(error, MemoryError) or "max_pixels=" in str(error)
-            verdict = Verdict.UNREADABLE if too_large else Verdict.DAMAGED
-            return Finding(verdict, reason=explain(error)[:_LONGEST_REASON])
+        return data if isinstance(data, Finding) else examine_file(self._examine, data)
+
+
+def examine_file(examine: Examine, data: bytes) -> Any:
+    try:
+        return examine(data)
+    except Exception as error:
+        too_large = isinstance(error, MemoryError) or "max_pixels=" in str(error)
+        verdict = Verdict.UNREADABLE if too_large else Verdict.DAMAGED
+        return Finding(verdict, reason=explain(error)[:_LONGEST_REASON])
 
 
 class _ExaminedTable(TableDataset):
     """Shares the files that the source has found, rather than read its table again."""
 
-    def __init__(self, source: Source, examiners: Sequence[Examine]) -> None:
+    def __init__(self, source: "Source", examiners: Sequence[Examine]) -> None:
         self._files = source.files()
         self._form = tuple(map(_Examined, examiners[: len(self._files)]))
         data = dict(enumerate(FieldFiles(_Forgiving(files)) for files in self._files))
@@ -77,13 +81,13 @@ class _Forgiving(Files):
         try:
             return self._files.read_local(item)
         except (OSError, ValueError) as error:
-            return _not_read(item, error)
+            return not_read(item, error)
 
     async def read(self, item: Any) -> Any:
         try:
             return await self._files.read(item)
         except (OSError, ValueError) as error:
-            return _not_read(item, error)
+            return not_read(item, error)
 
     def describe(self, row: int) -> str:
         return self._files.describe(row)
@@ -92,7 +96,7 @@ class _Forgiving(Files):
         return self._files.identities(rows)
 
 
-def _not_read(item: Any, error: Exception) -> Finding:
+def not_read(item: Any, error: Exception) -> Finding:
     # Without the file's name or its row, a million rows share one reason.
     reason = getattr(error, "strerror", None) or str(error)
     if isinstance(error, IndexFileError):

@@ -35,6 +35,14 @@ class Finding(NamedTuple):
     turn: Orientation = UPRIGHT
 
 
+class Entry(NamedTuple):
+    index: int  # type: ignore[assignment]
+    line: int | None
+    path: str
+    label: Any
+    """A class's name, a number, a list of those for several columns, or None."""
+
+
 class Findings:
     """A column for each field of a `Finding`, filled in the order of the rows."""
 
@@ -51,6 +59,8 @@ class Findings:
     def extend(self, batch: Sequence[Finding]) -> int:
         """Add the next rows, and return how many of them are faulty."""
         rows = slice(self._filled, self._filled + len(batch))
+        if rows.stop > len(self.verdicts):
+            self._resize(2 * rows.stop)
         verdicts, heights, widths, digests, reasons, _ = zip(*batch, strict=True)
         self.verdicts[rows], self.heights[rows], self.widths[rows] = verdicts, heights, widths
         self._digests[rows] = digests
@@ -58,6 +68,14 @@ class Findings:
         self.details[rows] = [known.setdefault(reason, len(known)) for reason in reasons]
         self._filled = rows.stop
         return int(np.count_nonzero(self.verdicts[rows]))
+
+    def finish(self) -> None:
+        """No more rows will come. How many shards have is not known before that."""
+        self._resize(self._filled)
+
+    def _resize(self, rows: int) -> None:
+        for column in self.verdicts, self.heights, self.widths, self.details, self._digests:
+            column.resize(rows, refcheck=False)
 
     def mark_duplicates(self) -> None:
         """Of good files with the same bytes, all but the first become duplicates."""

@@ -4,11 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from asyncloader.cli.shards import Shards
 from asyncloader.cli.source import Source
 from asyncloader.storage import is_remote, redact
 
 
-def checked_target(path: str, suffixes: Sequence[str], source: Source, force: bool) -> Path:
+def checked_target(
+    path: str, suffixes: Sequence[str], source: Source | Shards, force: bool
+) -> Path:
     """Refuse a bad choice of output now, rather than after an hour of reading."""
     if is_remote(path):
         raise ValueError(f"the output must be a local file, not {redact(path)}")

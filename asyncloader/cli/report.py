@@ -8,8 +8,9 @@ import numpy as np
 
 from asyncloader.cli.arguments import as_flags
 from asyncloader.cli.cleaning import Cleaned
-from asyncloader.cli.findings import FAULTS, Findings, Verdict
-from asyncloader.cli.source import Entry, Source, in_pieces
+from asyncloader.cli.findings import FAULTS, Entry, Findings, Verdict
+from asyncloader.cli.shards import Shards
+from asyncloader.cli.source import Source, in_pieces
 from asyncloader.cli.text import counted, printable
 from asyncloader.index import Rows
 
@@ -17,19 +18,19 @@ _SIZES_LISTED = 5
 
 
 class Report:
-    def __init__(self, source: Source, findings: Findings) -> None:
+    def __init__(self, source: Source | Shards, findings: Findings) -> None:
         self._source = source
         self._findings = findings
         self.cleaned: Cleaned | None = None
-        kinds = [kind for kind in Verdict if source.annotations or kind != Verdict.MISMATCHED]
+        kinds = [kind for kind in Verdict if source.is_annotated or kind != Verdict.MISMATCHED]
         self._counts = {verdict: findings.count(verdict) for verdict in kinds}
-        self.fault_count = len(source.dataset) - self._counts[Verdict.GOOD]
+        self.fault_count = len(source) - self._counts[Verdict.GOOD]
 
     def json(self) -> Iterator[str]:
         """Lines that make up one JSON object. The faults, which may be millions, are never held."""
         summary = {
             "source": self._source.name,
-            "samples": len(self._source.dataset),
+            "samples": len(self._source),
             "counts": {verdict.word: count for verdict, count in self._counts.items()},
             "classes": self._classes(),
             "sizes": self._findings.sizes(_SIZES_LISTED),
@@ -60,10 +61,15 @@ class Report:
             f"{self._counts[kind]:,} {kind.word}" for kind in FAULTS if self._counts.get(kind)
         ]
         outcome = ", ".join([f"{self._counts[Verdict.GOOD]:,} good", *faults]) if faults else ""
-        size = counted(len(self._source.dataset), "sample")
+        size = counted(len(self._source), "sample")
         if samples := self._source.samples:
             images, rows = len(samples.firsts), len(samples.of_rows)
             size = f"{counted(images, 'image')} in {counted(rows, 'row')}"
+        if isinstance(self._source, Shards):
+            size += f" in {counted(len(self._source.uris), 'shard')}"
+            if unread := printable(", ".join(self._source.unread_extensions())):
+                hint = "" if self._source.is_annotated else " For a mask, pass --mask-column."
+                yield f"Not checked: the samples' {unread} files.{hint}"
         yield f"{printable(self._source.name)}: {size}, {outcome or 'no faults'}"
         if self.cleaned:
             yield from self._cleaned_lines(self.cleaned)

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,24 +14,21 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from asyncloader.cli.annotations import Annotations, Samples
-from asyncloader.cli.arguments import ANNOTATION_OPTIONS, INDEX_OPTIONS, READ_OPTIONS
-from asyncloader.cli.folders import is_folder, open_folder
+from asyncloader.cli.arguments import ANNOTATION_OPTIONS, INDEX_OPTIONS, READ_OPTIONS, SHARD_OPTIONS
+from asyncloader.cli.findings import Entry
+from asyncloader.cli.folders import is_folder, is_shard, open_folder
+from asyncloader.cli.shards import Shards
 from asyncloader.datasets.tables.csv_images import CsvImageDataset
+from asyncloader.datasets.tables.decoding import Transform
 from asyncloader.datasets.tables.files import Files, NamedFiles
 from asyncloader.datasets.tables.pairs import PairDataset
 from asyncloader.index import Cells, Index, Rows
 from asyncloader.index.arrays import to_numpy
+from asyncloader.index.source import absolute
 from asyncloader.storage import is_remote, redact
+from asyncloader.storage.archives.archive import is_tar
 
 _ROWS_AT_ONCE = 4096
-
-
-class Entry(NamedTuple):
-    index: int  # type: ignore[assignment]
-    line: int | None
-    path: str
-    label: Any
-    """A class's name, a number, a list of those for several columns, or None."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +40,13 @@ class Source:
     """The keywords of `read_index` that the user gave."""
     has_img_dir: bool
     annotations: Annotations | None = None
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    @property
+    def is_annotated(self) -> bool:
+        return self.annotations is not None
 
     @property
     def samples(self) -> Samples | None:
@@ -135,22 +139,32 @@ def _named_like(file: Path, index: Index) -> Iterator[str]:
     return (uri for part in in_pieces(rows) for uri in index.uris(part))
 
 
-def open_source(options: Namespace, **settings: Any) -> Source:
-    """`settings` are further keywords for the dataset."""
+def open_source(
+    options: Namespace, transform: Transform | None = None, **settings: Any
+) -> Source | Shards:
+    """`settings` are further keywords for the dataset. Shards take their `transform` later."""
     given = vars(options)
     layout = {name: given[name] for name in INDEX_OPTIONS if given[name] is not None}
     settings |= {name: given[name] for name in READ_OPTIONS if given[name] is not None}
     settings["headers"] = dict(options.http_header or ())
     settings["storage_options"] = dict(options.storage_option or ())
     name = redact(options.source)
+    if (shards := _as_shards(options, settings)) is not None:
+        return shards
     annotating = [name for name in ANNOTATION_OPTIONS if given[name] is not None]
     if is_folder(options.source):
         labelled = options.label_column != []
         if not labelled:
             del layout["label_column"]
-        if misplaced := [*layout, *annotating]:
-            raise ValueError(f"{misplaced[0]}= is for an index file, but {name} is a folder")
-        return Source(open_folder(options.source, labelled, **settings), name, {}, False)
+        misplaced = [*layout, *annotating]
+        if all(option in SHARD_OPTIONS for option in misplaced):
+            found = open_folder(options.source, labelled, transform=transform, **settings)
+            if isinstance(found, list):
+                return Shards(found, name, options, **settings).with_fields()
+            if not misplaced:
+                return Source(found, name, {}, False)
+        worst = min(misplaced, key=SHARD_OPTIONS.__contains__)
+        raise ValueError(f"{worst}= is for an index file, but {name} is a folder")
     if annotating:
         usable = ["mask_column", "frame"] * (options.mask_column is not None)
         if not options.box_columns and (unused := [n for n in annotating if n not in usable]):
@@ -162,9 +176,28 @@ def open_source(options: Namespace, **settings: Any) -> Source:
     img_dir = layout.pop("img_dir", None)
     if img_dir and not is_remote(img_dir) and not is_folder(img_dir):
         raise ValueError(f"img_dir={img_dir} is not a folder")
-    dataset = CsvImageDataset(options.source, img_dir, **layout, **settings)
+    dataset = CsvImageDataset(options.source, img_dir, transform=transform, **layout, **settings)
     annotations = Annotations(dataset, options) if annotating else None
     return Source(dataset, name, layout, img_dir is not None, annotations)
+
+
+def _as_shards(options: Namespace, settings: dict[str, Any]) -> Shards | None:
+    """The shards that the arguments name, if they do. A shell makes several of one pattern."""
+    patterns, name = [options.source, *options.more_shards], redact(options.source)
+    if options.more_shards:
+        if others := [pattern for pattern in patterns if not is_shard(pattern)]:
+            raise ValueError(
+                f"only tar shards can be given several at a time, and {redact(others[0])} is none; "
+                "put a glob in quotes"
+            )
+        name += f" and {len(options.more_shards):,} more"
+    elif not is_shard(options.source):
+        return None
+    shards = Shards(patterns, name, options, **settings)
+    is_one_tar = shards.uris == [absolute(options.source)] and is_tar(options.source)
+    names_files = any([options.path_column, options.mask_column, options.label_column])
+    is_archive = is_one_tar and not (names_files or shards.look_like_samples())
+    return None if is_archive else shards.with_fields()
 
 
 def in_pieces(rows: Rows) -> Iterator[Rows]:

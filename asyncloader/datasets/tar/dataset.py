@@ -54,6 +54,8 @@ class TarDataset(StreamSource, IterableDataset[Any]):
     The remaining arguments are those of `TableDataset`.
     """
 
+    _shard_type = OpenShard
+
     def __init__(
         self,
         shards: Location | Iterable[Location],
@@ -146,7 +148,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
 
         def open_shard(share: Share) -> OpenShard:
             parser = RecordParser(redact(share.uri), extensions, self.max_sample_bytes)
-            return OpenShard(share, self._reader, parser, host)
+            return self._shard_type(share, self._reader, parser, host)
 
         return interleave(shares, self.open_shards, open_shard, host)
 
