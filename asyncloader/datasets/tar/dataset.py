@@ -88,7 +88,8 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         self.image_type = image_type
         self.fields = fields
         self.decoders = dict(decoders or {})
-        self.classes: Any = None if classes is None else list(classes)
+        self._classes = None if classes is None else list(classes)
+        self.classes: Any = self._classes
         self.open_shards = whole_number("open_shards", open_shards)
         self.max_sample_bytes = whole_number("max_sample_bytes", max_sample_bytes)
         self._shuffles = shuffle
@@ -117,7 +118,7 @@ class TarDataset(StreamSource, IterableDataset[Any]):
             )
         if self._is_declared():
             self._recipe(fused=False)  # refuses what does not go together now
-            self.classes = declared_classes(fields) or self.classes
+            self.classes = declared_classes(fields) or self._classes
 
     def __repr__(self) -> str:
         details = {"first": redact(self.shards[0]), "transform": self.transform}
@@ -153,10 +154,9 @@ class TarDataset(StreamSource, IterableDataset[Any]):
         return interleave(shares, self.open_shards, open_shard, host)
 
     def _recipe(self, fused: bool) -> Recipe:
-        classes = self.classes if isinstance(self.classes, list) else None
-        decoders = (class_decoders(classes) if classes else {}) | self.decoders
         limit, image_type = self.max_sample_bytes, self.image_type
         if not self._is_declared():
+            decoders = (class_decoders(self.classes) if self.classes else {}) | self.decoders
             transforms = self.transform, self.target_transform
             names, is_bare = self._field_names(), isinstance(self.fields, str)
             steps = plain_steps(names, is_bare, decoders, limit, transforms, fused, image_type)
@@ -171,7 +171,9 @@ class TarDataset(StreamSource, IterableDataset[Any]):
                 "decoders, so that the transforms know what the value is"
             )
         else:
-            steps = declared_steps(self.fields, classes, limit, self.transform, fused, image_type)
+            steps = declared_steps(
+                self.fields, self._classes, limit, self.transform, fused, image_type
+            )
         return TarRecipe(steps, self._fingerprint)
 
     def _fingerprint(self) -> str:

@@ -24,7 +24,6 @@ from asyncloader.datasets.tar.fields import (
     integer,
     is_image,
     is_structured,
-    refuse_likely_mask,
 )
 from asyncloader.datasets.tar.records import Record
 from asyncloader.fields.base import CellField, Values
@@ -64,12 +63,17 @@ def declared_steps(
     """They take a record. `classes` are for the labels that have none of their own."""
     given = {key: f.source if type(f) is F.Column else f for key, f in entries(form)}
     fields = {key: _as_field(field) for key, field in given.items()}
-    has_pair = sum(field.kind == "image" for field in fields.values()) > 1
+    images = [given[key] for key, field in fields.items() if field.kind == "image"]
+    if len(images) > 1 and (names := [name for name in images if isinstance(name, str)]):
+        raise ValueError(
+            f"beside another image, {names[-1]!r} could be a mask; say what it is in fields=, "
+            f"with fields.Mask({names[-1]!r}) or fields.Image({names[-1]!r})"
+        )
     has_boxes = any(isinstance(field, F.Boxes) for field in fields.values())
 
     def data_of(field: F.Field, is_only_named: bool) -> FieldFiles | Values:
         if not isinstance(field, CellField):
-            return FieldFiles(_Members(field, max_bytes, may_be_mask=is_only_named and has_pair))
+            return FieldFiles(_Members(field, max_bytes))
         if is_only_named:
             plain = PlainField(field.source, class_decoders(classes) if classes else {}, max_bytes)
             return _Loaded(plain.steps(None, False, None))
@@ -122,11 +126,10 @@ def _as_field(field: str | F.Field) -> F.Field:
 class _Members(Files):
     """One field's file in each record. Records stand in for rows, and are their own items."""
 
-    def __init__(self, field: F.Field, max_bytes: int, may_be_mask: bool) -> None:
+    def __init__(self, field: F.Field, max_bytes: int) -> None:
         self._name, self._extensions = field.source, alternatives(field.source)
         self._inflates = isinstance(field, F.Image | F.Mask)
         self._max_bytes = max_bytes
-        self._may_be_mask = may_be_mask
 
     def locate(self, rows: Any) -> Any:
         return rows
@@ -137,9 +140,7 @@ class _Members(Files):
     def read_local(self, item: Record) -> bytes:
         extension, content = first_file(item, self._name, self._extensions)
         if self._inflates and extension.endswith(".gz"):
-            content = inflate(content, extension, self._max_bytes)
-        if self._may_be_mask:
-            refuse_likely_mask(extension, content)
+            return inflate(content, extension, self._max_bytes)
         return content
 
     async def read(self, item: Record) -> bytes:

@@ -55,9 +55,9 @@ def first_file(record: Record, field: str, extensions: Iterable[str]) -> tuple[s
     )
 
 
-def refuse_likely_mask(extension: str, content: bytes) -> None:
+def _refuse_likely_mask(extension: str, content: bytes) -> None:
     """For an undeclared image beside another. As RGB, a mask would lose its numbers unnoticed."""
-    if stores_numbers(content):
+    if _stores_numbers(content):
         raise ValueError(
             f"the {extension!r} file has a palette or more than 8 bits of grey, as masks do, and "
             f"as RGB it would lose its numbers; say what it is in fields=, with "
@@ -65,7 +65,7 @@ def refuse_likely_mask(extension: str, content: bytes) -> None:
         )
 
 
-def stores_numbers(image: bytes) -> bool:
+def _stores_numbers(image: bytes) -> bool:
     with contextlib.suppress(ValueError):  # decoding will say what is wrong with it
         if image.startswith(TIFF_STARTS):
             tags = Tags(image)
@@ -105,7 +105,7 @@ class PlainField:
 
     def _image(self, extension: str, content: bytes) -> Any:
         if self.may_be_mask:
-            refuse_likely_mask(extension, content)
+            _refuse_likely_mask(extension, content)
         return self._pipeline.from_bytes(content)
 
     def _loader(self, extension: str) -> Decoder:

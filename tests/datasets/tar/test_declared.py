@@ -76,7 +76,7 @@ async def test_a_mask_keeps_its_numbers_and_an_undeclared_one_is_refused(shard, 
         {"fields": ["png", "seg.png"], "decoders": {"seg.png": len}},
         {"fields": ["png", "jpg"], "decoders": {"png": decode_image}},
         {"fields": ["png", F.Mask("seg.png")]},
-        {"fields": [F.Image("png"), "jpg"]},
+        {"fields": [F.Image("png"), F.Image("jpg")]},
     ],
     ids=str,
 )
@@ -133,6 +133,11 @@ async def test_labels_go_with_their_boxes(shard, boxes, labels, kept):
     transform = T.Compose([T.CenterCrop(20), T.SanitizeBoundingBoxes()])
     ((_, found, numbers),) = await collect(TarDataset(shard(files), transform, fields=fields))
     assert (found.tolist(), numbers.tolist()) == ([[5, 5, 15, 15]] * len(kept), kept)
+
+
+async def test_one_fields_classes_are_not_anothers(shard):
+    fields = F.Label("cls", ["1", "0"]), F.Label("id")
+    assert await collect(TarDataset(shard({"cls": b"0", "id": b"0"}), fields=fields)) == [(1, 0)]
 
 
 async def test_a_video_is_a_clip(shard):
