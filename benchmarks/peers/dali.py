@@ -40,6 +40,16 @@ def augmented(data):
     return normalized(random_crop(data), fn.random.coin_flip())
 
 
+def with_mask(photo, mask, side):
+    """It decodes only the crop of each."""
+    window, mirror = fn.random_crop_generator(fn.peek_image_shape(photo)), fn.random.coin_flip()
+    photo = fn.decoders.image_slice(photo, *window, axes=[0, 1])
+    mask = fn.decoders.image_slice(mask, *window, axes=[0, 1], output_type=types.GRAY)
+    photo = fn.resize(photo, size=[side, side], antialias=True)
+    mask = fn.resize(mask, size=[side, side], interp_type=types.INTERP_NN, antialias=False)
+    return normalized(photo, mirror), fn.flip(mask, horizontal=mirror)
+
+
 def classification(data):
     images = fn.flip(random_crop(data, types.INTERP_CUBIC), horizontal=fn.random.coin_flip())
     images = normalized(trivial_augment_wide(images, fill_value=0, interp_type=types.INTERP_LINEAR))

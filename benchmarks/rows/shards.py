@@ -16,6 +16,7 @@ from benchmarks.harness import (
     rate,
     url,
 )
+from benchmarks.rows import tables
 from benchmarks.rows.images import PHOTOS, TINY, peer_decoder
 
 SHARDS = 8
@@ -62,8 +63,8 @@ def locations(kind, suffix, latency):
     return [str(path) if latency is None else url(path, latency) for path in paths]
 
 
-def augmentation(T):
-    steps = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.ToTensor()]
+def augmentation(T, side=224):
+    steps = [T.RandomResizedCrop(side), T.RandomHorizontalFlip(), T.ToTensor()]
     return T.Compose([*steps, T.Normalize(MEAN, STD)])
 
 
@@ -128,6 +129,55 @@ def with_dali(kind, suffix, latency):
     return rate(dali.batches(graph, BATCH))
 
 
+def write_masks():
+    """The photos and masks of the row `table-masks`."""
+    import webdataset
+
+    tables.prepare()
+    for path in (path for path in shard_paths("masks", "tar") if not path.exists()):
+        with webdataset.TarWriter(str(path)) as writer:
+            for photo in photos()[: PER_SHARD["photos"]]:
+                mask = tables.file(f"{photo.stem}.png").read_bytes()
+                writer.write({"__key__": photo.stem, "jpg": photo.read_bytes(), "seg.png": mask})
+
+
+def our_masks():
+    from asyncloader import DataLoader, TarDataset, fields, transforms
+
+    declared = fields.Image("jpg"), fields.Mask("seg.png", frame="upright")
+    transform = augmentation(transforms, tables.SIDE)
+    dataset = TarDataset(locations("masks", "tar", None), transform, fields=declared)
+    return async_rate(DataLoader(dataset, tables.BATCH))
+
+
+def masks_with_webdataset():
+    import torch
+    import webdataset
+
+    from benchmarks.peers.opencv import compose, crop_and_flip, cv2, decode
+
+    transform = compose(*crop_and_flip(tables.SIDE))
+
+    def load(files):
+        sample = transform(image=decode(files[0]), mask=decode(files[1], cv2.IMREAD_UNCHANGED))
+        return sample["image"], sample["mask"]
+
+    shards = webdataset.WebDataset(locations("masks", "tar", None), shardshuffle=100)
+    samples = shards.shuffle(1000).to_tuple("jpg", "seg.png").map(load)
+    return rate(torch.utils.data.DataLoader(samples, tables.BATCH, num_workers=CPUS))
+
+
+def masks_with_dali():
+    from benchmarks.peers import dali
+
+    def graph():
+        paths = locations("masks", "tar", None)
+        files = dali.fn.readers.webdataset(paths=paths, ext=["jpg", "seg.png"], random_shuffle=True)
+        return dali.with_mask(*files, tables.SIDE)
+
+    return rate(dali.batches(graph, tables.BATCH))
+
+
 def row(name, what, kind, suffix="tar", latency=None):
     contenders = {OURS: ours, "webdataset": with_webdataset}
     if suffix == "tar" and latency is None:  # they read neither gzipped shards nor plain HTTP
@@ -141,4 +191,10 @@ ROWS = [
     row("shards-photos-gzip", "The same from gzipped shards", "photos", "tar.gz"),
     row("shards-photos-remote", "The same over HTTP, 30 ms a request", "photos", latency=0.03),
     row("shards-thumbs", "64-pixel JPEGs from local tar shards", "thumbs"),
+    Row(
+        "shards-masks",
+        f"Photos with a PNG mask each from tar shards: crop to {tables.SIDE}, flip, normalise",
+        {OURS: our_masks, "webdataset": masks_with_webdataset, "DALI": masks_with_dali},
+        prepare=write_masks,
+    ),
 ]

@@ -150,7 +150,7 @@ def with_albumentations(kind):
 def with_dali(kind):
     """It decodes only the crop. Boxes come from COCO's format, the one that it reads."""
     from benchmarks.peers import dali
-    from benchmarks.peers.dali import fn, types
+    from benchmarks.peers.dali import fn
 
     def finished(crop, mirror):
         return dali.normalized(fn.resize(crop, size=[SIDE, SIDE], antialias=True), mirror)
@@ -159,11 +159,7 @@ def with_dali(kind):
         names, folder = file("masks.csv").read_text().split()[1:], data_folder("photos")
         photo, _ = dali.files(folder / f"{name}.jpg" for name in names)
         mask, _ = dali.files(map(file, (f"{name}.png" for name in names)))
-        window, mirror = fn.random_crop_generator(fn.peek_image_shape(photo)), fn.random.coin_flip()
-        crop = partial(fn.decoders.image_slice, axes=[0, 1])
-        mask = crop(mask, *window, output_type=types.GRAY)
-        mask = fn.resize(mask, size=[SIDE, SIDE], interp_type=types.INTERP_NN, antialias=False)
-        return finished(crop(photo, *window), mirror), fn.flip(mask, horizontal=mirror)
+        return dali.with_mask(photo, mask, SIDE)
 
     def with_boxes():
         photo, boxes, labels = fn.readers.coco(
