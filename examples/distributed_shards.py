@@ -26,20 +26,10 @@ async def train(options):
     model = nn.parallel.DistributedDataParallel(network)
     optimizer = torch.optim.Adam(model.parameters())
 
+    parts = {"model": model, "optimizer": optimizer, "loader": loader}
     if options.checkpoint.exists():
-        saved = torch.load(options.checkpoint)
-        model.load_state_dict(saved["model"])
-        optimizer.load_state_dict(saved["optimizer"])
-        loader.load_state_dict(saved["loaders"][rank])
-
-    def save():
-        loaders = [None] * distributed.get_world_size()  # each rank has its own place in a stream
-        distributed.all_gather_object(loaders, loader.state_dict())
-        if rank == 0:
-            unfinished = options.checkpoint.with_suffix(".partial")
-            states = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-            torch.save({"loaders": loaders, **states}, unfinished)
-            unfinished.replace(options.checkpoint)
+        for name, state in torch.load(options.checkpoint).items():
+            parts[name].load_state_dict(state)
 
     for epoch in loader.epochs(options.epochs):
         async for images, labels in loader:
@@ -47,8 +37,10 @@ async def train(options):
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-        save()
-        if rank == 0:
+        if rank == 0:  # between two epochs, one rank's state fits any number of ranks
+            unfinished = options.checkpoint.with_suffix(".partial")
+            torch.save({name: part.state_dict() for name, part in parts.items()}, unfinished)
+            unfinished.replace(options.checkpoint)
             print(f"epoch {epoch} done, in {len(loader)} steps")
 
 

@@ -84,19 +84,18 @@ def test_stopped_on_two_ranks_and_resumed_on_three(tmp_path):
 
 @pytest.mark.full
 @pytest.mark.timeout(600)
-def test_unequal_shards_keep_the_ranks_in_step_and_a_checkpoint_goes_on(tmp_path):
+def test_unequal_shards_keep_the_ranks_in_step_and_a_checkpoint_goes_on_with_more(tmp_path):
     import torch
 
     write_shards(tmp_path, numbered_shards([3, 17]))
     program = "distributed_shards.py", "../{0,1}.tar", "--samples=20", "--checkpoint=../saved.pt"
     steps = []
-    for epochs in "1", "2":
+    for epochs, ranks in ("1", 2), ("2", 3):
         (tmp_path / epochs).mkdir()
-        steps += torchrun(tmp_path / epochs, 2, *program, "--epochs", epochs)
+        steps += torchrun(tmp_path / epochs, ranks, *program, "--epochs", epochs)
     saved = torch.load(tmp_path / "saved.pt")
     assert saved["optimizer"]["state"][0]["step"] == len(steps)
-    assert [state["position"]["layout"]["rank"] for state in saved["loaders"]] == [0, 1]
-    assert list(map(len, steps)) == [8, 8, 4] * 2
+    assert list(map(len, steps)) == [8, 8, 4, 12, 9]
     labels = {label for step in steps[:3] for label in step}
     assert labels > {0, 1, 2}
     assert len(labels) == 3 + 10
