@@ -21,6 +21,7 @@ from PIL import Image
 from asyncloader.collate.tensors import is_tensor
 from asyncloader.runtime.imports import when_imported
 from asyncloader.runtime.sample import current_sample
+from asyncloader.runtime.torch import imported_torch
 from asyncloader.transforms.conversions import Conversions
 from asyncloader.transforms.image_types import shared_tensor, to_tensor
 from asyncloader.transforms.kinds import find_kinds
@@ -92,7 +93,8 @@ def _inherited_call(cls: Any) -> Callable[..., Any]:
 
 
 def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-    is_compiling = sys.modules["torch"].compiler.is_compiling
+    # It came with torch 2.3, and this runs inside the import of torchvision, which must not fail.
+    is_compiling = getattr(imported_torch(".compiler"), "is_compiling", lambda: False)
 
     @functools.wraps(method)
     def guarded(self: Any, *inputs: Any, **keywords: Any) -> Any:

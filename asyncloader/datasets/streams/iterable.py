@@ -1,7 +1,9 @@
 """The stream protocol and its operators."""
 
+from abc import ABCMeta
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import replace
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from asyncloader.datasets.base import Dataset, T_co
@@ -14,6 +16,7 @@ from asyncloader.runtime.imports import when_imported
 from asyncloader.runtime.indices import whole_number
 from asyncloader.runtime.ranks import find_rank
 from asyncloader.runtime.steps import Where, foreign_step
+from asyncloader.runtime.torch import refuse_old_torch
 
 if TYPE_CHECKING:
     from asyncloader.datasets.streams.chain import ChainDataset
@@ -48,6 +51,8 @@ class IterableDataset(Dataset[T_co]):
         return samples_blocking(self)
 
     def __getitem__(self, index: Any, /) -> Any:
+        if is_called_by_torch():
+            refuse_old_torch("give a stream to torch's loader")
         raise TypeError(f"{type(self).__name__} is a stream: go through it with `async for`")
 
     def __add__(self, other: Any) -> "ChainDataset":  # type: ignore[override]
@@ -144,8 +149,13 @@ class IterableDataset(Dataset[T_co]):
         return StreamPlan(self, is_async=False)
 
 
-# torch's loader and the frameworks tell a stream by this class.
-when_imported("torch.utils.data", lambda data: data.IterableDataset.register(IterableDataset))
+def _register_with_torch(data: ModuleType) -> None:
+    """torch's loader and the frameworks tell a stream by this class. In old ones, it is no ABC."""
+    if isinstance(data.IterableDataset, ABCMeta):
+        data.IterableDataset.register(IterableDataset)
+
+
+when_imported("torch.utils.data", _register_with_torch)
 
 
 class _Derived(IterableDataset[Any]):
