@@ -194,3 +194,58 @@ async def test_a_collection_may_be_reordered_between_passes():
         await anext(aiter(loader))
     items.reverse()
     assert flat(await collect(loader)) == ITEMS[::-1]
+
+
+def of(items):
+    return IterableDataset.from_iterable(items)
+
+
+class Short(IterableDataset):
+    def __iter__(self):
+        return iter(range(-5, 0))
+
+
+JOINS = {
+    "mix": lambda stream: IterableDataset.mix([Reshuffles(), stream]),
+    "chain": lambda stream: of(range(5)).map(int) + stream,
+    "plain chain": lambda stream: (Short() + stream).map(int),
+    "nested chains": lambda stream: (Short() + stream) + of(range(5)).map(int),
+    "chain in a mix": lambda stream: IterableDataset.mix([Short() + stream]),
+    "repeat": lambda stream: stream.repeat(1),
+}
+every_join = pytest.mark.parametrize("join", JOINS.values(), ids=JOINS)
+
+
+@every_join
+@pytest.mark.parametrize("base", ["plain", "async"])
+async def test_a_live_member_loses_nothing_or_asks_to_be_declared(join, base):
+    expected = sorted(flat(await collect(DataLoader(join(hidden_queue(base)), 10))))
+    stream = hidden_queue(base)
+    stream.live = True
+    first = plain(await anext(aiter(loader := DataLoader(join(stream), 10, seed=0))))
+    assert sorted(first + flat(await collect(loader))) == expected
+
+    stream = hidden_queue(base)
+    await anext(aiter(loader := DataLoader(join(stream), 10, seed=0)))
+    state = loader.state_dict()
+    with pytest.raises(ValueError, match=f"{type(stream).__name__} did not start.*live = True"):
+        await collect(loader)
+    with pytest.raises(ValueError, match="cannot be resumed"):
+        loader.load_state_dict(state)
+
+
+@every_join
+@pytest.mark.parametrize("kind", [KeepsItsIterator, FillsItsOwnQueue, Rewinds, ReshufflesGlobally])
+async def test_after_a_peek_restartable_members_give_a_whole_epoch(join, kind):
+    expected = sorted(flat(await collect(DataLoader(join(kind()), 10))))
+    await anext(aiter(loader := DataLoader(join(kind()), 10)))
+    assert sorted(flat(await collect(loader))) == expected
+
+
+@pytest.mark.parametrize("base", ["plain", "async"])
+async def test_epoch_size_asks_about_a_live_stream_only_if_it_has_cut_items_off(base):
+    loader = DataLoader(hidden_queue(base).shard(0, 1, epoch_size=25), 10)
+    assert flat(await collect(loader) + await collect(loader)) == ITEMS[:50]
+    await collect(loader := DataLoader(hidden_queue(base).shuffle(9).shard(0, 1, epoch_size=25)))
+    with pytest.raises(ValueError, match="live = True"):
+        await collect(loader)

@@ -306,6 +306,56 @@ def test_a_filter_takes_nothing_past_the_epoch_of_a_source_that_goes_on(kind, ba
         assert got == [n for n in range(1 + rank, 10_000, 2) if n % 3][: 3 * each]
 
 
+GOING_ON = {
+    "alone": lambda: Rotating(0, 9000).shuffle(20),
+    "async": lambda: AsyncRotating(0, 9000).shuffle(20),
+    "large buffer": lambda: Rotating(0, 9000).shuffle(5000),
+    "mix": lambda: mix([Rotating(0, 9000), Rotating(10_000, 9000), [-1, -2]]).shuffle(60),
+    "chain": lambda: (Rotating(0, 9000) + numbers(10_000, 5)).shuffle(20),
+    "mix in a chain": lambda: (mix([Rotating(0, 9000)]) + numbers(10_000, 5)).shuffle(20),
+}
+
+
+@pytest.mark.parametrize("make", GOING_ON.values(), ids=GOING_ON)
+@pytest.mark.parametrize(("each", "batch_size"), [(31, 4), (1200, 64)])
+@pytest.mark.parametrize("keeps", [None, lambda n: n % 3], ids=["all", "filtered"])
+def test_a_shuffle_takes_nothing_past_the_epoch_of_a_source_that_goes_on(
+    make, each, batch_size, keeps
+):
+    def epochs(**options):
+        stream = (make().filter(keeps) if keeps else make()).shard(0, 2, epoch_size=2 * each)
+        loader = DataLoader(stream, batch_size, seed=0, **options)
+        return flat(plain(batch) for _ in range(2) for batch in loader)
+
+    got = epochs()
+    assert len(got) == 2 * each
+    assert got == epochs(prefetch_factor=1)
+    for part in range(1, 9000), range(10_001, 19_000):
+        if own := [n for n in got if n in part]:
+            share = [n for n in part[part.start // 10_000 :: 2] if not keeps or keeps(n)]
+            assert sorted(own) == share[: len(own)] != own
+
+
+def test_what_would_be_taken_past_the_epoch_for_certain_is_refused():
+    with pytest.raises(ValueError, match=r"call shuffle after \+"):
+        DataLoader((Rotating(0, 9).shuffle(3) + numbers(9, 3)).shard(0, 1, epoch_size=4))
+    with pytest.raises(ValueError, match="leave out max_wait"):
+        DataLoader(Rotating(0, 9).filter(bool).shard(0, 1, epoch_size=4), 2, max_wait=1)
+
+
+def test_a_state_from_between_epochs_fits_any_number_of_ranks(paths):
+    def loader(rank, ranks, seed=None):
+        return DataLoader(labels(paths).shard(rank, ranks, epoch_size=12), 2, seed=seed)
+
+    list(saving := loader(0, 2, seed=3))
+    for rank in range(3):
+        resumed, expected = loader(rank, 3), loader(rank, 3, seed=3)
+        resumed.load_state_dict(saving.state_dict())
+        expected.set_epoch(1)
+        assert list(resumed.epochs(2)) == [1]
+        assert list(map(plain, resumed)) == list(map(plain, expected))
+
+
 def test_a_filter_may_drop_all_that_the_last_epoch_left_of_a_pass():
     loader = DataLoader(Rotating(0, 20).filter(lambda n: n == 15).shard(0, 1, epoch_size=1))
     assert [flat(map(plain, loader)) for _ in range(3)] == [[15]] * 3
@@ -368,6 +418,12 @@ RESUMED = {
     "even state": lambda paths: Rotating(0, 9).shard(1, 2, epoch_size=16),
     "even state and filter": lambda paths: (
         Rotating(0, 29).filter(lambda n: n % 5 < 2).shard(1, 2, epoch_size=16)
+    ),
+    "even shuffled state": lambda paths: Rotating(0, 23).shuffle(4).shard(1, 2, epoch_size=16),
+    "even shuffled mix and filter": lambda paths: (
+        mix([AsyncRotating(0, 29).shuffle(4), Rotating(30, 7).shuffle(3)])
+        .filter(lambda n: n % 5 < 2)
+        .shard(0, 1, epoch_size=8)
     ),
     "even async and filter": lambda paths: (
         mix([AsyncRotating(0, 29), labels(paths)]).filter(lambda n: n % 3).shard(0, 1, epoch_size=6)

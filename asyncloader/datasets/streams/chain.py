@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from typing import Any
 
 from asyncloader.datasets.blocking import is_called_by_torch, samples_blocking
@@ -52,6 +52,9 @@ class ChainDataset(StreamSource, IterableDataset[Any]):
             async with contextlib.aclosing(records):
                 async for record in records:
                     yield number, record
+
+    def _plain_members(self) -> Sequence[StreamPlan]:
+        return self._members if type(self).__iter__ is ChainDataset.__iter__ else ()
 
     def _recipe(self, fused: bool) -> Recipe:
         return Numbered([plan.recipe(fused) for plan in self._members])

@@ -41,7 +41,8 @@ class Composite(StreamSource):
         return StreamPlan(self, is_async, ready=self)
 
     async def _records(self, this_pass: Pass) -> AsyncGenerator[Any, None]:
-        progress = Progress(self, this_pass, 1 if self.plan().may_be_live() else MOST_AT_ONCE)
+        one_by_one = self.plan().may_be_live() or self.plan().may_go_on()
+        progress = Progress(self, this_pass, 1 if one_by_one else MOST_AT_ONCE)
         async with contextlib.aclosing(progress.records(this_pass.host)) as records:
             async for record in records:
                 yield record
@@ -112,7 +113,8 @@ class Progress:
         end = self._end(self._given) if self._end else self._limit
         if end is not None and (count := min(count, end - self._given)) <= 0:
             return []
-        records = await self._opened().take(count, host)
+        needed = None if end is None else lambda: end - self._given
+        records = await self._opened().take(count, host, needed)
         if self._limit is not None and not records:
             raise short_share(self._given, self._limit)
         self._given += len(records)

@@ -5,20 +5,27 @@ import contextlib
 import copy
 import functools
 import itertools
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import FunctionType, GeneratorType
 from typing import Any
 
 from asyncloader.datasets.streams.hugging_face import for_one_pass, has_own_buffer
 from asyncloader.datasets.streams.plan import StreamPlan
-from asyncloader.datasets.streams.shuffle import NOTHING
+from asyncloader.datasets.streams.shuffle import NOTHING, ShuffleBuffer
 from asyncloader.datasets.streams.source import Pass
 from asyncloader.runtime.own_thread import OwnThread, own_thread
+from asyncloader.runtime.seeds import derive_seed
 from asyncloader.runtime.states import has_state
 from asyncloader.runtime.tasks import TaskHost
 
 Saved = Mapping[str, Any]
+
+Needed = Callable[[], int] | None
+"""How many more records the epoch is sure to ask for. None if it goes on to the stream's end."""
+
+_WHOLE_PASS = range(sys.maxsize)
 
 MOST_AT_ONCE = 256
 """Records move in lists, which spreads the cost of each layer, and of a trip to a thread."""
@@ -31,8 +38,8 @@ class Cursor(ABC):
     """
 
     @abstractmethod
-    async def take(self, count: int, host: TaskHost | None) -> list[Any]:
-        """The next `count` records; fewer only at the end."""
+    async def take(self, count: int, host: TaskHost | None, needed: Needed) -> list[Any]:
+        """The next `count` records; fewer only at the end. Any replay comes first, even for 0."""
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]: ...
@@ -47,12 +54,15 @@ class SourceCursor(Cursor):
 
     An unshuffled source with a state goes on from that state. Any other is replayed from the
     beginning of the pass, since no state holds what is in a shuffle buffer.
+
+    A source that goes on in the next epoch would lose what the buffer holds when this one ends. So
+    it is shuffled in portions, each of which has only records that the epoch is sure to need. The
+    buffer is empty between two portions, and a replay begins there.
     """
 
     def __init__(self, plan: StreamPlan, this_pass: Pass, saved: Saved) -> None:
         self._plan, self._pass = plan, this_pass
         self._source = for_one_pass(plan.source)
-        self._buffer = plan.shuffle_buffer(this_pass.seed)
         self._round = plan.world_size if plan.ready is None else 1
         self._iterator: Any = None
         self._thread: OwnThread | None = None  # for a plain source beside async ones
@@ -62,11 +72,13 @@ class SourceCursor(Cursor):
         self._has_begun = False
         self._given = saved_count(saved, "given")
         self._is_over = self._is_spent = bool(saved.get("over"))
+        self._portion = _saved_portion(saved, self._given)
+        self._buffer = self._new_buffer()
         self._to_replay = 0
         if self._follows_state:
             self._buffer.seen = self._given * self._round
         elif not (self._is_over or plan.why_not_resumable()):
-            self._to_replay = self._given
+            self._to_replay = self._given - self._portion.start
         if this_pass.epoch is not None:
             for source in plan.users_sources():
                 if hasattr(source, "set_epoch"):
@@ -78,17 +90,26 @@ class SourceCursor(Cursor):
         elif self._is_stateful:
             self._first_state = copy.deepcopy(self._source.state_dict())
 
-    async def take(self, count: int, host: TaskHost | None) -> list[Any]:
+    async def take(self, count: int, host: TaskHost | None, needed: Needed) -> list[Any]:
         while self._to_replay and not self._is_over:
             self._to_replay -= len(await self._next(min(self._to_replay, MOST_AT_ONCE), host))
             if host:
                 await asyncio.sleep(0)
-        records = await self._next(count, host)
-        self._given += len(records)
+        records: list[Any] = []
+        while len(records) < count and not self._is_over:
+            if self._given == self._portion.stop:
+                self._begin_portion(reduced(needed, len(records)))
+            more = await self._next(
+                min(count - len(records), self._portion.stop - self._given), host
+            )
+            self._given += len(more)
+            records += more
         return records
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"given": self._given, "over": self._is_over}
+        if self._portion and self._portion != _WHOLE_PASS:
+            state["portion"] = {"start": self._portion.start, "stop": self._portion.stop}
         if self._is_stateful:
             has_moved = self._has_begun and (self._follows_state or self._is_over)
             source = self._source
@@ -105,11 +126,30 @@ class SourceCursor(Cursor):
         elif self._thread and isinstance(iterator, GeneratorType):
             self._thread.submit(functools.partial(_close, iterator))
 
+    def _begin_portion(self, needed: Needed) -> None:
+        stop = _WHOLE_PASS.stop
+        if needed and self._plan.buffer_size and self._plan.may_go_on():
+            stop = self._given + needed()
+        self._portion = range(self._given, stop)
+        if self._given:
+            self._buffer = self._new_buffer()
+            if self._is_stateful:
+                self._first_state = copy.deepcopy(self._source.state_dict())
+
+    def _new_buffer(self) -> ShuffleBuffer:
+        seed, start = self._pass.seed, self._portion.start
+        buffer = self._plan.shuffle_buffer(derive_seed(seed, "portion", start) if start else seed)
+        buffer.seen = start * self._round
+        return buffer
+
     async def _next(self, count: int, host: TaskHost | None) -> list[Any]:
         buffer, records = self._buffer, list[Any]()
         while len(records) < count and not self._is_spent:
+            if not (unread := self._portion.stop - buffer.seen // self._round):
+                break
             # Whole rounds of the deal: wherever ranks stop, they agree on whose turn is next.
-            wanted = self._round * min(count - len(records), MOST_AT_ONCE // self._round or 1)
+            rounds = min(count - len(records), unread, MOST_AT_ONCE // self._round or 1)
+            wanted = self._round * rounds
             items = await self._read(wanted, host)
             self._is_spent = len(items) < wanted
             if buffer.is_needed:
@@ -117,9 +157,9 @@ class SourceCursor(Cursor):
             else:
                 records += items
                 buffer.seen += len(items)
-        if self._is_spent:
+        if len(records) < count:
             records += itertools.islice(buffer.drain(), count - len(records))
-            self._is_over = buffer.is_empty
+        self._is_over = self._is_spent and buffer.is_empty
         return records
 
     async def _read(self, count: int, host: TaskHost | None) -> list[Any]:
@@ -135,12 +175,14 @@ class SourceCursor(Cursor):
     async def _open(self, host: TaskHost | None) -> None:
         plan, self._has_begun = self._plan, True
         if plan.is_async:
-            self._iterator = plan.open_async(self._pass._replace(host=host))
+            self._iterator = plan.open_member(self._pass._replace(host=host))
         elif host and not plan.is_in_memory():
             self._thread = own_thread(plan.source, private=True)
-            self._iterator = await self._thread.run(iter, self._source)
+            self._iterator = await self._thread.run(
+                iter, plan.checked_items(self._pass, self._source)
+            )
         else:
-            self._iterator = iter(self._source)
+            self._iterator = iter(plan.checked_items(self._pass, self._source))
         if not (self._is_stateful or plan.why_not_replayable()):  # after `release`
             for start in range(0, self._buffer.seen, MOST_AT_ONCE):
                 await self._read_on(min(self._buffer.seen - start, MOST_AT_ONCE))
@@ -161,6 +203,19 @@ class SourceCursor(Cursor):
 def _close(generator: "GeneratorType[Any, Any, Any]") -> None:
     with contextlib.suppress(Exception):
         generator.close()
+
+
+def reduced(needed: Needed, taken: int) -> Needed:
+    return (lambda: needed() - taken) if needed and taken else needed
+
+
+def _saved_portion(saved: Saved, given: int) -> range:
+    if "portion" not in saved:
+        return _WHOLE_PASS if given else range(0)
+    start, stop = (saved_count(saved["portion"], end) for end in ("start", "stop"))
+    if not start <= given <= stop:
+        raise ValueError("the state is damaged: a stream's place is outside its 'portion'")
+    return range(start, stop)
 
 
 def saved_count(saved: Saved, name: str) -> int:

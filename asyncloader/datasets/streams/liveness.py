@@ -4,11 +4,12 @@ import asyncio
 import io
 import queue
 import socket
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
 from asyncloader.collate.digest import digest
+from asyncloader.datasets.streams.shuffle import NOTHING
 from asyncloader.runtime import global_generators
 from asyncloader.runtime.sample import current_sample
 
@@ -55,46 +56,91 @@ class Channels:
         )
 
 
-class RestartCheck:
-    """Holds a stream that has not said whether it is live to the assumption that it starts over.
+class RestartChecks:
+    """Holds sources that have not said whether they are live to the rule that they start over.
 
-    If a pass is left with items taken ahead, the next must begin with the same items as it did.
+    If an epoch is left with items taken ahead, each source's next pass must begin with the same
+    items as its last one did.
     """
 
     def __init__(self) -> None:
-        self.was_delivered = True
-        """Whether the latest pass has reached the consumer whole."""
-        self._expected: list[int] = []
+        self._begun: dict[int, RestartCheck] = {}
+        self._left: dict[int, RestartCheck] = {}
+
+    def begin_epoch(self) -> None:
+        begun, self._begun = self._begun, {}
+        self._left |= begun
+
+    def on_delivered(self) -> None:
+        """All that the epoch has taken has reached the consumer."""
+        self._begun = {}
+
+    def begin_pass(self, source: Any) -> "RestartCheck":
+        left = self._left.pop(id(source), None)
+        check = RestartCheck(type(source).__name__, left.first_items() if left else [])
+        self._begun[id(source)] = check
+        return check
+
+
+class RestartCheck:
+    """Compares the first items of one pass over one source with those that are `expected`."""
+
+    def __init__(self, name: str, expected: list[int]) -> None:
+        self._name, self._expected = name, expected
         self._seen: list[int] = []
         self._is_random = False
+        self._generators = global_generators.save(), _state_of_get_rng()
 
-    def begin_pass(self) -> None:
-        self._expected = [] if self.was_delivered or self._is_random else self._seen
-        self._seen, self.was_delivered = [], False
-        self._generators = global_generators.save()
+    def first_items(self) -> list[int]:
+        """Their digests, unless the source shuffles itself, and so rightly begins differently."""
+        return [] if self._is_random else self._seen
 
-    def see(self, item: Any) -> Any:
-        if not self._seen:  # a source that shuffles itself begins differently, and that is right
-            batch = current_sample.get().batch
-            self._is_random = bool(batch and batch.generators) or not self._generators.equals(
-                global_generators.save()
-            )
+    def see(self, item: Any) -> None:
+        if not self._seen:
+            shared, own = self._generators
+            is_same = own == _state_of_get_rng() and shared.equals(global_generators.save())
+            self._is_random = not is_same
         self._seen.append(digest([item]))
         if self._seen[: len(self._expected)] != self._expected[: len(self._seen)]:
-            raise _did_not_start_over()
-        return item
+            raise self._did_not_start_over()
 
     def end_pass(self) -> None:
         if len(self._seen) < len(self._expected):
-            raise _did_not_start_over()
+            raise self._did_not_start_over()
+
+    def follow(self, items: Iterable[Any]) -> Iterator[Any]:
+        left = ITEMS_COMPARED
+        for item in items:
+            if left:
+                left -= 1
+                self.see(item)
+            yield item
+        self.end_pass()
+
+    async def follow_async(self, source: Any) -> AsyncGenerator[Any, None]:
+        left, items = ITEMS_COMPARED, aiter(source)
+        try:
+            while (item := await anext(items, NOTHING)) is not NOTHING:
+                if left:
+                    left -= 1
+                    self.see(item)
+                yield item
+        finally:
+            if items is not source and hasattr(items, "aclose"):
+                await items.aclose()
+        self.end_pass()
+
+    def _did_not_start_over(self) -> ValueError:
+        return ValueError(
+            f"the stream {self._name} did not start over, so the items that the last iteration "
+            "had taken ahead may be lost. Give it `live = True` if its items are gone once taken, "
+            "and they will be kept; give it `live = False` if each pass is meant to differ"
+        )
 
 
-def _did_not_start_over() -> ValueError:
-    return ValueError(
-        "the stream did not start over, so the items that the last iteration had taken ahead may "
-        "be lost. Give it `live = True` if its items are gone once taken, and they will be kept; "
-        "give it `live = False` if each pass is meant to differ"
-    )
+def _state_of_get_rng() -> list[Any]:
+    batch = current_sample.get().batch
+    return [rng.bit_generator.state for rng in list(batch.generators.values())] if batch else []
 
 
 def _is_channel(value: Any) -> bool:

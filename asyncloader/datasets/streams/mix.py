@@ -1,5 +1,6 @@
 """Several streams, drawn from at random by weight."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from asyncloader.datasets.combined import Numbered
 from asyncloader.datasets.recipe import Recipe, as_list
 from asyncloader.datasets.streams.composite import Composite, open_cursor
-from asyncloader.datasets.streams.cursor import Cursor, Saved, saved_count
+from asyncloader.datasets.streams.cursor import Cursor, Needed, Saved, reduced, saved_count
 from asyncloader.datasets.streams.plan import StreamPlan, Unchanged, is_stream, member_plan
 from asyncloader.datasets.streams.source import Pass
 from asyncloader.runtime.seeds import derive_seed
@@ -22,6 +23,9 @@ Until = Literal["all", "first"]
 
 _BLOCK = 1024
 """Draws are made this many at a time, among the members that are left. Saved states rely on it."""
+
+_DEVIATIONS = 9
+"""By Chernoff's bound, draws fall this far short of their mean less than once in 10^17 times."""
 
 
 def mixed(streams: Iterable[Any], weights: Iterable[float] | None, until: Until) -> StreamPlan:
@@ -115,8 +119,13 @@ class _MixCursor(Cursor):
             for number, (share, state) in enumerate(zip(shares, states, strict=True))
         ]
         self._draws: list[int] = []
+        self._is_resumed = bool(saved)
 
-    async def take(self, count: int, host: TaskHost | None) -> list[Any]:
+    async def take(self, count: int, host: TaskHost | None, needed: Needed) -> list[Any]:
+        if self._is_resumed:  # also a member that is not drawn again goes on in the next epoch
+            self._is_resumed = False
+            for cursor in self._cursors:
+                await cursor.take(0, host, None)
         records: list[Any] = []
         last = 1 if self._source.until == "first" else len(self._cursors)
         while len(records) < count and len(self._ended) < last:
@@ -125,7 +134,7 @@ class _MixCursor(Cursor):
                 self._left_out = self._left_out if start else set(self._ended)
                 self._draws = self._draw_block()
             draws = self._draws[start : start + count - len(records)]
-            records += await self._take_drawn(draws, host)
+            records += await self._take_drawn(draws, host, reduced(needed, len(records)))
             self._position += len(draws)
         return records
 
@@ -148,11 +157,21 @@ class _MixCursor(Cursor):
         fractions = random_fractions(np.arange(first, first + _BLOCK), self._seed)
         return as_list(left[np.searchsorted(bounds[:-1], fractions * bounds[-1])])
 
-    async def _take_drawn(self, draws: list[int], host: TaskHost | None) -> list[Any]:
+    def _needed_from(self, number: int, needed: Callable[[], int]) -> int:
+        """Only this block's draws are known, since a member that ends changes the later ones."""
+        start, count, weights = self._position % _BLOCK, needed(), self._source.weights
+        known = self._draws[start : start + count]
+        mean = (count - len(known)) * weights[number] / sum(weights)
+        return known.count(number) + max(0, int(mean - _DEVIATIONS * math.sqrt(mean)))
+
+    async def _take_drawn(
+        self, draws: list[int], host: TaskHost | None, needed: Needed
+    ) -> list[Any]:
         taken, short = {}, {}
         for number, wanted in Counter(draws).items():
             cursor = self._cursors[number]
-            records = [] if number in self._ended else await cursor.take(wanted, host)
+            own = functools.partial(self._needed_from, number, needed) if needed else None
+            records = [] if number in self._ended else await cursor.take(wanted, host, own)
             taken[number] = iter(records)
             if len(records) < wanted:
                 short[number] = len(records)

@@ -5,13 +5,14 @@ filters in their order. So a rank never works on another's records, the shuffle 
 records, and a resumed run can replay them without decoding any.
 """
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+import itertools
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from asyncloader.datasets.recipe import Extended, Recipe, Steps, WholeBatch
 from asyncloader.datasets.streams.hugging_face import is_hugging_face_stream
-from asyncloader.datasets.streams.liveness import Channels, known_liveness
+from asyncloader.datasets.streams.liveness import Channels, RestartCheck, known_liveness
 from asyncloader.datasets.streams.shuffle import NOTHING, ShuffleBuffer
 from asyncloader.datasets.streams.source import Pass, StreamSource
 from asyncloader.runtime.own_thread import own_thread
@@ -189,13 +190,39 @@ class StreamPlan:
             return next(filter(None, (member.why_not_resumable() for member in self.members)), None)
         return None if has_state(self.source) else self.why_not_replayable()
 
+    def restart_check(self, this_pass: Pass) -> RestartCheck | None:
+        """Begins the check of a pass, unless the source shows that it is made to start over."""
+        source = self.source
+        has_passes = (
+            self.ready is not None
+            or known_liveness(source) is not None
+            or isinstance(source, Collection)  # a length alone may be a live stream's epoch
+            or (is_torch_stream(source) and self.is_bare)
+            or any(hasattr(source, sign) for sign in ("set_epoch", "state_dict"))
+        )
+        checks = None if has_passes else this_pass.restart_checks
+        return checks.begin_pass(source) if checks else None
+
+    def checked_items(self, this_pass: Pass, items: Iterable[Any]) -> Iterable[Any]:
+        """One pass over the `items` of a plain source. A chain's members are checked one by one."""
+        if this_pass.restart_checks and self.members and (members := self.source._plain_members()):
+            parts = (member.checked_items(this_pass, member.source) for member in members)
+            return itertools.chain.from_iterable(parts)
+        check = self.restart_check(this_pass)
+        return check.follow(items) if check else items
+
+    def open_member(self, this_pass: Pass) -> Any:
+        """As `open_async`, with the check that a loader makes itself on a lone async stream."""
+        check = self.restart_check(this_pass) if self.is_async else None
+        return check.follow_async(self.source) if check else self.open_async(this_pass)
+
     def open_async(self, this_pass: Pass) -> Any:
         """An async iterator over the source, before sharding and shuffling."""
         if self.ready is not None:
             return self.ready._records(
                 this_pass._replace(rank=self.rank, world_size=self.world_size)
             )
-        return aiter(self.source) if self.is_async else self._off_the_loop()
+        return aiter(self.source) if self.is_async else self._off_the_loop(this_pass)
 
     def shuffle_buffer(self, seed: int) -> ShuffleBuffer:
         rank, world_size = (self.rank, self.world_size) if self.ready is None else (0, 1)
@@ -208,7 +235,7 @@ class StreamPlan:
 
     async def records(self, this_pass: Pass) -> AsyncGenerator[Any, None]:
         """The sharded and shuffled records, for a stream that joins this one to others."""
-        buffer, source = self.shuffle_buffer(this_pass.seed), self.open_async(this_pass)
+        buffer, source = self.shuffle_buffer(this_pass.seed), self.open_member(this_pass)
         try:
             async for record in source:
                 if (record := buffer.push(record)) is not NOTHING:
@@ -219,12 +246,12 @@ class StreamPlan:
         for record in buffer.drain():
             yield record
 
-    async def _off_the_loop(self) -> AsyncGenerator[Any, None]:
+    async def _off_the_loop(self, this_pass: Pass) -> AsyncGenerator[Any, None]:
         if self.is_in_memory():
             for record in self.source:
                 yield record
             return
         thread = own_thread(self.source, private=True)
-        iterator = await thread.run(iter, self.source)
+        iterator = await thread.run(iter, self.checked_items(this_pass, self.source))
         while (record := await thread.run(next, iterator, NOTHING)) is not NOTHING:
             yield record

@@ -6,7 +6,7 @@ from typing import Any
 
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.composite import Composite, open_cursor
-from asyncloader.datasets.streams.cursor import Cursor, Saved, saved_count
+from asyncloader.datasets.streams.cursor import Cursor, Needed, Saved, reduced, saved_count
 from asyncloader.datasets.streams.plan import StreamPlan
 from asyncloader.datasets.streams.source import Pass
 from asyncloader.runtime.seeds import derive_seed
@@ -56,10 +56,10 @@ class _RepeatCursor(Cursor):
         self._given_before = saved_count(saved, "given_before")
         self._inner = self._open(saved.get("inner", {}))
 
-    async def take(self, count: int, host: TaskHost | None) -> list[Any]:
+    async def take(self, count: int, host: TaskHost | None, needed: Needed) -> list[Any]:
         records: list[Any] = []
         while True:
-            more = await self._inner.take(count - len(records), host)
+            more = await self._inner.take(count - len(records), host, reduced(needed, len(records)))
             records += more
             self._given += len(more)
             if len(records) == count or not self._next_pass():

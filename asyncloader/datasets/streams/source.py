@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncloader.datasets.recipe import Recipe
+from asyncloader.datasets.streams.liveness import RestartChecks
 from asyncloader.runtime.tasks import TaskHost
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ class Pass(NamedTuple):
     """The same on every rank. None if no loader counts epochs, or only a state is wanted."""
     numpy_order: bool = False
     """The run began with release 0.1.0, which shuffled shards with numpy's generator."""
+    restart_checks: RestartChecks | None = None
+    """Given if items that were taken ahead would be lost, should a source turn out to be live."""
 
 
 class StreamSource(ABC):
@@ -49,6 +52,10 @@ class StreamSource(ABC):
     @abstractmethod
     def _recipe(self, fused: bool) -> Recipe:
         """As for `ReadyDataset`. Its `describe` receives a record."""
+
+    def _plain_members(self) -> Sequence["StreamPlan"]:
+        """Its members, if its plain `__iter__` only goes through their sources in turn."""
+        return ()
 
     def _why_not_replayable(self) -> str | None:
         return None

@@ -128,8 +128,6 @@ class StreamBatcher:
         positions = range(self._position, self._position + len(indices))
         request = BatchRequest(self._number, indices, positions, self._seed)
         mark: Mark = {"start": self._start, "check": [request.number, digest(indices)]}
-        if self._quota:
-            mark["end"] = positions.stop
         if self._check and self._check[0] == request.number:
             if self._check != mark["check"]:
                 raise self._not_the_same("gave other items")

@@ -143,6 +143,8 @@ class _Survivors(Producer):
         samples, positions, marks = map(list, zip(*items, strict=True))
         request = BatchRequest(self._next_number(), samples, positions, self._seed)
         count = {} if self._limit is None else {"kept": self._kept}
+        if self._quota:
+            count["end"] = self._quota.end(positions[-1])
         self._outer.add(request, {**marks[-1], "skip_to": positions[-1] + 1, **count})
 
     def _next_number(self) -> int:

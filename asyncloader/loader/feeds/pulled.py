@@ -3,15 +3,14 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 from asyncloader.datasets.recipe import Recipe
 from asyncloader.datasets.streams.composite import Progress
 from asyncloader.datasets.streams.hugging_face import for_one_pass
-from asyncloader.datasets.streams.liveness import Channels, RestartCheck, known_liveness
-from asyncloader.datasets.streams.plan import StreamPlan, is_torch_stream
+from asyncloader.datasets.streams.liveness import Channels, RestartChecks, known_liveness
+from asyncloader.datasets.streams.plan import StreamPlan
 from asyncloader.datasets.streams.shuffle import ShuffleBuffer
 from asyncloader.datasets.streams.source import Pass
 from asyncloader.loader.feeds.base import Batching, EpochStart, Feed
@@ -104,13 +103,10 @@ class StreamFeed(PulledFeed):
         self.plan = plan
         self.stream = stream
         self.is_iterated_by_hand = False
-        self._restart_check = RestartCheck()
+        self._restart_checks = RestartChecks()
         self._numpy_order = False
-        if plan.limit is not None and plan.is_live() and (plan.shuffles or plan.filters):
-            raise ValueError(
-                "epoch_size would lose the items that shuffle or filter have taken ahead from a "
-                "live stream; use them on a stream that can start over"
-            )
+        if plan.limit is not None:
+            _refuse_loss_at_the_cut(plan, batching)
 
     def __len__(self) -> int:
         return batch_count(len(self.stream), self.batching.size or 1, self.batching.drop_last)
@@ -132,7 +128,9 @@ class StreamFeed(PulledFeed):
         return bool(Channels(self.plan.users_sources())) if known is None else known
 
     def on_complete(self) -> None:
-        self._restart_check.was_delivered = True
+        plan = self.plan
+        if plan.limit is None or not (plan.shuffles or plan.filters):  # which take items ahead
+            self._restart_checks.on_delivered()
 
     def promised_length(self) -> int | None:
         with contextlib.suppress(TypeError, NotImplementedError):
@@ -213,8 +211,15 @@ class StreamFeed(PulledFeed):
     ) -> Pull:
         plan, epoch = self.plan, start.position.epoch
         seed = order_key(start.order_seed, epoch)
+        known, channels = self._known_liveness(), Channels(plan.users_sources())
+        on_demand = self._is_on_demand(start)
+        is_in_doubt = known is None and not (on_demand or channels.has_queue())
+        self._restart_checks.begin_epoch()
         this_pass = Pass(
-            seed, epoch=None if self.is_iterated_by_hand else epoch, numpy_order=self._numpy_order
+            seed,
+            epoch=None if self.is_iterated_by_hand else epoch,
+            numpy_order=self._numpy_order,
+            restart_checks=self._restart_checks if is_in_doubt else None,
         )
         progress = self._progress(this_pass, quota) if plan.is_composite else None
         items = progress or for_one_pass(plan.source)
@@ -229,18 +234,19 @@ class StreamFeed(PulledFeed):
         pull: Pull
         if plan.is_async or plan.contexts:
             on_caller_loop = plan.on_caller_loop and not self._on_thread
-            pull = AsyncPull(plan.source, batcher, start, opener, on_caller_loop, plan.contexts)
+            check = functools.partial(plan.restart_check, this_pass) if plan.is_async else None
+            pull = AsyncPull(
+                plan.source, batcher, start, opener, on_caller_loop, plan.contexts, check
+            )
         else:
-            pull = PlainPull(plan.source, batcher, start, self._timing(start), items)
-        known, channels = self._known_liveness(), Channels(plan.users_sources())
+            checked = functools.partial(plan.checked_items, this_pass, items)
+            pull = PlainPull(plan.source, batcher, start, self._timing(start), checked)
         if known is not None:
             pull.source_is_live = lambda: known
-        elif self._is_on_demand(start):
+        elif on_demand:
             pull.source_is_live = lambda: bool(channels) and pull.is_mid_batch()
         else:
             pull.source_is_live = channels.has_queue
-            is_settled = self._has_passes() or channels.has_queue()
-            pull.restart_check = None if is_settled else self._restart_check
         return pull
 
     def _is_on_demand(self, start: EpochStart) -> bool:
@@ -250,16 +256,6 @@ class StreamFeed(PulledFeed):
         is_in_doubt = self._known_liveness() is None and not start.spec.asked_ahead
         # And without a loader, nothing would keep what was taken ahead.
         return (is_in_doubt and self.plan.is_bare) or self.is_iterated_by_hand
-
-    def _has_passes(self) -> bool:
-        """Whether the source's type shows that it is made to be gone through again and again."""
-        plan, source = self.plan, self.source
-        return (
-            plan.ready is not None
-            or isinstance(source, Collection)  # a length alone may be a live stream's epoch
-            or (is_torch_stream(source) and plan.is_bare)
-            or any(hasattr(source, sign) for sign in ("set_epoch", "state_dict"))
-        )
 
     def _timing(self, start: EpochStart) -> Timing:
         if _is_short(self.source):
@@ -278,6 +274,26 @@ class StreamFeed(PulledFeed):
             return any(known)
         waits = self.batching.max_wait is not None and self.plan.why_not_replayable() is not None
         return True if waits else None
+
+
+def _refuse_loss_at_the_cut(plan: StreamPlan, batching: Batching) -> None:
+    if plan.is_live() and (plan.shuffles or plan.filters):
+        raise ValueError(
+            "epoch_size would lose the items that shuffle or filter have taken ahead from a "
+            "live stream; use them on a stream that can start over"
+        )
+    loss = "epoch_size would lose the items that {} has taken ahead from a source with a state; {}"
+    if plan.filters and batching.max_wait is not None and plan.may_go_on():
+        raise ValueError(loss.format("filter", "leave out max_wait"))
+    if any(member.shuffles and member.may_go_on() for member in _chained(plan)):
+        raise ValueError(loss.format("shuffle", "call shuffle after +, not before it"))
+
+
+def _chained(plan: StreamPlan) -> list[StreamPlan]:
+    """The streams in it that `+` joins."""
+    if not plan.is_composite:
+        return list(plan.members)
+    return [stream for member in plan.members for stream in _chained(member)]
 
 
 def _name_and_size(source: Any) -> str:

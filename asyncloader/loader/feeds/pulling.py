@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import contextvars
 import enum
-import itertools
 import types
 from abc import abstractmethod
 from collections.abc import Callable, Coroutine, Generator, Iterable
@@ -39,7 +38,6 @@ class Pull(Producer):
 
     def __init__(self, source: Any, batcher: StreamBatcher, start: EpochStart) -> None:
         self.source_is_live: Callable[[], bool] = lambda: False
-        self.restart_check: RestartCheck | None = None
         self._source = source
         self._batcher = batcher
         self._consumer = start.consumer
@@ -67,11 +65,7 @@ class Pull(Producer):
         self._closed = True
 
     async def _pull(self) -> None:
-        if self.restart_check:
-            self.restart_check.begin_pass()
         await self._push_all()
-        if self.restart_check:
-            self.restart_check.end_pass()
         while self._batcher.needs_another_pass():
             await self._push_all()
         while self._batcher.push_buffered():
@@ -116,10 +110,10 @@ class PlainPull(Pull):
         batcher: StreamBatcher,
         start: EpochStart,
         timing: Timing,
-        items: Iterable[Any] | None = None,
+        open: Callable[[], Iterable[Any]] | None = None,
     ) -> None:
         super().__init__(source, batcher, start)
-        self._items = source if items is None else items
+        self._open = open or (lambda: source)
         self._is_on_trial = timing is Timing.AHEAD_UNLESS_IT_DRAWS
         self._timing = Timing.IN_CALL if self._is_on_trial else timing
         self.fills_late = self._timing is Timing.IN_CALL
@@ -190,11 +184,7 @@ class PlainPull(Pull):
                 self._pulling.close()
 
     async def _push_all(self) -> None:
-        items = self._items
-        if check := self.restart_check:
-            rest = (item for item in items)  # `chain` would call an iterator's `__iter__` again
-            items = itertools.chain(map(check.see, itertools.islice(rest, ITEMS_COMPARED)), rest)
-        for _ in self._batcher.push_all(items):
+        for _ in self._batcher.push_all(self._open()):
             if self._is_on_trial or not self._batcher.has_room():
                 await _suspend()
 
@@ -223,9 +213,10 @@ class AsyncPull(Pull):
         open: Callable[[TaskHost], Any],
         on_caller_loop: bool,
         contexts: tuple[Any, ...] = (),
+        begin_check: Callable[[], RestartCheck | None] | None = None,
     ) -> None:
         super().__init__(source, batcher, start)
-        self._open = open
+        self._open, self._begin_check = open, begin_check
         self._on_caller_loop = on_caller_loop
         self._contexts = contexts
         self._host: TaskHost | None = None
@@ -299,15 +290,18 @@ class AsyncPull(Pull):
     async def _push_all(self) -> None:
         assert self._host
         window, push, pulled = self._window, self._batcher.push, 0
+        check = self._begin_check() if self._begin_check else None
         self._iterator = self._open(self._host) if self._iterator is None else self._iterator
         async for item in self._iterator:
             pulled += 1
-            if pulled <= ITEMS_COMPARED and self.restart_check:
-                self.restart_check.see(item)
+            if pulled <= ITEMS_COMPARED and check:
+                check.see(item)
             is_full = (push(item) or window.is_paused) and not self._batcher.has_room()
             if is_full or pulled % _ITEMS_PER_TURN == 0:
                 await self._wait_for_room()
         self._iterator = None
+        if check:
+            check.end_pass()
 
     async def _wait_for_room(self) -> None:
         self._room = asyncio.get_running_loop().create_future()
