@@ -562,6 +562,80 @@ def test_headers_that_only_a_middle_keyframe_carries_apply_in_parts(container):
     np.testing.assert_array_equal(between(LongVideo(Parts(data)), 2.99, 3.09), expected[90:93])
 
 
+def packets_with(params="", after=0, **options):
+    with av.open(io.BytesIO(h264(params=params, **options))) as source:
+        return shifted(list(source.demux())[:-1], after)
+
+
+TINTED = ":chroma-qp-offset=9"  # without this setting, its frames decode to other colours
+
+
+def changed_midway(params=TINTED, **options):
+    """Only the keyframe of frame 50 has the settings of the 50 frames from it on."""
+    first_group = packets_with(params + ":repeat-headers=1", 50, **options)[:12]
+    return packets_with() + first_group + packets_with(params, 50, **options)[12:]
+
+
+def assert_late_frames_are_right(source, data):
+    expected = sequential_decode(data)
+    np.testing.assert_array_equal(between(source(data), None, None, [9, 90]), expected[[9, 90]])
+    np.testing.assert_array_equal(between(source(data), 2.99, 3.09), expected[90:93])
+
+
+def as_long_video(data):
+    return LongVideo(Parts(data))
+
+
+def changed_by_a_late_frame():
+    """Frame 49, which is no keyframe, has the settings of the frames after it."""
+    packets = packets_with()
+    head = bytes(packets_with(TINTED + ":repeat-headers=1")[12])
+    start = 4 + int.from_bytes(head[:4])
+    picture_settings = head[start : start + 4 + int.from_bytes(head[start : start + 4])]
+    assert picture_settings[4] & 0x1F == 8
+    old, new = packets[49], av.Packet(picture_settings + bytes(packets[49]))
+    new.pts, new.dts, new.time_base = old.pts, old.dts, old.time_base
+    return [*packets[:49], new, *packets_with(TINTED, 50)]
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska", "flv"])
+def test_headers_in_a_skipped_frame_that_is_no_keyframe_apply(container):
+    data = remux(video("b-frames"), container, lambda _: changed_by_a_late_frame())
+    assert_late_frames_are_right(bytes, data)
+
+
+@pytest.mark.parametrize("container", ["matroska", "flv"])
+def test_they_apply_in_a_long_video_that_is_read_through(container, decoded):
+    data = remux(video("b-frames"), container, lambda _: changed_by_a_late_frame())
+    clip = between(as_long_video(data), None, None, [90])
+    np.testing.assert_array_equal(clip, sequential_decode(data)[[90]])
+    assert len(decoded) < 12
+
+
+def test_headers_in_a_keyframe_that_matroskas_index_leaves_out_apply():
+    """GStreamer writes such files, given a min-index-interval."""
+    short_clusters = {"cluster_size_limit": "1"}
+    data = bytearray(
+        remux(video("b-frames"), "matroska", lambda _: changed_midway(), short_clusters)
+    )
+    cue = data.rindex(b"\xb3\x82" + (1667).to_bytes(2)) - 2
+    assert data[cue] == 0xBB
+    data[cue] = 0xEC  # an element that is to be ignored
+    assert_late_frames_are_right(as_long_video, bytes(data).replace(b"Lavf", b"Some"))
+
+
+def test_a_matroska_span_whose_keyframe_has_headers_needs_no_earlier_ones():
+    long = as_long_video(data := h264("matroska", ":repeat-headers=1"))
+    np.testing.assert_array_equal(between(long, 1.29, 1.39), sequential_decode(data)[39:42])
+    assert long.table is None  # the file was not read through
+
+
+@pytest.mark.parametrize("source", [bytes, as_long_video])
+def test_a_second_decode_from_the_start_forgets_later_headers(source):
+    data = remux(video("b-frames"), "mp4", lambda _: lose_order(changed_midway()))
+    np.testing.assert_array_equal(between(source(data), 0, 0.09)[0], sequential_decode(data)[0])
+
+
 @pytest.mark.parametrize("kind", ["b-frames", "fragments", "variable rate", "late start", "vp8"])
 def test_a_read_that_fails_is_never_taken_for_the_end(kind):
     expected = sequential_decode(video(kind))[[-1]]

@@ -1,9 +1,10 @@
 """Which of a long video's keyframes have no decoder settings, told from their first bytes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from asyncloader.media.video.matroska import frames_at
+from asyncloader.media.video.packets import Many
 from asyncloader.media.video.parameter_sets import HEAD_BYTES, ParameterSets
 from asyncloader.media.video.parts import LongVideo
 
@@ -20,10 +21,13 @@ class KeyframeHeads:
     def __init__(self, video: LongVideo, sets: ParameterSets, container_name: str) -> None:
         self._video, self._sets, self._container_name = video, sets, container_name
 
-    def noting(self, packets: Iterable["Packet[VideoStream]"]) -> Iterator["Packet[VideoStream]"]:
-        """For packets that are read anyway."""
-        for packet in packets:
-            if packet.is_keyframe and packet.pts is not None and self._sets.are_absent(packet):
+    def noting(self, packets: Many, strays: list[int]) -> Iterator["Packet[VideoStream]"]:
+        """For packets that are read anyway. Others than keyframes with settings go in `strays`."""
+        for position, packet in enumerate(packets):
+            if not self._sets.are_absent(packet):
+                if not packet.is_keyframe:
+                    strays.append(position)
+            elif packet.is_keyframe and packet.pts is not None:
                 self._video.without_settings.add(packet.pts)
             yield packet
 

@@ -1,10 +1,9 @@
 """How long a video file says that it is. FFmpeg takes a cut in these formats for their end."""
 
-from asyncloader.media.video.matroska import element_at
+from asyncloader.media.video.matroska import SEGMENT, element_at
 from asyncloader.media.video.mp4 import BOX_HEADER, Bytes, boxes
 
 _MATROSKA_START = b"\x1a\x45\xdf\xa3"
-_SEGMENT = b"\x18\x53\x80\x67"
 _UNKNOWN_RIFF_SIZE = 0xFFFFFFFF  # what a writer that cannot seek back leaves
 _FRAGMENT_BOXES = (b"moof", b"mdat")
 
@@ -22,7 +21,7 @@ def _matroska_length(data: Bytes) -> int:
     at = 0
     while at < len(data) and (element := element_at(data, at)):
         at = element.start + (element.size or 0)
-        if element.kind == _SEGMENT and element.size is not None:
+        if element.kind == SEGMENT and element.size is not None:
             break
     return at
 

@@ -12,7 +12,9 @@ _CLUSTER, _TIME, _SIMPLE_BLOCK, _GROUP, _BLOCK = (
     b"\xa0",
     b"\xa1",
 )
+SEGMENT, _INFO, _MUXER = b"\x18\x53\x80\x67", b"\x15\x49\xa9\x66", b"\x4d\x80"
 _IS_LACED = 0x06
+_MOST_PASSED = 16
 
 
 class Element(NamedTuple):
@@ -31,6 +33,18 @@ def element_at(data: Bytes, at: int) -> Element | None:
     unknown = (1 << 7 * size_length) - 1
     size = int.from_bytes(data[size_at:start]) & unknown
     return Element(data[at:size_at], start, None if size == unknown else size)
+
+
+def indexes_each_keyframe(data: Bytes) -> bool:
+    """The format leaves that to the muxer. FFmpeg's and mkvmerge's do, and GStreamer's may not."""
+    at = 0
+    for _ in range(_MOST_PASSED):
+        if (element := element_at(data, at)) is None or element.kind == _CLUSTER:
+            break
+        if element.kind == _MUXER:
+            return data[element.start : element.start + 7].startswith((b"Lavf", b"libebml"))
+        at = element.start + (0 if element.kind in (SEGMENT, _INFO) else element.size or 0)
+    return False
 
 
 def frames_at(data: Bytes, cluster: int, time: int) -> Iterator[range]:

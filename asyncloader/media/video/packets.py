@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from asyncloader.media.video.container import format_of, packets_of
+from asyncloader.media.video.parameter_sets import ParameterSets
 from asyncloader.media.video.timeline import Listing, Run, Timeline
 
 if TYPE_CHECKING:
@@ -17,14 +18,11 @@ class Packets(Protocol):
     likely_count: int
     """The number of frames if each packet gives one."""
 
-    def from_start(self) -> Iterable["Packet[VideoStream]"]:
-        """All of the stream."""
-
     def expect(self, runs: Sequence[Run]) -> None:
         """These will be asked for, in this order."""
 
     def of_run(self, run: Run, passed: int) -> tuple["Many", "Many"]:
-        """The keyframes from `passed` on whose headers the run may depend on, and its packets."""
+        """The packets from `passed` on whose settings the run may depend on, and its packets."""
 
 
 Many = Iterable["Packet[VideoStream]"]
@@ -37,17 +35,16 @@ class HeldPackets:
         self._packets = list(packets_of(container, stream))
         if not self._packets:
             raise ValueError("the video has no frames")
+        self._sets = ParameterSets(stream.codec_context)
         listing = Listing.of(self._packets)
         self.timeline = Timeline.of(listing, stream.codec_context, format_of(container))
         self.likely_count = int((~listing.is_discard).sum())
-
-    def from_start(self) -> Many:
-        return self._packets
 
     def expect(self, runs: Sequence[Run]) -> None:
         pass
 
     def of_run(self, run: Run, passed: int) -> tuple[Many, Many]:
-        assert self.timeline
-        skipped = self.timeline.keyframes_between(passed, run.start)
-        return map(self._packets.__getitem__, skipped), self._packets[run.start : run.stop]
+        skipped = self._packets[passed : run.start] if self._sets.exist else []
+        # A container may attach new settings to a keyframe, outside its bytes.
+        shown = (each for each in skipped if each.is_keyframe or not self._sets.are_absent(each))
+        return shown, self._packets[run.start : run.stop]

@@ -1,4 +1,4 @@
-"""The decoder settings that H.264 and HEVC may put before any keyframe, and that hold from then."""
+"""The decoder settings that H.264 and HEVC may put before any frame, and that hold from then."""
 
 import re
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ class ParameterSets:
     """Looks at the units that a packet has before its picture."""
 
     def __init__(self, decoder: "VideoCodecContext") -> None:
+        self.exist = decoder.name in ("h264", "hevc")
         self._is_h264 = decoder.name == "h264"
         self._sets = {7, 8} if self._is_h264 else {32, 33, 34}
         self._slices = range(1, 6) if self._is_h264 else range(32)
@@ -27,20 +28,21 @@ class ParameterSets:
 
     def are_all_in(self, packet: "Packet[VideoStream]") -> bool:
         """Whether it needs no settings from an earlier keyframe."""
-        return self._sets <= set(self._kinds(bytes(memoryview(packet)[:_MOST_SEARCHED])))
+        return self._sets <= set(self._kinds(packet))
 
     def are_absent(self, head: "bytes | Packet[VideoStream]") -> bool:
         """Whether a packet that begins so is sure to have none."""
-        for kind in self._kinds(bytes(memoryview(head)[:_MOST_SEARCHED])):
+        for kind in self._kinds(head):
             if kind in self._sets or kind in self._slices:
                 return kind in self._slices
         return False
 
-    def _kinds(self, data: bytes) -> Iterator[int]:
+    def _kinds(self, head: "bytes | Packet[VideoStream]") -> Iterator[int]:
+        data = memoryview(head)[:_MOST_SEARCHED]
         for start in self._starts(data):
             yield data[start] & 0x1F if self._is_h264 else data[start] >> 1 & 0x3F
 
-    def _starts(self, data: bytes) -> Iterator[int]:
+    def _starts(self, data: memoryview) -> Iterator[int]:
         if not self._width:
             yield from (code.end() for code in _START_CODE.finditer(data[:-1]))
             return

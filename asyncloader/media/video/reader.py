@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asyncloader.media.video.container import DECODER_OPTIONS, moving_stream, open_container
+from asyncloader.media.video.container import (
+    DECODER_OPTIONS,
+    moving_stream,
+    only_stream,
+    open_container,
+    packets_of,
+)
 from asyncloader.media.video.length import stated_length
 from asyncloader.media.video.mp4 import Bytes, boxes
 from asyncloader.media.video.packets import HeldPackets, Many, Packets
@@ -33,9 +39,8 @@ class VideoReader:
         self, container: "InputContainer", data: bytes | LongVideo, span: Span | None
     ) -> None:
         stream = moving_stream(container)
-        self._decoder: VideoCodecContext = stream.codec_context
-        self._decoder.thread_count = 1  # a loader keeps every CPU busy with a clip of its own
-        self._decoder.options = dict(DECODER_OPTIONS)
+        self._data, self._stream_number = data, stream.index
+        self._decoder = _decoder_of(stream)
         self.size = (self._decoder.height, self._decoder.width)
         self._tick_seconds = float(stream.time_base or 0)
         self._frame_seconds = 1 / float(stream.guessed_rate or stream.average_rate or math.inf)
@@ -51,10 +56,12 @@ class VideoReader:
 
     def all_frames(self) -> Iterator["VideoFrame"]:
         """The sequential decode, which defines the frames' numbers."""
-        self._decoder.skip_frame = "DEFAULT"
-        self._decoder.flush_buffers()
-        for packet in itertools.chain(self._packets.from_start(), [None]):
-            yield from self._decode(packet)
+        # Flushing would not do: a decoder keeps the settings that it met last.
+        with _open(self._data) as container:
+            stream = only_stream(container, self._stream_number)
+            self._decoder = _decoder_of(stream)
+            for packet in itertools.chain(packets_of(container, stream), [None]):
+                yield from self._decode(packet)
 
     def frames_in(self, span: Span, timeline: Timeline | None) -> range:
         """The numbers of a span's frames. Without a timeline, that takes decoding them."""
@@ -84,19 +91,18 @@ class VideoReader:
         for run in runs:
             self._decoder.flush_buffers()
             skipped, packets = self._packets.of_run(run, passed)
-            self._pass_over(skipped)
             try:
+                self._pass_over(skipped)
                 yield from self._decode_run(timeline, run, packets)
             except ValueError as error:  # damage or a false keyframe: a sequential decode tells
                 raise TimelineMismatch from error
             passed = run.stop
 
-    def _pass_over(self, keyframes: Many) -> None:
-        """Show the decoder the headers in skipped keyframes, on which later frames may depend."""
-        if self._decoder.name in ("h264", "hevc"):
-            self._decoder.skip_frame = "ALL"
-            for packet in keyframes:
-                self._decoder.decode(packet)
+    def _pass_over(self, skipped: Many) -> None:
+        """Show the decoder the settings in these packets, on which later frames may depend."""
+        self._decoder.skip_frame = "ALL"
+        for packet in skipped:
+            self._decoder.decode(packet)
 
     def _decode_run(
         self, timeline: Timeline, run: Run, packets: Many
@@ -138,6 +144,17 @@ class VideoReader:
         return frames
 
 
+def _open(data: bytes | LongVideo) -> "InputContainer":
+    return open_container(VideoFile(data) if isinstance(data, LongVideo) else io.BytesIO(data))
+
+
+def _decoder_of(stream: "VideoStream") -> "VideoCodecContext":
+    decoder = stream.codec_context
+    decoder.thread_count = 1  # a loader keeps every CPU busy with a clip of its own
+    decoder.options = dict(DECODER_OPTIONS)
+    return decoder
+
+
 def _is_fresh_start(frame: "VideoFrame", time: int) -> bool:
     """Whether the packet marked as a keyframe really needs nothing that came before it."""
     return frame.key_frame and frame.pict_type == _INTRA_PICTURE and frame.pts == time
@@ -161,8 +178,7 @@ def open_video(data: bytes | LongVideo, span: Span | None = None) -> Iterator[Vi
         data.parts.preload(box.content for box in boxes(data) if box.kind == b"moov")
     _require_length(data, stated_length(data))
     try:
-        file = VideoFile(data) if isinstance(data, LongVideo) else io.BytesIO(data)
-        with open_container(file) as container:
+        with _open(data) as container:
             yield VideoReader(container, data, span)
         return
     except av.FFmpegError as error:

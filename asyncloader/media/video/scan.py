@@ -33,6 +33,8 @@ class PacketTable:
         self.likely_count = int((~listing.is_discard).sum())
         kept = slice(None if timeline else 0)
         self.starts, self.sizes = listing.starts[kept].copy(), listing.sizes[kept].astype(np.int32)
+        self.strays = np.flatnonzero((listing.is_keyframe & listing.is_discard)[1:]) + 1
+        """The packets, besides the timeline's keyframes, that may carry decoder settings."""
 
 
 def scan(

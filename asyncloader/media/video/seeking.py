@@ -5,8 +5,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from asyncloader.media.video.container import format_of, only_stream, open_container, packets_of
 from asyncloader.media.video.keyframe_heads import KeyframeHeads
+from asyncloader.media.video.matroska import indexes_each_keyframe
 from asyncloader.media.video.packets import Many
 from asyncloader.media.video.parameter_sets import ParameterSets
 from asyncloader.media.video.parts import LongVideo, VideoFile
@@ -42,15 +45,15 @@ class SoughtPackets:
             raise ValueError("the video has no frames")
         self._first = head[0]
         self._sets = ParameterSets(stream.codec_context)
-        self._may_have_settings = stream.codec_context.name in ("h264", "hevc")
         self._heads = KeyframeHeads(video, self._sets, format_of(container))
         table = video.table
         if span and is_partial:
-            table, packets, head = self._scan_span(span, head), self.from_start(), []
+            table, packets, head = self._scan_span(span, head), self._from_start(), []
         if table is None:
-            packets = itertools.chain(head, packets)
-            packets = self._heads.noting(packets) if self._may_have_settings else packets
+            packets, strays = itertools.chain(head, packets), list[int]()
+            packets = self._heads.noting(packets, strays) if self._sets.exist else packets
             table = scan(video, container, stream, self._first, packets)
+            table.strays = np.union1d(table.strays, np.array(strays, int))
             video.table = None if video.failure else table
         self._table = table
         self.timeline, self.likely_count = table.timeline, table.likely_count
@@ -66,21 +69,27 @@ class SoughtPackets:
                 table = scan_span(self._container, self._stream, span, times[0])
                 if table and table.timeline:  # a still scene may have no B-frames of its own
                     table.timeline.reordered |= times != sorted(times)
-                    if not self._has_no_settings_between(times[0], int(table.timeline.times[0])):
+                    if not self._needs_no_settings_between(times[0], int(table.timeline.times[0])):
                         return None
                 return table
         return None
 
-    def _has_no_settings_between(self, first: int, last: int) -> bool:
-        """In the keyframes that a Matroska file's index lists between these two times."""
-        if not self._may_have_settings:
+    def _needs_no_settings_between(self, first: int, last: int) -> bool:
+        """Whether a Matroska file's keyframe at `last` does without those after `first`."""
+        if not self._sets.exist or first == last:
             return True
+        self._container.seek(last, stream=self._stream)
+        keyframe = next(packets_of(self._container, self._stream), None)
+        if keyframe is not None and keyframe.pts == last and self._sets.are_all_in(keyframe):
+            return True
+        if not indexes_each_keyframe(self._video):
+            return False
         entries = self._stream.index_entries
         clusters = {e.timestamp: e.pos for e in entries if first < e.timestamp < last}
         self._heads.look_at_clusters(clusters)
         return clusters.keys() <= self._video.without_settings
 
-    def from_start(self) -> Iterator["Packet[VideoStream]"]:
+    def _from_start(self) -> Iterator["Packet[VideoStream]"]:
         """No seek is as sure to give the same as the first time."""
         with open_container(VideoFile(self._video)) as container:
             yield from packets_of(container, only_stream(container, self._stream.index))
@@ -101,28 +110,35 @@ class SoughtPackets:
     def of_run(self, run: Run, passed: int) -> tuple[Many, Many]:
         assert self.timeline
         packets = self._between(run.start, run.stop)
-        if not self._may_have_settings:
+        if not self._sets.exist:
             return [], packets
         first = next(packets)
         packets = itertools.chain([first], packets)
         if self._sets.are_all_in(first):
             return [], packets
         skipped = [self._first] if not passed and not self.timeline.begins_video(run) else []
-        if not (keyframes := self._with_settings(passed, run)):
+        if not (earlier := self._with_settings(passed, run)):
             return skipped, packets
-        self.expect([Run(position, position + 1, []) for position in keyframes])
-        others = (next(self._between(position, position + 1)) for position in keyframes)
-        return itertools.chain(skipped, others), self._between(run.start, run.stop)
+        self.expect(earlier)
+        others = (self._between(start, stop) for start, stop, _ in earlier)
+        return itertools.chain(skipped, *others), self._between(run.start, run.stop)
 
-    def _with_settings(self, passed: int, run: Run) -> list[int]:
-        """The keyframes before a run, after the video's first, that may carry decoder settings."""
+    def _with_settings(self, passed: int, run: Run) -> list[Run]:
+        """The packets before a run, after the video's first, that may carry decoder settings.
+
+        Each comes with those since its keyframe, as seeking lands only on keyframes.
+        """
         assert self.timeline
         first = max(passed, int(self.timeline.begins_video(Run(0, 1, []))))
         keyframes = self.timeline.keyframes_between(first, run.start)
         times, starts = self.timeline.times[keyframes].tolist(), self._table.starts[keyframes]
         self._heads.look_at_packets(dict(zip(times, starts.tolist(), strict=True)))
-        plain = self._video.without_settings
-        return [place for place, time in zip(keyframes, times, strict=True) if time not in plain]
+        plain, strays = self._video.without_settings, self._table.strays
+        places = [place for place, time in zip(keyframes, times, strict=True) if time not in plain]
+        places = sorted(places + strays[(first <= strays) & (strays < run.start)].tolist())
+        groups = self.timeline.keyframes[self.timeline.keyframes.searchsorted(places, "right") - 1]
+        last_places = dict(zip(groups.tolist(), places, strict=True))
+        return [Run(start, last + 1, []) for start, last in last_places.items()]
 
     def _between(self, start: int, stop: int) -> Iterator["Packet[VideoStream]"]:
         assert self.timeline
@@ -161,4 +177,4 @@ class SoughtPackets:
             except av.FFmpegError:
                 continue
             yield packets_of(self._container, self._stream)
-        yield self.from_start()
+        yield self._from_start()
