@@ -15,6 +15,7 @@ from asyncloader import CsvVideoDataset, DataLoader, TableDataset
 from asyncloader import fields as F
 from asyncloader.datasets.tables import long_videos
 from asyncloader.media.video.decode import decode_clip
+from asyncloader.media.video.mp4_tables import TrackTables
 from asyncloader.storage import ReadError, ranged
 from tests.support.archives import only_versions, zip_bytes
 from tests.support.images import encoded
@@ -116,6 +117,15 @@ def test_a_span_needs_little_of_the_file(name):
         (clip,) = load(TableDataset(table, (video,), root=server.url))
         np.testing.assert_array_equal(clip, spaced(data, 3, 7.1, 7.6))
         assert share_fetched(server, data) < 0.3
+
+
+def test_an_mp4s_own_tables_find_its_packets_among_the_sound():
+    with av.open(io.BytesIO(data := long_video("a.mp4"))) as container:
+        packets = [p for p in container.demux(video=0) if p.size]
+    expected = [(p.dts - packets[0].dts, p.pos, p.size, p.is_keyframe, False) for p in packets]
+    np.testing.assert_array_equal(
+        TrackTables(data, 0, len(packets)).listing(), np.transpose(expected)
+    )
 
 
 @pytest.mark.parametrize("options", [{"ranges": False}, {"etags": False}])

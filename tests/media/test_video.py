@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from asyncloader.media.video.decode import decode_clip, decode_video
 from asyncloader.media.video.length import stated_length
+from asyncloader.media.video.mp4_tables import TrackTables
 from asyncloader.media.video.parts import LongVideo
 from asyncloader.media.video.reader import VideoReader
 from tests.support.images import all_that_is_said
@@ -527,6 +528,31 @@ def test_an_mp4s_own_tables_give_the_times_that_ffmpeg_gives(kind, monkeypatch):
     between(long := in_parts(kind), None, None, [0])
     with av.open(io.BytesIO(video(kind))) as container:
         assert long.table.timeline.times.tolist() == [p.pts for p in container.demux() if p.size]
+
+
+def test_an_edit_that_hides_an_mp4s_last_frames_applies_in_parts():
+    data = video("b-frames")
+    at = data.index(b"elst") + 12
+    data = (
+        data[:at] + struct.pack(">I", int.from_bytes(data[at : at + 4]) * 9 // 10) + data[at + 4 :]
+    )
+    expected = sequential_decode(data)
+    assert len(expected) == 45
+    last = between(LongVideo(Parts(data)), None, None, lambda count: [count - 1])
+    np.testing.assert_array_equal(last, expected[[-1]])
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.sampled_from(["stts", "stss", "stsc", "stsz", "stco"]),
+    st.integers(8, 19),
+    st.binary(min_size=1, max_size=4),
+)
+def test_any_numbers_in_an_mp4s_tables_give_a_whole_listing_or_none(table, offset, numbers):
+    data = video("b-frames")
+    at = data.rindex(table.encode()) + offset
+    listing = TrackTables(data[:at] + numbers + data[at + len(numbers) :], 0, 50).listing()
+    assert listing is None or np.shape(listing) == (5, 50)
 
 
 @pytest.mark.parametrize("container", ["mp4", "matroska", "mpegts"])

@@ -40,10 +40,11 @@ class LongVideo:
 
     def __getitem__(self, span: slice) -> bytes:
         start, stop, _ = span.indices(len(self))
-        data = b""
-        while start + len(data) < stop:
-            data += self.parts.read_some(start + len(data), stop - start - len(data))
-        return data
+        pieces = []
+        while start < stop:
+            pieces.append(self.parts.read_some(start, stop - start))
+            start += len(pieces[-1])
+        return b"".join(pieces)
 
 
 class VideoFile:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from asyncloader.media.video.container import format_of, only_stream, open_container, packets_of
-from asyncloader.media.video.mp4 import boxes, showing_delays
+from asyncloader.media.video.mp4 import boxes
+from asyncloader.media.video.mp4_tables import TrackTables
 from asyncloader.media.video.parts import LongVideo, VideoFile
 from asyncloader.media.video.span import Span
 from asyncloader.media.video.timeline import NO_TIME, Listing, Timeline
@@ -17,9 +18,11 @@ from asyncloader.media.video.timeline import NO_TIME, Listing, Timeline
 if TYPE_CHECKING:
     from av import Packet, VideoStream
     from av.container import InputContainer
+    from av.index import IndexEntry
 
 MOST_PACKETS = 5_000_000
 
+_COMPARED_AT_EACH_END = 32
 _KEYFRAME, _DISCARD = 1, 2  # the flags of an entry in FFmpeg's index
 # Times and flags as the index has them: a parser would make others of the zeros.
 _INDEX_ONLY = {"fflags": "+noparse+nofillin", "probesize": "32"}
@@ -111,10 +114,10 @@ def _check_count(packets: int) -> None:
         raise ValueError(f"the video has more than {MOST_PACKETS:,} frames; split it")
 
 
-def _indexed(stream: "VideoStream") -> Listing:
+def _indexed(entries: Iterable["IndexEntry"]) -> Listing:
     """FFmpeg's index, whose times are those of decoding."""
-    entries = map(operator.attrgetter("timestamp", "pos", "size", "flags"), stream.index_entries)
-    numbers = np.fromiter(itertools.chain.from_iterable(entries), np.int64)
+    rows = map(operator.attrgetter("timestamp", "pos", "size", "flags"), entries)
+    numbers = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
     times, starts, sizes, flags = numbers.reshape(-1, 4).T
     return Listing(times, starts, sizes, flags & _KEYFRAME > 0, flags & _DISCARD > 0)
 
@@ -125,13 +128,25 @@ def _from_mp4(
     """For the usual file, whose index has each of its packets once and in order."""
     if not (count := len(stream.index_entries)) or first.pts is None:
         return None
-    if (delays := showing_delays(video, stream.index, count)) is None:
+    tables = TrackTables(video, stream.index, count)
+    if (delays := tables.showing_delays()) is None:
         return None
-    listing = _indexed(stream)
+    # FFmpeg's index gives one entry at a time, which takes as long as decoding a small clip.
+    if (listing := tables.listing()) is None or not _has_the_same_ends(listing, stream):
+        listing = _indexed(stream.index_entries)
     if not (listing.sizes.all() and (np.diff(listing.starts) > 0).all()):
         return None
     times = listing.times + delays
     return listing._replace(times=times - times[0] + first.pts)
+
+
+def _has_the_same_ends(listing: Listing, stream: "VideoStream") -> bool:
+    """As FFmpeg's index. That is where a single edit hides or drops packets."""
+    places = range(len(listing.times))
+    ends = [*places[:_COMPARED_AT_EACH_END], *places[-_COMPARED_AT_EACH_END:]]
+    index = _indexed(stream.index_entries[place] for place in ends)
+    index = index._replace(times=index.times - index.times[0])
+    return all(map(np.array_equal, index, (column[ends] for column in listing)))
 
 
 def _from_empty_packets(video: LongVideo, number: int) -> Listing | None:
@@ -155,4 +170,4 @@ def _from_avi(video: LongVideo, stream: "VideoStream") -> Listing | None:
     if not len(entries := stream.index_entries):
         return None
     is_whole = entries[-1].timestamp + 1 == stream.frames and entries[-1].pos > len(video) / 2
-    return _indexed(stream) if is_whole else None
+    return _indexed(entries) if is_whole else None
