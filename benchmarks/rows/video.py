@@ -1,7 +1,8 @@
 """Eight evenly spaced frames at 224 pixels from each of many 10-second H.264 clips.
 
 torchcodec needs FFmpeg's shared libraries on the library path. PyAV's own copies will do, linked
-under their usual names, and then both decode with the same code.
+under their usual names, and then both decode with the same code. DALI is no peer here, since on the
+CPU it decodes only VP8, VP9 and MJPEG.
 """
 
 import asyncio

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from asyncloader.media.video import seeking
 from asyncloader.media.video.decode import decode_clip, decode_video
 from asyncloader.media.video.length import stated_length
 from asyncloader.media.video.mp4_tables import TrackTables
@@ -660,6 +661,54 @@ def test_a_matroska_span_whose_keyframe_has_headers_needs_no_earlier_ones():
 def test_a_second_decode_from_the_start_forgets_later_headers(source):
     data = remux(video("b-frames"), "mp4", lambda _: lose_order(changed_midway()))
     np.testing.assert_array_equal(between(source(data), 0, 0.09)[0], sequential_decode(data)[0])
+
+
+@pytest.fixture
+def many_keyframes(monkeypatch):
+    monkeypatch.setattr(seeking, "_MOST_KEYFRAMES_CHECKED", 0)
+
+
+@pytest.mark.parametrize("kind", ["b-frames", "open groups", "edit list", "fragments"])
+def test_an_mp4_that_declares_its_headers_fixed_is_not_searched(kind, many_keyframes):
+    long = in_parts(kind)
+    long.parts.read_exactly = None
+    clip = between(long, None, None, [13, 42])
+    np.testing.assert_array_equal(clip, sequential_decode(video(kind))[[13, 42]])
+
+
+def changed_without_cabac():
+    def piece(params, later):
+        return packets_with(":cabac=0" + params, 50 * later, crf=20 + 9 * later)
+
+    packets = piece("", 0) + piece(":repeat-headers=1", 1)[:12] + piece("", 1)[12:]
+    return remux(h264(params=":cabac=0", crf=20), "mp4", lambda _: packets)
+
+
+def in_mp4(packets):
+    return remux(video("b-frames"), "mp4", lambda _: packets)
+
+
+FALSELY_FIXED = {
+    "another quality": lambda: in_mp4(changed_midway("", crf=29)),
+    "other tools": lambda: in_mp4(changed_midway(":cabac=0")),
+    "without CABAC": changed_without_cabac,
+    "headers in the first frame": lambda: in_mp4(
+        packets_with(":repeat-headers=1")[:12] + changed_midway()[12:]
+    ),
+    "headers in each later keyframe": lambda: in_mp4(
+        packets_with() + packets_with(TINTED + ":repeat-headers=1", 50)
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", FALSELY_FIXED)
+def test_an_mp4_whose_frames_contradict_that_is_searched(kind, many_keyframes, decoded):
+    assert_late_frames_are_right(as_long_video, FALSELY_FIXED[kind]())
+    assert len(decoded) < 50
+
+
+def test_an_mp4_with_few_keyframes_is_searched_whatever_it_declares():
+    assert_late_frames_are_right(as_long_video, in_mp4(changed_midway()))
 
 
 @pytest.mark.parametrize("kind", ["b-frames", "fragments", "variable rate", "late start", "vp8"])

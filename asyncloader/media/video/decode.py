@@ -73,9 +73,12 @@ def decode_clip(
                 for number, frame in video.seek_frames(timeline, writer.numbers):
                     writer.offer(number, frame)
                 return writer.clip()
-        if span:
-            frames = _chosen(frames, video.frames_in(span, None))
-        return _in_sequence(video, frames, new_writer)
+        if not (isinstance(data, LongVideo) and data.trusts_header):
+            if span:
+                frames = _chosen(frames, video.frames_in(span, None))
+            return _in_sequence(video, frames, new_writer)
+    data.trusts_header = False  # the frames contradict it, so look for settings among them
+    return decode_clip(data, frames, scale, max_clip_bytes, start=start, end=end)
 
 
 def _chosen(frames: list[int] | Choose, among: range) -> list[int]:

@@ -25,6 +25,12 @@ class ParameterSets:
         record, width_at = decoder.extradata or b"", 4 if self._is_h264 else 21
         has_lengths = record[:1] == b"\1" and len(record) > width_at
         self._width = (record[width_at] & 3) + 1 if has_lengths else 0
+        # Muxers do not check what they declare. With CABAC, a frame of another size, quality or
+        # set of coding tools than the header's fails to parse, so that a false `avc1` shows.
+        self.are_declared_fixed = (
+            self._is_h264 and decoder.codec_tag == "avc1" and _is_cabac(record)
+        )
+        """Whether, in an MP4, the header says that it has all the settings."""
 
     def are_all_in(self, packet: "Packet[VideoStream]") -> bool:
         """Whether it needs no settings from an earlier keyframe."""
@@ -52,3 +58,9 @@ class ParameterSets:
                 return
             yield start
             at = start + length
+
+
+def _is_cabac(record: bytes) -> bool:
+    """Whether an H.264 header has one SPS, and one PPS that is numbered 0 and turns on CABAC."""
+    after_sps = record[8 + int.from_bytes(record[6:8]) :]
+    return record[5:6] == b"\xe1" and after_sps[:1] == b"\1" and after_sps[4:5] >= b"\xe0"

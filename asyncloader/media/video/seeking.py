@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _SOUGHT_BY_BYTE = {"flv", "mpegts"}  # they have no index, and can be read from any packet on
 _MOST_REORDERED = 17
+_MOST_KEYFRAMES_CHECKED = 64  # as many as one round trip fetches
 _AROUND_A_PACKET = 4096  # for the container's own headers
 
 
@@ -56,6 +57,7 @@ class SoughtPackets:
             table.strays = np.union1d(table.strays, np.array(strays, int))
             video.table = None if video.failure else table
         self._table = table
+        self._last_start = self._checked_until = 0
         self.timeline, self.likely_count = table.timeline, table.likely_count
 
     def _scan_span(self, span: Span, head: list["Packet[VideoStream]"]) -> PacketTable | None:
@@ -95,6 +97,18 @@ class SoughtPackets:
             yield from packets_of(container, only_stream(container, self._stream.index))
 
     def expect(self, runs: Sequence[Run]) -> None:
+        assert self.timeline
+        self._last_start = runs[-1].start
+        if self._video.trusts_header is None:
+            self._video.trusts_header = (
+                len(self.timeline.keyframes_between(0, self._last_start)) > _MOST_KEYFRAMES_CHECKED
+                and format_of(self._container) == "mov"
+                and self._sets.are_declared_fixed
+                and self._sets.are_absent(self._first)
+            )
+        self._preload(runs)
+
+    def _preload(self, runs: Sequence[Run]) -> None:
         starts, sizes = self._table.starts, self._table.sizes
         self._video.parts.preload(
             range(max(start - _AROUND_A_PACKET, 0), start + size + _AROUND_A_PACKET)
@@ -112,6 +126,8 @@ class SoughtPackets:
         packets = self._between(run.start, run.stop)
         if not self._sets.exist:
             return [], packets
+        if self._video.trusts_header:
+            return [], map(self._checked_for_settings, packets)
         first = next(packets)
         packets = itertools.chain([first], packets)
         if self._sets.are_all_in(first):
@@ -119,9 +135,14 @@ class SoughtPackets:
         skipped = [self._first] if not passed and not self.timeline.begins_video(run) else []
         if not (earlier := self._with_settings(passed, run)):
             return skipped, packets
-        self.expect(earlier)
+        self._preload(earlier)
         others = (self._between(start, stop) for start, stop, _ in earlier)
         return itertools.chain(skipped, *others), self._between(run.start, run.stop)
+
+    def _checked_for_settings(self, packet: "Packet[VideoStream]") -> "Packet[VideoStream]":
+        if not self._sets.are_absent(packet):
+            raise TimelineMismatch
+        return packet
 
     def _with_settings(self, passed: int, run: Run) -> list[Run]:
         """The packets before a run, after the video's first, that may carry decoder settings.
@@ -130,9 +151,13 @@ class SoughtPackets:
         """
         assert self.timeline
         first = max(passed, int(self.timeline.begins_video(Run(0, 1, []))))
+        # Those of later runs are fetched along, which saves each run a round trip.
+        ahead = self.timeline.keyframes_between(max(first, self._checked_until), self._last_start)
+        times, starts = self.timeline.times[ahead].tolist(), self._table.starts[ahead].tolist()
+        self._heads.look_at_packets(dict(zip(times, starts, strict=True)))
+        self._checked_until = self._last_start
         keyframes = self.timeline.keyframes_between(first, run.start)
-        times, starts = self.timeline.times[keyframes].tolist(), self._table.starts[keyframes]
-        self._heads.look_at_packets(dict(zip(times, starts.tolist(), strict=True)))
+        times = self.timeline.times[keyframes].tolist()
         plain, strays = self._video.without_settings, self._table.strays
         places = [place for place, time in zip(keyframes, times, strict=True) if time not in plain]
         places = sorted(places + strays[(first <= strays) & (strays < run.start)].tolist())
