@@ -8,6 +8,7 @@ import io
 import itertools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from asyncloader.runtime.loop import background_loop, run_blocking
@@ -118,7 +119,8 @@ class RangedFile(io.RawIOBase):
 class FileBlocks:
     """For a reader that feels its way, as FFmpeg does: it reads ahead, and keeps the last blocks.
 
-    With `repeatable`, each block is a request of its own, so that a cache knows it again.
+    With `repeatable`, each block is a request of its own, so that a cache knows it again. Each
+    wait for bytes is spent within `waiting()`.
     """
 
     def __init__(
@@ -128,8 +130,10 @@ class FileBlocks:
         version: FileVersion,
         stopped: "Future[None] | None",
         repeatable: bool,
+        waiting: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self.size = version.size
+        self._waiting = waiting
         self._fetch = _Fetcher(reader, uri, version, stopped)
         self._block = _REPEATABLE_BLOCK if repeatable else _BLOCK
         self._most_in_a_request = 1 if repeatable else _MOST_READ_AHEAD // 4 // _BLOCK
@@ -160,7 +164,8 @@ class FileBlocks:
 
     def read_exactly(self, spans: Sequence[range]) -> list[bytes]:
         """Small pieces from all over the file, with nothing around them. They are not kept."""
-        return self._fetch.many_small(spans)
+        with self._waiting():
+            return self._fetch.many_small(spans)
 
     def _load(self, numbers: Iterable[int]) -> None:
         block, groups = self._block, list[range]()
@@ -174,7 +179,11 @@ class FileBlocks:
             else:
                 groups.append(range(number, number + 1))
         spans = [range(group.start * block, min(group.stop * block, self.size)) for group in groups]
-        for group, data in zip(groups, self._fetch(spans) if spans else (), strict=True):
+        if not spans:
+            return
+        with self._waiting():
+            fetched = self._fetch(spans)
+        for group, data in zip(groups, fetched, strict=True):
             for place, number in enumerate(group):
                 self._blocks[number] = data[place * block : (place + 1) * block]
         for number in list(self._blocks)[: -_MOST_KEPT // block]:

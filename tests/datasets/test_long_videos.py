@@ -223,6 +223,27 @@ def test_a_failed_request_is_raised_as_it_is():
             load(clips(f"{server.url}/a.ts"))
 
 
+async def test_videos_that_wait_for_their_server_leave_the_cpus_to_others(monkeypatch):
+    monkeypatch.setattr(long_videos, "usable_cpus", lambda: 1)
+    monkeypatch.setattr(long_videos, "_cpus", long_videos._CpuSlots())
+    data, stalled = long_video("a.mp4"), threading.Event()
+
+    def fault(request):
+        if request.headers["range"] == "bytes=0-0":
+            return None
+        stalled.set()
+        return stall
+
+    with Server({"a.mp4": data}) as slow, Server({"a.mp4": data}) as quick:
+        slow.fault = fault
+        waiting = asyncio.ensure_future(clips(f"{slow.url}/a.mp4")[0])
+        await asyncio.to_thread(stalled.wait)
+        clip = await clips(f"{quick.url}/a.mp4")[0]
+        np.testing.assert_array_equal(clip, spaced(data))
+        waiting.cancel()
+        await asyncio.wait([waiting])
+
+
 async def test_cancelling_ends_the_request_that_a_decoder_waits_for():
     stalled, given_up = threading.Event(), threading.Event()
 

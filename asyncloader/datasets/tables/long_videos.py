@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -27,8 +27,30 @@ LARGEST_READ_WHOLE = 4 << 20
 _MOST_PACKETS_KEPT = 4_000_000  # about 120 MB
 _PACKETS_FOR_AN_ENTRY = 50
 
-_threads = ThreadPool("asyncloader-video", usable_cpus() + 8, patience=10.0)
-"""FFmpeg pulls its bytes, so these wait for the network as well as decode."""
+_threads = ThreadPool("asyncloader-video", 2 * usable_cpus() + 8, patience=10.0)
+"""FFmpeg pulls its bytes, so these wait for the network, often for longer than they decode."""
+
+
+class _CpuSlots:
+    """One thread for each CPU decodes at a time. More would push each other out of its cache."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.slots = threading.Semaphore(usable_cpus())
+
+    @contextlib.contextmanager
+    def released(self) -> Iterator[None]:
+        self.slots.release()
+        try:
+            yield
+        finally:
+            self.slots.acquire()
+
+
+_cpus = _CpuSlots()
+after_fork(_cpus.reset)
 
 
 class _Known(NamedTuple):
@@ -128,10 +150,11 @@ class LongVideos:
         self, uri: str, known: _Known, decode: Decode, stopped: "Future[None] | None"
     ) -> Clip:
         is_cached = isinstance(self._reader, CachedReader) and is_remote(uri)
-        blocks = FileBlocks(self._reader, uri, known.version, stopped, repeatable=is_cached)
+        blocks = FileBlocks(self._reader, uri, known.version, stopped, is_cached, _cpus.released)
         video = LongVideo(blocks, known.table)
         video.without_settings |= known.without_settings
-        clip = decode(video)
+        with _cpus.slots:
+            clip = decode(video)
         learnt = _Known(known.version, video.table, frozenset(video.without_settings))
         self._memory.keep(uri, learnt)
         return clip

@@ -31,3 +31,13 @@ def boxes(data: Bytes, within: range | None = None) -> Iterator[Box]:
         if at + size < start:
             return
         yield Box(header[4:8], range(start, at := at + size))
+
+
+def index_span(data: Bytes) -> range:
+    """Where the index is. If little follows the frames, that is it, with no need to look first."""
+    for kind, content in boxes(data):
+        if kind == b"moov":
+            return content
+        if kind == b"mdat" and len(data) - content.stop < len(content) // 16:
+            return range(content.stop, len(data))
+    return range(0)

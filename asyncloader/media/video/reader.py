@@ -17,7 +17,7 @@ from asyncloader.media.video.container import (
     packets_of,
 )
 from asyncloader.media.video.length import stated_length
-from asyncloader.media.video.mp4 import Bytes, boxes
+from asyncloader.media.video.mp4 import Bytes, index_span
 from asyncloader.media.video.packets import HeldPackets, Many, Packets
 from asyncloader.media.video.parts import LongVideo, VideoFile
 from asyncloader.media.video.seeking import SoughtPackets
@@ -175,7 +175,7 @@ def open_video(data: bytes | LongVideo, span: Span | None = None) -> Iterator[Vi
     if not len(data):
         raise ValueError("cannot decode the video: the file is empty")
     if isinstance(data, LongVideo) and data[4:8] == b"ftyp":
-        data.parts.preload(box.content for box in boxes(data) if box.kind == b"moov")
+        data.parts.preload([index_span(data)])
     _require_length(data, stated_length(data))
     try:
         with _open(data) as container:
