@@ -90,6 +90,7 @@ SEEKABLE = {
     "10 bits": lambda: h264(pix_fmt="yuv420p10le"),
     "odd size": lambda: encode(moving_picture(50, 37, 51), pix_fmt="yuv444p", g=12),
     "hevc": hevc,
+    "hevc in mpegts": lambda: remux(hevc(":repeat-headers=1"), "mpegts", list),
     "hevc layers": lambda: hevc(":temporal-layers=3"),
     "vp9": lambda: encode(FRAMES, "webm", "libvpx-vp9", g=12),
     "av1": av1,

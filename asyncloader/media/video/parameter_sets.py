@@ -25,12 +25,15 @@ class ParameterSets:
         record, width_at = decoder.extradata or b"", 4 if self._is_h264 else 21
         has_lengths = record[:1] == b"\1" and len(record) > width_at
         self._width = (record[width_at] & 3) + 1 if has_lengths else 0
-        # Muxers do not check what they declare. With CABAC, a frame of another size, quality or
-        # set of coding tools than the header's fails to parse, so that a false `avc1` shows.
-        self.are_declared_fixed = (
-            self._is_h264 and decoder.codec_tag == "avc1" and _is_cabac(record)
-        )
-        """Whether, in an MP4, the header says that it has all the settings."""
+        self._decoder = decoder
+
+    def are_declared_fixed(self) -> bool:
+        """Whether an MP4's header says that it has all the settings, and can be held to that.
+
+        Muxers do not check what they declare. But with CABAC, a frame of another size, quality or
+        set of coding tools than the header's fails to parse.
+        """
+        return self._decoder.codec_tag == "avc1" and _is_cabac(self._decoder.extradata or b"")
 
     def are_all_in(self, packet: "Packet[VideoStream]") -> bool:
         """Whether it needs no settings from an earlier keyframe."""
@@ -43,10 +46,20 @@ class ParameterSets:
                 return kind in self._slices
         return False
 
+    def before_picture(self, packet: "Packet[VideoStream]") -> bytes:
+        """The units that come before its first slice."""
+        data = memoryview(packet)
+        slices = (at for at in self._starts(data) if self._kind(data[at]) in self._slices)
+        end = next((at - (self._width or len(_START_CODE.pattern)) for at in slices), None)
+        return bytes(data[:end])
+
     def _kinds(self, head: "bytes | Packet[VideoStream]") -> Iterator[int]:
         data = memoryview(head)[:_MOST_SEARCHED]
         for start in self._starts(data):
-            yield data[start] & 0x1F if self._is_h264 else data[start] >> 1 & 0x3F
+            yield self._kind(data[start])
+
+    def _kind(self, header: int) -> int:
+        return header & 0x1F if self._is_h264 else header >> 1 & 0x3F
 
     def _starts(self, data: memoryview) -> Iterator[int]:
         if not self._width:

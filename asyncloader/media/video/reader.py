@@ -19,6 +19,7 @@ from asyncloader.media.video.container import (
 from asyncloader.media.video.length import stated_length
 from asyncloader.media.video.mp4 import Bytes, index_span
 from asyncloader.media.video.packets import HeldPackets, Many, Packets
+from asyncloader.media.video.parameter_sets import ParameterSets
 from asyncloader.media.video.parts import LongVideo, VideoFile
 from asyncloader.media.video.seeking import SoughtPackets
 from asyncloader.media.video.span import Span
@@ -100,9 +101,16 @@ class VideoReader:
 
     def _pass_over(self, skipped: Many) -> None:
         """Show the decoder the settings in these packets, on which later frames may depend."""
-        self._decoder.skip_frame = "ALL"
+        import av
+
+        decoder = self._decoder
         for packet in skipped:
-            self._decoder.decode(packet)
+            decoder.skip_frame = "ALL"
+            decoder.decode(packet)
+            # Before PyAV 19, HEVC's decoder skips a packet's settings along with its picture.
+            if decoder.name == "hevc" and (head := ParameterSets(decoder).before_picture(packet)):
+                decoder.skip_frame = "DEFAULT"
+                decoder.decode(av.Packet(head))
 
     def _decode_run(
         self, timeline: Timeline, run: Run, packets: Many

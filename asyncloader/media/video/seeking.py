@@ -103,7 +103,7 @@ class SoughtPackets:
             self._video.trusts_header = (
                 len(self.timeline.keyframes_between(0, self._last_start)) > _MOST_KEYFRAMES_CHECKED
                 and format_of(self._container) == "mov"
-                and self._sets.are_declared_fixed
+                and self._sets.are_declared_fixed()
                 and self._sets.are_absent(self._first)
             )
         self._preload(runs)
