@@ -72,6 +72,10 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(member)
 
 
+class Shared:
+    """Something that travels with each sample of a batch, and so adds nothing to their sizes."""
+
+
 def size_of(value: Any) -> int:
     """Roughly how many bytes a sample or batch holds. What cannot be measured counts as large."""
     try:
@@ -88,6 +92,8 @@ def _size_of(value: Any, depth: int) -> int:
         return len(value) if kind is str or kind is bytes else 8
     if kind is tuple or kind is list:
         members = value
+    elif isinstance(value, Shared):
+        return 0
     elif (parts := parts_of(value)) is not None:
         # A mapping's members may be read from a file.
         members = members_of(parts if isinstance(parts, (dict, *SEQUENCES)) else vars(value))

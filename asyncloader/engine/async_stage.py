@@ -7,13 +7,14 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from asyncloader.collate.nesting import size_of
 from asyncloader.engine.batch import PendingBatch
 from asyncloader.engine.route import Backlog, Node, QueuedStage, Stage, Work, is_ctrl_c
 from asyncloader.runtime.awaitables import Unawaited, stepwise
 from asyncloader.runtime.loop import background_loop, call_soon
 from asyncloader.runtime.sample import WHOLE_BATCH, SampleContext, current_sample, wait_for_consumer
 from asyncloader.runtime.steps import DROPPED
-from asyncloader.runtime.tasks import HostedTask, TaskHost
+from asyncloader.runtime.tasks import HostedTask, TaskHost, end_tasks
 
 _TURN = 0.001  # the longest that reads which never suspend keep the loop from its other tasks
 _READS_PER_CHECK = 30  # between two looks at the clock; a period of 31 fits no usual pattern
@@ -88,6 +89,7 @@ class _Readers:
         self._context = contextvars.copy_context()
         self._read_slots = asyncio.Semaphore(stage.concurrency()) if stage._is_fixed else None
         self._tasks: list[HostedTask] = []
+        self._plain_tasks: list[asyncio.Task[None]] = []
         self._readers: list[_Reader] = []
         self._parked: list[asyncio.Future[None]] = []
         self._recheck: asyncio.TimerHandle | None = None
@@ -139,11 +141,30 @@ class _Readers:
         for _ in range(wanted):
             self.active += 1
             if not self._parked:
-                self._tasks.append(self.host.start(self._read, "read", self._context))
+                self._start_reader()
             elif not (wake := self._parked.pop()).done():
                 wake.set_result(None)
         if wanted <= 1:
             self.start_more_soon()
+
+    def _start_reader(self) -> None:
+        """A hosted task costs as much as a small request, so one owns all the readers of files."""
+        if not self._gathers:
+            self._tasks.append(self.host.start(self._read, "read", self._context))
+        elif not self._tasks:
+            self._tasks.append(self.host.start(self._own_readers, "read", self._context))
+        else:
+            name, context = self._tasks[0].name, self._context.copy()
+            task = self.host.loop.create_task(self._read(), name=name, context=context)
+            self._plain_tasks.append(task)
+
+    async def _own_readers(self) -> None:
+        try:
+            self._start_reader()
+            await self.host.loop.create_future()
+        finally:
+            self._stopped = True
+            await end_tasks(self._plain_tasks)
 
     def _check_again(self) -> None:
         self._recheck = None
@@ -209,7 +230,7 @@ class _Readers:
                 continue
             if reader.work:
                 reader.work = None
-                if size and self._gathers:
+                if self._gathers and slot != WHOLE_BATCH:
                     self._pass_file_on(batch, slot, node, result, size)
                 elif node.on_full is None:
                     node.pass_on(batch, slot, result)
@@ -225,7 +246,7 @@ class _Readers:
         following = node.next
         if not (following and (stage := following.stage)) or value is DROPPED:
             return node.pass_on(batch, slot, value)
-        stage.queue((batch, slot, following, value), size)
+        stage.queue((batch, slot, following, value), size or size_of(value))
         if stage not in self._to_wake:
             self._to_wake.add(stage)
             self.host.loop.call_soon(self._wake, stage)

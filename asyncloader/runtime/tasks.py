@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -52,6 +52,19 @@ class HostedTask:
         with anyio.CancelScope() as self._scope:
             if not self.cancelled:
                 await self._function()
+
+
+async def end_tasks(tasks: Collection["asyncio.Task[Any]"]) -> None:
+    """For a hosted task that owns plain ones: cancel them, and again whenever it is cancelled."""
+    for task in tasks:
+        if not task.cancelling():
+            task.cancel()
+    while left := [task for task in tasks if not task.done()]:
+        try:
+            await asyncio.wait(left)
+        except asyncio.CancelledError:
+            for task in left:
+                task.cancel()
 
 
 class TaskHost:

@@ -320,6 +320,33 @@ async def test_a_read_that_ignores_its_cancellation_is_cancelled_again(monkeypat
     assert loader_tasks() == []
 
 
+@pytest.mark.parametrize("is_stubborn", [False, True])
+async def test_reads_on_the_background_loop_end_in_the_same_way(monkeypatch, is_stubborn):
+    held = set()
+
+    async def read(number):
+        if number:
+            held.add(number)
+            try:
+                await asyncio.Event().wait()
+            except asyncio.CancelledError:
+                if not is_stubborn:
+                    await asyncio.sleep(0)
+                held.remove(number)
+                if is_stubborn:
+                    await asyncio.Event().wait()
+                raise
+        return number
+
+    monkeypatch.setattr("asyncloader.runtime.awaitables._ON_ANY_LOOP", [read])
+    monkeypatch.setattr("asyncloader.runtime.tasks.CLEAN_UP", 0.01 if is_stubborn else 60)
+    async with DataLoader(IterableDataset.from_iterable(range(100)).map(read)) as loader:
+        async for _ in loader:
+            await until(lambda: len(held) > 1)
+            break
+    assert held == set()
+
+
 async def test_a_stream_that_is_a_context_manager_stays_entered_for_its_maps():
     class Streaming(IterableDataset, Session):
         async def __aiter__(self):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from asyncloader.collate.nesting import Shared
 from asyncloader.datasets.recipe import SMALLEST_CACHED_IMAGE
 from asyncloader.datasets.tables.old_pixels import old_orientation
 from asyncloader.datasets.tables.recipe import Part
@@ -42,7 +43,7 @@ class _Encoded(NamedTuple):
     version: Any
 
 
-class _Batch:
+class _Batch(Shared):
     """Samples that share their trips to the catalogue, which cost more than a small image does."""
 
     def __init__(self, uris: list[str]) -> None:
