@@ -73,11 +73,10 @@ class Reservation:
 
     async def grow(self, size: int) -> None:
         """Wait until the read may hold `size` bytes."""
-        granted = asyncio.get_running_loop().create_future()
-        if size > SMALL_READ and not self.try_grow(
-            size, lambda: unless_done(granted, granted.set_result, None)
-        ):
-            await granted
+        if size > SMALL_READ:
+            granted = asyncio.get_running_loop().create_future()
+            if not self.try_grow(size, lambda: unless_done(granted, granted.set_result, None)):
+                await granted
 
     def release(self) -> None:
         self.budget.reservations.pop(self, None)

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
+from typing import Any, Generic, TypeVar
 
 from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.runtime.steps import MOST_INLINE_BYTES
@@ -32,6 +32,7 @@ T = TypeVar("T")
 B = TypeVar("B", bound=Backend)
 Found = tuple[Archive, str]
 Names = list[str]
+ReadUnchecked = Callable[[str, int, int, FileVersion], Awaitable[bytes | None]]
 
 _PART = 4 << 20
 _MOST_INFLATED_INLINE = 16 << 10
@@ -47,6 +48,7 @@ class ArchiveBackend(ABC, Generic[B]):
         self._archives = archives
         self._max_bytes = max_bytes
         self._unpacked = Downloads(self.stream, max_bytes)
+        self._read_unchecked: ReadUnchecked | None = getattr(plain, "read_unchecked", None)
         self._starts: dict[tuple[str, FileVersion, int], int] = {}
 
     @abstractmethod
@@ -81,34 +83,28 @@ class ArchiveBackend(ABC, Generic[B]):
         inside: Callable[[Archive, str], Awaitable[T]],
         plainly: Callable[[], Awaitable[T]],
     ) -> T:
-        try:
-            return await self._try_either(uri, inside, plainly)
-        except FileNotFoundError:
-            if not await self._may_be_elsewhere(uri):
-                raise
-        return await self._try_either(uri, inside, plainly)
-
-    async def _try_either(
-        self,
-        uri: str,
-        inside: Callable[[Archive, str], Awaitable[T]],
-        plainly: Callable[[], Awaitable[T]],
-    ) -> T:
         """Trusts an open archive until a read fails. One that was replaced is opened anew."""
-        if known := self._known(uri):
+        is_last_try = False
+        while True:
             try:
-                return await inside(*known)
-            except SourceChangedError:
-                self._archives.forget(known[0])
+                if known := self._known(uri):
+                    try:
+                        return await inside(*known)
+                    except SourceChangedError:
+                        self._archives.forget(known[0])
+                    except FileNotFoundError:
+                        if not await self._has_changed(known[0]):
+                            raise
+                found = await self._open(uri)
+                return await (inside(*found) if found else plainly())
             except FileNotFoundError:
-                if not await self._has_changed(known[0]):
+                if is_last_try or not await self._may_be_elsewhere(uri):
                     raise
-        found = await self._open(uri)
-        return await (inside(*found) if found else plainly())
+            is_last_try = True
 
-    async def read(self, uri: str, reservation: Reservation) -> bytes:
+    def read(self, uri: str, reservation: Reservation) -> Coroutine[Any, Any, bytes]:
         inside = functools.partial(self._read_member, uri, reservation)
-        return await self._either(uri, inside, lambda: self._plain.read(uri, reservation))
+        return self._either(uri, inside, functools.partial(self._plain.read, uri, reservation))
 
     async def read_range(
         self, uri: str, start: int, stop: int, version: FileVersion, reservation: Reservation
@@ -178,17 +174,27 @@ class ArchiveBackend(ABC, Generic[B]):
         if member.size > SMALL_READ:
             await reservation.grow(member.size)
         start, stop = member.start, end_of(member)
+        is_quick = member.size <= (
+            _MOST_INFLATED_INLINE if is_compressed(member) else MOST_INLINE_BYTES
+        )
         if 0 < stop - start <= min(SMALL_READ, self._max_bytes):
+            # A zip's CRC proves the content. Only if it fails is the archive's version of interest.
+            if (
+                self._read_unchecked
+                and member.kind != IN_TAR
+                and (data := await self._read_unchecked(archive.uri, start, stop, archive.version))
+            ):
+                with contextlib.suppress(ValueError):
+                    if is_quick:
+                        return unpack(member, data)
+                    return await cpu_pool.run(unpack, member, data)
             data = await self._plain.read_range(
                 archive.uri, start, stop, archive.version, reservation
             )
         else:
             data = await self._fetch(archive.uri, archive.version, start, stop)
-        is_quick = _MOST_INFLATED_INLINE if is_compressed(member) else MOST_INLINE_BYTES
         try:
-            if member.size <= is_quick:
-                return unpack(member, data)
-            return await cpu_pool.run(unpack, member, data)
+            return unpack(member, data) if is_quick else await cpu_pool.run(unpack, member, data)
         except ValueError as problem:
             raise unreadable(uri, problem) from None
 

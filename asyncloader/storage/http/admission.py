@@ -65,6 +65,7 @@ class Admission(Places):
         """A host that served nothing at all said little about our load."""
         if self._tuner:
             self._tuner = self._new_tuner(now, self.active + waiting)
+            self._tuner.hold()
             self._set_limit()
 
     def _new_tuner(self, now: float, value: int) -> ConcurrencyTuner:

@@ -22,6 +22,7 @@ class HttpBackend:
     ) -> None:
         self.session = Session(options, open_host)
         self._ranges = RangeReader(self.session)
+        self.read_unchecked = self._ranges.read_unchecked
 
     async def read(self, uri: str, reservation: Reservation) -> bytes:
         return (await self.session.get(uri, PLAIN, reservation)).body()

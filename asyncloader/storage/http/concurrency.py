@@ -21,6 +21,7 @@ _CAUTIOUS_GROWTH = 0.1
 _DIP = 0.6
 _DIP_ROUNDS = 2  # the first may see only reads that began before it
 _QUEUED_ROUNDS_PER_DIP = 30
+_ROUNDS_AFTER_OUTAGE = 2  # the one that spans it, and the one in which the waiting reads are sent
 _TOLERATED_REFUSALS = 0.03  # a busy service refuses a few requests at any load
 _MANY_REFUSALS = 0.2  # fewer show a flaky server, which gains nothing from the lowest values
 
@@ -38,6 +39,7 @@ class ConcurrencyTuner:
         self._outage = False
         self._before_shrinking: tuple[int, float] | None = None
         self._dip_rounds, self._rounds_to_dip = 0, 1
+        self._held_rounds = 0
         self._start_round(now, _SHORTEST_ROUND)
 
     def _start_round(self, now: float, length: float) -> None:
@@ -58,6 +60,10 @@ class ConcurrencyTuner:
         if now >= self._ends:
             self._tune(now)
 
+    def hold(self) -> None:
+        """Reads have waited out an outage, so a low rate is no reason to narrow just now."""
+        self._held_rounds = _ROUNDS_AFTER_OUTAGE
+
     def _tune(self, now: float) -> None:
         ended = self._reads + self._refusals
         if ended < min(self.value, FIRST_CONCURRENCY) and self._bytes < MOST_BYTES_IN_FLIGHT / 4:
@@ -65,6 +71,8 @@ class ConcurrencyTuner:
         latency = self._seconds / max(self._reads, 1)
         rate = self._reads / (now - self._started)
         wanted = self._for_rate(rate, latency) if self._reads else self.value
+        if self._held_rounds:
+            self._held_rounds, wanted = self._held_rounds - 1, max(wanted, self.value)
         if (refused := self._refusals / ended) > _TOLERATED_REFUSALS:
             factor = max(0.5, 1 + _TOLERATED_REFUSALS - refused)
             least = _LOWEST_THROTTLED if refused > _MANY_REFUSALS else min(self.value, _LOWEST)

@@ -87,15 +87,15 @@ class Transfer:
 
     def write_header(self, line: bytes) -> None:
         assert self.headers is not None
-        if status_line := _STATUS_LINE.match(line):
+        name, colon, value = line.decode("latin-1").partition(":")
+        if colon and "/" not in name:
+            self.headers[name.lower()] = value.strip()
+        elif status_line := _STATUS_LINE.match(line):
             self.status = int(status_line[1])
             self.headers.clear()
             self.head_ended = False
         elif line.isspace():
             self.head_ended = True
-        else:
-            name, _, value = line.decode("latin-1").partition(":")
-            self.headers[name.lower()] = value.strip()
 
     def announce(self) -> None:
         """Tell whoever waits for the reply, once."""
@@ -113,7 +113,8 @@ class Transfer:
         return self.headers.get(name, "") if self.headers else ""
 
     def is_compressed(self) -> bool:
-        return _COMPRESSION.search(self.header("content-encoding")) is not None
+        encoding = self.header("content-encoding")
+        return bool(encoding and _COMPRESSION.search(encoding))
 
     def extent(self) -> Extent:
         if self.status == 206:
@@ -288,7 +289,7 @@ class Client:
                 transfer.head_ended = handle.getinfo(pycurl.CONTENT_LENGTH_DOWNLOAD_T) == 0
             else:
                 transfer.status, transfer.fault = 0, pycurl.E_PARTIAL_FILE
-        if transfer.status != 200:
+        if transfer.status not in (200, 206):
             transfer.status = transfer.status or _refusal_by_proxy(handle)
             transfer.retry_after = handle.getinfo(pycurl.RETRY_AFTER)
             written = transfer.header("location").encode("latin-1")

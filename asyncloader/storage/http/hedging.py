@@ -93,7 +93,7 @@ class HedgedRequest:
         if self.reply.done():
             return
         self.transfers.remove(transfer)
-        if transfer.status != 200 and is_throttled(transfer):
+        if transfer.status not in (200, 206) and is_throttled(transfer):
             self.admission.hold_hedges(transfer.retry_after)
         if not (self.transfers and may_pass(transfer)):
             self.reply.set_result(transfer)

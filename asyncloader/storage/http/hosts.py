@@ -96,7 +96,7 @@ class Host:
 
     def url_for(self, uri: str) -> str:
         """`uri` byte for byte, but for the characters that no request line can hold."""
-        if not _UNSENDABLE.search(uri):
+        if uri.isascii() and uri.isprintable() and " " not in uri:
             return uri
         try:
             root = _HOST_LABEL.sub(lambda label: label[0].encode("idna").decode(), self.root)

@@ -6,6 +6,7 @@ import functools
 import pycurl
 
 from asyncloader.storage.backend import FileVersion
+from asyncloader.storage.budget import SMALL_READ
 from asyncloader.storage.errors import ReadError, source_changed
 from asyncloader.storage.http.curl import Transfer
 from asyncloader.storage.http.downloads import Downloads, is_digest
@@ -21,8 +22,8 @@ _GOOD = (*WHOLE, 206, 416)
 class _PartTransfer(Transfer):
     """Hangs up on a server that sends the whole file."""
 
-    def __init__(self, max_bytes: int, byte_range: str | None) -> None:
-        super().__init__(max_bytes, keep_headers=True)
+    def __init__(self, max_bytes: int, byte_range: str | None, keep_headers: bool) -> None:
+        super().__init__(max_bytes, keep_headers)
         self.byte_range = byte_range
 
     def write(self, data: bytes) -> int | None:
@@ -30,6 +31,17 @@ class _PartTransfer(Transfer):
 
     def is_usable_despite_fault(self) -> bool:
         return self.status in WHOLE and self.fault == pycurl.E_WRITE_ERROR
+
+
+class _UncheckedTransfer(Transfer):
+    """Without headers the status comes last, so only its size shows a reply to be another one."""
+
+    def __init__(self, byte_range: str, keep_headers: bool) -> None:
+        super().__init__(SMALL_READ, keep_headers)
+        self.byte_range = byte_range
+
+    def is_usable_despite_fault(self) -> bool:
+        return self.size > self.max_bytes
 
 
 class RangeReader:
@@ -64,6 +76,27 @@ class RangeReader:
             parts.append(part or await self._downloads.read(uri, start, stop, version))
             start += len(parts[-1])
         return b"".join(parts)
+
+    async def read_unchecked(
+        self, uri: str, start: int, stop: int, version: FileVersion
+    ) -> bytes | None:
+        """A small range, for a caller with a checksum: it may be any bytes of any version.
+
+        That spares reading the reply's headers. None if it takes `read` to get the range.
+        """
+        if is_digest(version) or self._downloads.holds(uri, version):
+            return None
+        new_transfer = functools.partial(_UncheckedTransfer, f"{start}-{stop - 1}")
+        how = RequestOptions(None, _GOOD, UNDECODED, None, new_transfer)
+        url = self._found_at.get(uri, uri)
+        try:
+            reply = await self._session.get(url, how)
+        except ReadError:
+            if url == uri:
+                raise
+            self._found_at.pop(uri, None)  # a signed URL expires
+            return None
+        return reply.body() if reply.status == 206 and reply.size == stop - start else None
 
     async def _read_some(
         self, uri: str, start: int, stop: int, version: FileVersion

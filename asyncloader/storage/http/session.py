@@ -4,8 +4,8 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from time import monotonic
+from typing import NamedTuple
 from urllib.parse import urljoin
 
 import pycurl
@@ -41,8 +41,7 @@ _UNDECODED = (pycurl.HTTP_CONTENT_DECODING, 0)
 WHOLE = (200, 203, 204)
 
 
-@dataclass(frozen=True, slots=True)
-class RequestOptions:
+class RequestOptions(NamedTuple):
     """How a request differs from a plain read."""
 
     headers: tuple[str, ...] | None = None
@@ -54,8 +53,8 @@ class RequestOptions:
     url: Callable[[], str] | None = None
     """Gives the URL for each try, in the place of the URI's own."""
 
-    new_transfer: Callable[[], Transfer] | None = None
-    """Makes the transfers, in the place of plain ones."""
+    new_transfer: Callable[[bool], Transfer] | None = None
+    """Makes the transfers in the place of plain ones, given whether their headers are needed."""
 
     is_stream: bool = False
     """Whether the transfers announce their reply as soon as its body begins."""
@@ -102,6 +101,8 @@ class Session:
                 await host.before_request(url if redirects else uri)
             if state.health.last_failure or not admission.try_enter():
                 url = url if redirects else _first_url(host, uri, how)
+                if state.health.is_in_outage and read.is_from_main_host():
+                    self._tuner.hold()
                 await self._failures.wait_for_turn(read, state, url)
             multiplexes = self._has_small_files and self._may_multiplex(read, state, how)
             places = self._streams if multiplexes and state.http2.is_proven else connections
@@ -128,7 +129,7 @@ class Session:
             host.interpret(reply)
             first.host.has_answered |= reply.status > 0
             if reply.status < 400 and not (reply.size or reply.fault or reply.head_ended):
-                how = replace(how, headers=())  # empty or cut off: only its headers can tell
+                how = how._replace(headers=())  # empty or cut off: only its headers can tell
                 continue
             if reply.status == 206 and host.has_own_range:
                 reply.status = 200
@@ -154,7 +155,7 @@ class Session:
                     state, url = self._follow(uri, state, url, reply.location, redirects)
                 continue
             elif retries.has_unknown_encoding(reply) and _UNDECODED not in how.settings:
-                how = replace(how, settings=(*how.settings, _UNDECODED))
+                how = how._replace(settings=(*how.settings, _UNDECODED))
             else:
                 known = first.host.has_answered
                 await self._failures.after_failure(read, state, url, reply, request.started, known)
@@ -209,7 +210,9 @@ class Session:
             # Room that is scarce goes to a few whole files, by their Content-Length.
             or (reservation and reservation.budget.used * 2 > reservation.budget.limit)
         )
-        new_transfer = how.new_transfer or (self._with_headers if keep_headers else self._body_only)
+        new_transfer = self._with_headers if keep_headers else self._body_only
+        if how.new_transfer:
+            new_transfer = functools.partial(how.new_transfer, bool(keep_headers))
         is_first = not read.tries and self.options.retries
         stall_factor = 1.0 if is_first else self._stall_factor(read.failures, read.stalls)
         skips = read.epoch and read.epoch.skips

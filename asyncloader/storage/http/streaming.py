@@ -3,7 +3,6 @@
 import asyncio
 import zlib
 from collections.abc import AsyncGenerator
-from dataclasses import replace
 
 import pycurl
 import xxhash
@@ -120,7 +119,7 @@ class _Download:
         how = RequestOptions(settings=settings, new_transfer=self._new_transfer, is_stream=True)
         if self._delivered and self.size is not None and self._has_strong_validator:
             rest = f"Range: bytes={self._delivered}-"
-            how = replace(how, headers=(rest,), good=(*WHOLE, 206, 416))
+            how = how._replace(headers=(rest,), good=(*WHOLE, 206, 416))
         transfer = await self.session.get(self.uri, how)
         version = transfer.header("etag") or transfer.header("last-modified")
         start, size = transfer.extent()
@@ -134,7 +133,7 @@ class _Download:
         self._position = start
         self._skipped_hash.reset()
 
-    def _new_transfer(self) -> _StreamedTransfer:
+    def _new_transfer(self, _: bool) -> _StreamedTransfer:
         if self._closed:
             raise asyncio.CancelledError
         self._transfer = _InflatingTransfer() if self._inflates else _StreamedTransfer()

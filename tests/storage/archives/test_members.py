@@ -373,6 +373,15 @@ async def test_an_archive_that_is_replaced_is_opened_anew(name, place):
         await reader.read(f"{root}/added")
 
 
+@pytest.mark.parametrize("size", [10, len(NOISE)])
+@pytest.mark.parametrize("code", [200, 206])
+async def test_a_reply_that_is_not_the_range_is_asked_for_again(remote, code, size):
+    root, reader = remote.put("a.zip", zip_bytes([("a", b"a"), ("b", b"b")])), Reader()
+    assert await reader.read(f"{root}/a") == b"a"
+    remote.server.script("a.zip", status(code, body=NOISE[:size]))
+    assert await reader.read(f"{root}/b") == b"b"
+
+
 async def test_a_damaged_archive_is_read_once_and_each_caller_gets_its_own_error(remote):
     root, reader = remote.put("a.tar", TAR[:2048]), Reader()
     errors = await asyncio.gather(

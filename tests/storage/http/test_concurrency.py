@@ -123,6 +123,17 @@ def test_is_back_at_full_speed_soon_after_an_outage(seconds):
     assert world.run(1) > 0.85 * world.best_rate()
 
 
+def test_does_not_narrow_for_an_outage_that_was_waited_out():
+    world = World(0.3)
+    world.run(4)
+    world.now += 2
+    world._flying = []
+    world.tuner.hold()
+    for _ in range(20):
+        world.run(0.05)
+        assert world.tuner.value == LIMIT
+
+
 def test_stays_low_if_the_server_admits_less_after_an_outage():
     world = World(0.05)
     world.run(3)
