@@ -63,6 +63,7 @@ _VALUES = {
 }
 _SCOPE = re.compile(r"/\d{8}/[^/]*/[^/]*/\w+4_request$")  # after the key's id; it has the day
 _NAMES = [(frozenset(form.required.split()), form) for form in _FORMS]
+_REQUIRED = frozenset(name for required, _ in _NAMES for name in required)
 
 
 def split_signature(query: str) -> tuple[str, str]:
@@ -72,6 +73,8 @@ def split_signature(query: str) -> tuple[str, str]:
     """
     fields = query.split("&")
     names = [field.partition("=")[0] for field in fields]
+    if _REQUIRED.isdisjoint(names):
+        return query, ""
     values = {name: field[len(name) + 1 :] for name, field in zip(names, fields, strict=True)}
     for required, form in _NAMES:
         if required <= values.keys() and _fits(required, values):
