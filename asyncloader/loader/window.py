@@ -98,6 +98,8 @@ class Window:
         self._batch_size = 1
         self._batch_bytes: int | None = None
         self._until_resize = 0
+        self._ahead_of_first: int | None = None
+        """A batch that is ready while the first waits for a slow host. It shows a batch's size."""
         self.seed: int | None = None
         """If set, it takes the place of the requests' own."""
 
@@ -165,6 +167,10 @@ class Window:
     def refill(self, is_asked: bool = False) -> None:
         """With `is_asked`, the consumer wants a batch now."""
         self.capacity = self.capacity or is_asked
+        if (number := self._ahead_of_first) is not None:
+            self._ahead_of_first = None
+            if (result := self._done.get(number)) and (entry := self._open.get(number)):
+                self._learn_from(entry[0], result)
         if len(self._open) < self.capacity and not (self.is_paused or self._finished):
             self.producer.supply(self)
 
@@ -184,15 +190,7 @@ class Window:
         if self._size is None:
             self.capacity = 0
         elif result.count:
-            if result.has_many_hosts and self._in_order and not self._size.has_many_hosts:
-                self._size, self._until_resize = replace(self._size, has_many_hosts=True), 0
-            self._until_resize -= 1
-            if self._until_resize <= 0:
-                samples = result.costs.sample_bytes if result.costs else 0
-                records = size_of(entry[0].indices)  # a stream's are kept until now
-                self._batch_bytes = records + max(1, samples, result.size or size_of(result.batch))
-                self._resize(len(entry[0].positions))
-                self._until_resize = min(self.capacity, _BATCHES_PER_RESIZE)
+            self._learn_from(entry[0], result)
         return entry
 
     def is_exhausted(self) -> bool:
@@ -237,6 +235,18 @@ class Window:
 
     # Inside.
 
+    def _learn_from(self, request: BatchRequest, result: BatchResult) -> None:
+        size = self._size
+        if result.has_many_hosts and self._in_order and size and not size.has_many_hosts:
+            self._size, self._until_resize = replace(size, has_many_hosts=True), 0
+        self._until_resize -= 1
+        if self._until_resize <= 0:
+            samples = result.costs.sample_bytes if result.costs else 0
+            records = size_of(request.indices)  # a stream's are kept until it is taken
+            self._batch_bytes = records + max(1, samples, result.size or size_of(result.batch))
+            self._resize(len(request.positions))
+            self._until_resize = min(self.capacity, _BATCHES_PER_RESIZE)
+
     def _resize(self, batch_size: int) -> None:
         if self._run and self._size:
             self._batch_size = max(batch_size, self._batch_size // 2, 1)
@@ -262,5 +272,7 @@ class Window:
                 return
             self._done[result.number] = result
             is_due = not self._in_order or self.oldest == result.number
+        if not is_due and self._batch_bytes is None and result.has_many_hosts and result.count:
+            self._ahead_of_first, is_due = result.number, True
         if is_due:
             self._on_ready()

@@ -90,13 +90,14 @@ def test_an_outage_of_the_main_host_is_raised_whatever_the_policy(
     assert loader.failures == []
 
 
-def test_rows_far_behind_a_waiting_batch_are_read_meanwhile(links, server):
+@pytest.mark.parametrize("rows_before", [0, 64])
+def test_rows_far_behind_a_waiting_batch_are_read_meanwhile(links, server, rows_before):
     last_is_asked = threading.Event()
     with Server(FILES) as second, Server(FILES) as third:
         second.fault = lambda request: hold(last_is_asked) if "held" in request.target else None
         third.fault = lambda request: last_is_asked.set() if "last" in request.target else None
         rows = (
-            ["good"] * 64
+            ["good"] * rows_before
             + [f"{second.url}/good?held"]
             + ["good", "good", f"{second.url}/good"] * 700
         )
