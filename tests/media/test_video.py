@@ -14,7 +14,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asyncloader.media.video import seeking
 from asyncloader.media.video.decode import decode_clip, decode_video
 from asyncloader.media.video.length import stated_length
 from asyncloader.media.video.mp4_tables import TrackTables
@@ -664,19 +663,6 @@ def test_a_second_decode_from_the_start_forgets_later_headers(source):
     np.testing.assert_array_equal(between(source(data), 0, 0.09)[0], sequential_decode(data)[0])
 
 
-@pytest.fixture
-def many_keyframes(monkeypatch):
-    monkeypatch.setattr(seeking, "_MOST_KEYFRAMES_CHECKED", 0)
-
-
-@pytest.mark.parametrize("kind", ["b-frames", "open groups", "edit list", "fragments"])
-def test_an_mp4_that_declares_its_headers_fixed_is_not_searched(kind, many_keyframes):
-    long = in_parts(kind)
-    long.parts.read_exactly = None
-    clip = between(long, None, None, [13, 42])
-    np.testing.assert_array_equal(clip, sequential_decode(video(kind))[[13, 42]])
-
-
 def changed_without_cabac():
     def piece(params, later):
         return packets_with(":cabac=0" + params, 50 * later, crf=20 + 9 * later)
@@ -689,7 +675,8 @@ def in_mp4(packets):
     return remux(video("b-frames"), "mp4", lambda _: packets)
 
 
-FALSELY_FIXED = {
+SPLICED = {
+    "other colours": lambda: in_mp4(changed_midway()),
     "another quality": lambda: in_mp4(changed_midway("", crf=29)),
     "other tools": lambda: in_mp4(changed_midway(":cabac=0")),
     "without CABAC": changed_without_cabac,
@@ -702,14 +689,25 @@ FALSELY_FIXED = {
 }
 
 
-@pytest.mark.parametrize("kind", FALSELY_FIXED)
-def test_an_mp4_whose_frames_contradict_that_is_searched(kind, many_keyframes, decoded):
-    assert_late_frames_are_right(as_long_video, FALSELY_FIXED[kind]())
+@pytest.mark.parametrize("kind", SPLICED)
+def test_a_spliced_mp4s_headers_apply_without_a_decode_from_the_start(kind, decoded):
+    assert_late_frames_are_right(as_long_video, SPLICED[kind]())
     assert len(decoded) < 50
 
 
-def test_an_mp4_with_few_keyframes_is_searched_whatever_it_declares():
-    assert_late_frames_are_right(as_long_video, in_mp4(changed_midway()))
+@pytest.mark.parametrize("colours", [TINTED, ":colormatrix=bt709", ":fullrange=on"])
+def test_new_colours_apply_a_hundred_keyframes_on_though_an_mp4_declares_no_change(colours):
+    later = h264(params=colours)
+    packets = changed_midway(colours)
+    for after in range(100, 1100, 50):
+        with av.open(io.BytesIO(later)) as source:
+            packets += shifted(list(source.demux())[:-1], after)
+    data = in_mp4(packets)
+    assert b"avc1" in data[data.rindex(b"stsd") :]  # "the header has all the settings"
+    expected = sequential_decode(data)
+    assert (expected[1090] != expected[40]).any()
+    clip = between(as_long_video(data), None, None, [9, 1090])
+    np.testing.assert_array_equal(clip, expected[[9, 1090]])
 
 
 @pytest.mark.parametrize("kind", ["b-frames", "fragments", "variable rate", "late start", "vp8"])

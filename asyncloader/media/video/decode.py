@@ -73,12 +73,9 @@ def decode_clip(
                 for number, frame in video.seek_frames(timeline, writer.numbers):
                     writer.offer(number, frame)
                 return writer.clip()
-        if not (isinstance(data, LongVideo) and data.trusts_header):
-            if span:
-                frames = _chosen(frames, video.frames_in(span, None))
-            return _in_sequence(video, frames, new_writer)
-    data.trusts_header = False  # the frames contradict it, so look for settings among them
-    return decode_clip(data, frames, scale, max_clip_bytes, start=start, end=end)
+        if span:
+            frames = _chosen(frames, video.frames_in(span, None))
+        return _in_sequence(video, frames, new_writer)
 
 
 def _chosen(frames: list[int] | Choose, among: range) -> list[int]:

@@ -25,15 +25,6 @@ class ParameterSets:
         record, width_at = decoder.extradata or b"", 4 if self._is_h264 else 21
         has_lengths = record[:1] == b"\1" and len(record) > width_at
         self._width = (record[width_at] & 3) + 1 if has_lengths else 0
-        self._decoder = decoder
-
-    def are_declared_fixed(self) -> bool:
-        """Whether an MP4's header says that it has all the settings, and can be held to that.
-
-        Muxers do not check what they declare. But with CABAC, a frame of another size, quality or
-        set of coding tools than the header's fails to parse.
-        """
-        return self._decoder.codec_tag == "avc1" and _is_cabac(self._decoder.extradata or b"")
 
     def are_all_in(self, packet: "Packet[VideoStream]") -> bool:
         """Whether it needs no settings from an earlier keyframe."""
@@ -71,9 +62,3 @@ class ParameterSets:
                 return
             yield start
             at = start + length
-
-
-def _is_cabac(record: bytes) -> bool:
-    """Whether an H.264 header has one SPS, and one PPS that is numbered 0 and turns on CABAC."""
-    after_sps = record[8 + int.from_bytes(record[6:8]) :]
-    return record[5:6] == b"\xe1" and after_sps[:1] == b"\1" and after_sps[4:5] >= b"\xe0"

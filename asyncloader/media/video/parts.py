@@ -32,8 +32,6 @@ class LongVideo:
         self.table = table
         self.without_settings: set[int] = set()
         """The times of the keyframes that are known to carry no decoder settings."""
-        self.trusts_header: bool | None = None
-        """Whether the header is taken to have all the decoder's settings; None until decided."""
         self.failure: BaseException | None = None
         """What a read raised. FFmpeg may take a failed read for the end of the file."""
 

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _SOUGHT_BY_BYTE = {"flv", "mpegts"}  # they have no index, and can be read from any packet on
 _MOST_REORDERED = 17
-_MOST_KEYFRAMES_CHECKED = 64  # as many as one round trip fetches
 _AROUND_A_PACKET = 4096  # for the container's own headers
 
 
@@ -97,15 +96,7 @@ class SoughtPackets:
             yield from packets_of(container, only_stream(container, self._stream.index))
 
     def expect(self, runs: Sequence[Run]) -> None:
-        assert self.timeline
         self._last_start = runs[-1].start
-        if self._video.trusts_header is None:
-            self._video.trusts_header = (
-                len(self.timeline.keyframes_between(0, self._last_start)) > _MOST_KEYFRAMES_CHECKED
-                and format_of(self._container) == "mov"
-                and self._sets.are_declared_fixed()
-                and self._sets.are_absent(self._first)
-            )
         self._preload(runs)
 
     def _preload(self, runs: Sequence[Run]) -> None:
@@ -126,8 +117,6 @@ class SoughtPackets:
         packets = self._between(run.start, run.stop)
         if not self._sets.exist:
             return [], packets
-        if self._video.trusts_header:
-            return [], map(self._checked_for_settings, packets)
         first = next(packets)
         packets = itertools.chain([first], packets)
         if self._sets.are_all_in(first):
@@ -138,11 +127,6 @@ class SoughtPackets:
         self._preload(earlier)
         others = (self._between(start, stop) for start, stop, _ in earlier)
         return itertools.chain(skipped, *others), self._between(run.start, run.stop)
-
-    def _checked_for_settings(self, packet: "Packet[VideoStream]") -> "Packet[VideoStream]":
-        if not self._sets.are_absent(packet):
-            raise TimelineMismatch
-        return packet
 
     def _with_settings(self, passed: int, run: Run) -> list[Run]:
         """The packets before a run, after the video's first, that may carry decoder settings.
