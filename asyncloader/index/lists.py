@@ -47,7 +47,7 @@ def items_of(starts: NDArray[Any], rows: Rows) -> Rows:
 
 def holds_lists(cells: Cells) -> bool:
     if not is_text(cells.type):
-        return _is_list(cells.type)
+        return is_list(cells.type)
     first = next((cell for cell in cells.take(np.arange(min(len(cells), 64))) if cell), "[")
     return (
         first.lstrip()[:1] in "[("
@@ -58,14 +58,14 @@ def holds_lists(cells: Cells) -> bool:
 
 def holds_lists_of_lists(cells: Cells) -> bool:
     if not is_text(cells.type):
-        return _is_list(cells.type) and _is_list(cells.type.value_type)
+        return is_list(cells.type) and is_list(cells.type.value_type)
     return holds_lists(cells) and cells.text().any_match(r"^[\[(]\s*([\[(]|array\()")
 
 
 def split_lists(cells: Cells) -> Items:
     """The inner lists of cells that `holds_lists_of_lists`."""
-    if _is_list(cells.type):
-        return _split(cells, _of_lists)
+    if is_list(cells.type):
+        return _split(cells, items_and_counts)
     cells = cells.text()
     cells.refuse(lambda text: ~matching(text, _PRINTED_LISTS), "{cell} is not a list of lists")
     return _split(cells, functools.partial(_of_printed, find=re.compile(_INNER_LIST).findall))
@@ -73,8 +73,8 @@ def split_lists(cells: Cells) -> Items:
 
 def split_cells(cells: Cells, separator: str) -> Items:
     """The items of lists, or else of text that `separator` divides, without the empty ones."""
-    if _is_list(cells.type):
-        return _split(cells, _of_lists)
+    if is_list(cells.type):
+        return _split(cells, items_and_counts)
     if holds_lists(cells):
         # A printed list has Python's decimal mark, whatever its file's is.
         cells = replace(cells.text(), decimal=".")
@@ -113,12 +113,12 @@ def to_matrix(
     return matrix
 
 
-def _is_list(kind: pa.DataType) -> bool:
+def is_list(kind: pa.DataType) -> bool:
     types = pa.types
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
-def _of_lists(lists: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
+def items_and_counts(lists: pa.Array) -> tuple[pa.Array, NDArray[Any]]:
     lengths = pc.list_value_length(lists).cast(pa.int64())
     counts = to_numpy(pc.coalesce(lengths, from_numpy(np.zeros(1, np.int64))[0]))
     return decoded(lists.flatten()), counts

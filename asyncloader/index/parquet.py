@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 import pyarrow as pa
 
 from asyncloader.index.blocks import Block, Chunks, compact, gather, map_ahead, repeating_columns
+from asyncloader.index.members import MemberPath, check_member, member_of
 from asyncloader.index.memory import head_of
 from asyncloader.index.source import HEAD_ROWS, PARQUET, IndexFile
 from asyncloader.index.strings import bytes_of, is_text
@@ -36,6 +37,8 @@ class ParquetFormat:
             self._schema: pa.Schema = reader.schema_arrow
             self.names: list[str] = self._schema.names
             self._leaves: list[list[str]] = reader.reader.column_paths
+        self._paths: list[tuple[int, MemberPath]] = [(i, ()) for i in range(len(self.names))]
+        """Each column, and then each member of a struct that has been asked for."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Footers can be large, and a worker seldom needs one."""
@@ -68,16 +71,30 @@ class ParquetFormat:
             cells = [first[name] if first and name in text else None for name in self.names]
             return head_of(cells, len(first) if first else 1)
 
+    def member(self, column: int, path: MemberPath) -> int:
+        """The number that stands for a member wherever this class takes a column."""
+        if not path:
+            return column
+        if (column, path) not in self._paths:
+            check_member(self.file, self.names[column], [self._schema.types[column]], path)
+            self._paths.append((column, path))
+        return self._paths.index((column, path))
+
     def read(self, columns: Sequence[int]) -> Chunks:
         if not columns:
             return Chunks(range(1, 1 + sum(self.group_rows())), [])
-        names = [self.names[i] for i in columns]
-        leaves = [number for number, path in enumerate(self._leaves) if path[0] in names]
+        wanted = list(map(self._full_path, columns))
+        leaves = [n for n, leaf in enumerate(self._leaves) if any(_is_in(leaf, p) for p in wanted)]
 
         def read_groups(groups: list[int]) -> list[list[pa.Array]]:
             spans = (self._span(group, leaf) for group in groups for leaf in leaves)
-            table = new_reader(preload=spans).read_row_groups(groups, names, use_threads=False)
-            parts = [[_checked(batch[name]) for name in names] for batch in table.to_batches()]
+            table = new_reader(preload=spans).reader.read_row_groups(
+                groups, leaves, use_threads=False
+            )
+            parts = [
+                [member_of(_checked(batch[path[0]]), path[1:]) for path in wanted]
+                for batch in table.to_batches()
+            ]
             head = head_of(parts[0], min(len(parts[0][0]), HEAD_ROWS)) if parts else []
             repeating = repeating_columns(head)
             return [[compact(c, i in repeating) for i, c in enumerate(part)] for part in parts]
@@ -99,10 +116,13 @@ class ParquetFormat:
 
     def file_leaf(self, column: int) -> int | None:
         """Where a column's bytes are, if it is binary or the Hub's `{"bytes", "path"}`."""
-        name, kind = self.names[column], self._schema.types[column]
-        path = [name]
+        path, kind = list(self._full_path(column)), self._schema.types[self._paths[column][0]]
+        for name in path[1:]:
+            if not pa.types.is_struct(kind):
+                return None
+            kind = kind.field(name).type
         if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
-            path, kind = [name, "bytes"], kind.field("bytes").type
+            path, kind = [*path, "bytes"], kind.field("bytes").type
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
         is_binary = kind in _BINARY_TYPES or pa.types.is_fixed_size_binary(kind)
         return self._leaves.index(path) if is_binary else None
@@ -111,14 +131,16 @@ class ParquetFormat:
         return ".".join(self._leaves[leaf])
 
     def path_leaf(self, column: int) -> int | None:
-        path = [self.names[column], "path"]
+        path = [*self._full_path(column), "path"]
         return self._leaves.index(path) if path in self._leaves else None
 
     def class_names(self, column: int) -> list[str] | None:
         """The names of a `ClassLabel`, which Hugging Face's `datasets` writes into the schema."""
         with contextlib.suppress(LookupError, TypeError, ValueError):
-            features = json.loads(self._schema.metadata[b"huggingface"])["info"]["features"]
-            if (feature := features[self.names[column]])["_type"] == "ClassLabel":
+            feature = json.loads(self._schema.metadata[b"huggingface"])["info"]["features"]
+            for name in self._full_path(column):
+                feature = _item_feature(feature[name])
+            if feature["_type"] == "ClassLabel":
                 return list(map(str, feature["names"]))
         return None
 
@@ -150,6 +172,10 @@ class ParquetFormat:
             yield new_reader
         self._refuse_change()
 
+    def _full_path(self, column: int) -> MemberPath:
+        column, path = self._paths[column]
+        return self.names[column], *path
+
     def _refuse_change(self) -> None:
         if self.file.version() != self._version:
             raise self.file.error(None, "the file has changed since it was read; open it again")
@@ -168,6 +194,20 @@ class ParquetFormat:
         chunk = self.footer.row_group(group).column(leaf)
         start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
         return range(start, start + chunk.total_compressed_size)
+
+
+def _is_in(leaf: Sequence[str], path: MemberPath) -> bool:
+    """Parquet's own names for a list and its items may stand between those of `path`."""
+    names = iter(leaf[1:])
+    return leaf[0] == path[0] and all(name in names for name in path[1:])
+
+
+def _item_feature(feature: Any) -> Any:
+    """Hugging Face's description of a column, without the lists around it."""
+    if isinstance(feature, list):
+        return _item_feature(feature[0])
+    is_list = "_type" in feature and "feature" in feature
+    return _item_feature(feature["feature"]) if is_list else feature
 
 
 @contextlib.contextmanager

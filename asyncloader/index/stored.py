@@ -112,7 +112,9 @@ class StoredColumn:
                 if stopped and stopped.done():
                     raise CancelledError
                 cells = batch.column(0)
-                yield (cells.flatten()[0] if pa.types.is_struct(cells.type) else cells).to_pylist()
+                while pa.types.is_struct(cells.type):
+                    (cells,) = cells.flatten()
+                yield cells.to_pylist()
 
     def _read_alone(self, row: int) -> Any:
         if not self._is_watched:

@@ -13,6 +13,7 @@ from asyncloader.index.columns import Column
 from asyncloader.index.delimited import CsvFormat
 from asyncloader.index.formats import find_format
 from asyncloader.index.globs import expand_globs
+from asyncloader.index.members import MemberPath, check_member, member_of
 from asyncloader.index.memory import MemoryFormat
 from asyncloader.index.parquet import ParquetFormat
 from asyncloader.index.source import IndexFile, IndexFileError, Origin, TextOptions, absolute
@@ -83,6 +84,9 @@ class Table:
         self.head = first.head
         self.columns = [i for i, n in enumerate(self.names) if n or any(r[i] for r in self.head)]
         """The columns that count for positions: those that have a name or a cell."""
+        self._members: dict[int, tuple[int, MemberPath]] = {}
+        """Those that `find` was asked for. They follow the real columns in `names`."""
+        self._may_have_members = not isinstance(first, CsvFormat)
         self._first: TableFormat | None = first
         self._origin = Origin(first.file.uri)
         self._known_names = known_names
@@ -122,7 +126,7 @@ class Table:
 
     def find(self, wanted: Column, setting: str) -> int:
         """The column that the argument called `setting` names."""
-        if len(found := self.matches(wanted)) != 1:
+        if len(found := self.matches(wanted) or self._add_member(wanted)) != 1:
             raise self.error(
                 f"{setting}={wanted!r} matches {len(found) or 'none'} of the columns, "
                 f"which are {self.titles(self.columns)}"
@@ -162,7 +166,9 @@ class Table:
     def holds_files(self, column: int) -> bool:
         """Whether the column is one for `stored`, as far as the first file tells."""
         first = self._parquet.get(0) or self._first
-        return isinstance(first, ParquetFormat) and first.file_leaf(column) is not None
+        if not isinstance(first, ParquetFormat):
+            return False
+        return first.file_leaf(*self._own_columns(first, [column])) is not None
 
     def is_from_the_hub(self, column: int) -> bool:
         """Whether its cells are `{"bytes", "path"}`, in Parquet."""
@@ -194,6 +200,18 @@ class Table:
     def forget_head(self) -> None:
         self.head, self._first = [], None
 
+    def _add_member(self, wanted: Column) -> list[int]:
+        """A new column for a name such as "objects.bbox", if its beginning names one."""
+        parts = wanted.strip().split(".") if isinstance(wanted, str) else []
+        names = self.names[: len(self.names) - len(self._members)]
+        for count in range(len(parts) - 1, 0, -1) if self._may_have_members else ():
+            if len(found := _named(names, ".".join(parts[:count]))) == 1:
+                self._members[len(self.names)] = found[0], tuple(parts[count:])
+                self.names.append(".".join(parts))
+                self.head = [[*row, "?"] for row in self.head]
+                return [len(self.names) - 1]
+        return []
+
     def _in_each_file(self, function: Callable[[TableFormat], T]) -> Iterator[T]:
         def call(number: int) -> T:
             format = self._parquet.get(number) or (self._first if number == 0 else None)
@@ -214,12 +232,31 @@ class Table:
     def _read_part(self, format: TableFormat, columns: Sequence[int]) -> Chunks:
         if not columns and not isinstance(format, ParquetFormat):
             columns = self.columns[:1]  # its rows can only be counted by reading them
-        return format.read(self._own_columns(format, columns))
+        own = self._own_columns(format, columns)
+        if isinstance(format, ParquetFormat) or self._members.keys().isdisjoint(columns):
+            return format.read(own)
+        distinct = list(dict.fromkeys(own))
+        lines, read = format.read(distinct)
+        found = []
+        for column, number in zip(columns, own, strict=True):
+            chunks, (_, path) = read[distinct.index(number)], self._members.get(column, (0, ()))
+            if path:
+                check_member(format.file, format.names[number], (c.type for c in chunks), path)
+            found.append([member_of(chunk, path) for chunk in chunks])
+        return Chunks(lines, found)
 
     def _own_columns(self, format: TableFormat, columns: Sequence[int]) -> Sequence[int]:
+        """Only Parquet reads a member by itself. For other formats, this is its struct."""
+        members = [self._members.get(column, (column, ())) for column in columns]
+        own = self._in_own_order(format, [column for column, _ in members])
+        if not isinstance(format, ParquetFormat):
+            return own
+        return [format.member(column, path) for column, (_, path) in zip(own, members, strict=True)]
+
+    def _in_own_order(self, format: TableFormat, columns: Sequence[int]) -> Sequence[int]:
         """Each file may have the columns in an order of its own."""
         names = [name.strip() for name in format.names]
-        if names == self.names:
+        if names == self.names[: len(self.names) - len(self._members)]:
             return columns
         found = [_named(names, self.names[column]) for column in columns]
         for column, matches in zip(columns, found, strict=True):
