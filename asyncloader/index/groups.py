@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from asyncloader.index.arrays import to_numpy
 from asyncloader.index.cells import Cells, Rows, decoded
+from asyncloader.index.stored import StoredColumn
 from asyncloader.index.strings import is_empty
 
 
@@ -34,11 +35,23 @@ class Groups:
         for column in columns:
             numbers = _numbered(column.text() if pa.types.is_nested(column.type) else column)
             cells.refuse_rows(
-                numbers != numbers[self.firsts][self.of_rows],
-                f"{{cell}} differs from that of an earlier row with the same {self._name!r}, "
-                "but a sample has only one",
+                numbers != numbers[self.firsts][self.of_rows], self._differs("{cell}")
             )
         return cells.select(self.firsts)
+
+    def check_shared(self, files: StoredColumn) -> None:
+        """Raises if the rows of a group hold different files. A lone row's is not read."""
+        rows = np.flatnonzero(np.bincount(self.of_rows)[self.of_rows] > 1)
+        digests = files.digests(rows)
+        differ = digests != digests[rows.searchsorted(self.firsts[self.of_rows[rows]])]
+        if differ.any():
+            raise files.places.error(int(rows[differ.argmax()]), self._differs("the file"))
+
+    def _differs(self, what: str) -> str:
+        return (
+            f"{what} differs from that of an earlier row with the same {self._name!r}, "
+            "but a sample has only one"
+        )
 
 
 def _numbered(cells: Cells) -> NDArray[np.int32]:

@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
 
-from asyncloader.index.cells import Cells, Places
+from asyncloader.index.blocks import map_ahead
+from asyncloader.index.cells import Cells, Places, Rows
 from asyncloader.index.parquet import ParquetFormat
 from asyncloader.index.row_groups import RowGroup, recent_groups
 from asyncloader.runtime.indices import checksum
@@ -80,6 +83,17 @@ class StoredColumn:
             raise copy.copy(cell)
         return self._read_path(row, cell)
 
+    def digests(self, rows: Rows) -> NDArray[np.uint64]:
+        """Of the cells of ascending rows. It blocks, and holds only a few row groups at a time."""
+
+        def of_block(block: int) -> NDArray[np.uint64]:
+            group, bounds = self.load(block, on_disk=False, stopped=None), self.starts[block:][:2]
+            offsets = rows[slice(*rows.searchsorted(bounds))] - bounds[0]
+            return np.fromiter(map(_digest, map(group.cell, offsets.tolist())), np.uint64)
+
+        blocks = np.unique(self.starts.searchsorted(rows, "right") - 1).tolist()
+        return np.concatenate([np.empty(0, np.uint64), *map_ahead(of_block, blocks)])
+
     def load(self, block: int, *, on_disk: bool, stopped: "Future[None] | None") -> RowGroup:
         (format, column), (start, stop) = self._files[self._file_of[block]], self.starts[block:][:2]
         group = RowGroup(self.places, int(start), int(self.sizes[block]), on_disk)
@@ -135,3 +149,9 @@ class StoredColumn:
         cells = Cells([pa.array([path])], Places([origin], [range(line, line + 1)]))
         (uri,) = index_of_column(cells, self._base).uris(np.zeros(1, np.intp))
         return run_blocking(self.reader.read(uri))
+
+
+def _digest(cell: bytes | str | Exception) -> int:
+    if isinstance(cell, Exception):
+        raise cell
+    return xxhash.xxh3_64_intdigest(cell.encode() if isinstance(cell, str) else cell)

@@ -173,7 +173,9 @@ class Table:
     def is_from_the_hub(self, column: int) -> bool:
         """Whether its cells are `{"bytes", "path"}`, in Parquet."""
         first = self._parquet.get(0) or self._first
-        return isinstance(first, ParquetFormat) and first.path_leaf(column) is not None
+        if not isinstance(first, ParquetFormat):
+            return False
+        return first.path_leaf(*self._own_columns(first, [column])) is not None
 
     def stored(self, column: int) -> StoredColumn | None:
         """A Parquet column whose cells are whole files, and so are left where they lie."""

@@ -373,3 +373,34 @@ def test_leaving_hangs_up_on_a_stalled_server(remote):
     with DataLoader(dataset, 4, timeout=0.1) as loader, pytest.raises(TimeoutError, match="groups"):
         next(iter(loader))
     assert hung_up.wait(5)
+
+
+def grouped_file(path, ids, images=None):
+    more = {"id": ids, "row": list(range(len(ids)))}
+    return write_hub_file(path, list(map(numbered_image, images or ids)), [0] * len(ids), more=more)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+async def test_grouped_rows_leave_their_images_in_the_file(tmp_path, monkeypatch, shuffle):
+    ids = [*(n // 3 for n in range(240)), *range(80, 120), 7]
+    path = grouped_file(tmp_path / "a.parquet", ids)
+    fields = {"image": F.Image("image"), "rows": F.Column("row")}
+    dataset = TableDataset(path, fields, group_by="id")
+    assert len(pickle.dumps(dataset)) < 20 * len(numbered_image(0))
+    assert numbers_in([(await dataset[100])["image"]]) == [100]
+    monkeypatch.setattr(StoredColumn, "_read_alone", None)  # the loader reads each group once
+    for part, wanted in (dataset, range(120)), (dataset.where(np.arange(120) > 4), range(5, 120)):
+        found = {
+            numbers_in([sample["image"]])[0]: sample["rows"].tolist()
+            async for sample in DataLoader(part, None, shuffle=shuffle)
+        }
+        assert found == {n: [row for row, own in enumerate(ids) if own == n] for n in wanted}
+
+
+def test_grouped_rows_must_hold_the_same_image(tmp_path):
+    ids = [*range(25), 3]
+    path = grouped_file(tmp_path / "a.parquet", ids, images=list(range(26)))
+    with pytest.raises(IndexFileError, match=r"row 26: the file differs .* same 'id'"):
+        TableDataset(path, PAIR, group_by="id")
+    with pytest.raises(IndexFileError, match=r"holds files; .* or 'image.path'"):
+        TableDataset(path, PAIR, group_by="image")

@@ -46,11 +46,11 @@ def read_contents(
     with open_table(
         source, root, reader=reader.uncached(), options=options, known_names=known
     ) as table:
-        grouping = None if group_by is None else table.find(group_by, "group_by")
+        grouping = None if group_by is None else _grouping(table, group_by)
         uses = {}
         for key, field in fields.items():
             with _naming(key):
-                uses[key] = _Use(table, field, is_grouped=grouping is not None)
+                uses[key] = _Use(table, field)
         wanted = [column for use in uses.values() for column in use.columns]
         cells = table.read(wanted if grouping is None else [*wanted, grouping])
 
@@ -64,20 +64,30 @@ def read_contents(
             with _naming(key):
                 own = {c: groups.shared(cells[c]) if groups else cells[c] for c in use.columns}
                 files = (
-                    StoredFiles(use.stored, reader)
+                    StoredFiles(use.stored, reader, groups.firsts if groups else None)
                     if use.stored
                     else files_in(table, use.template, own, reader)
                 )
+                if groups and use.stored:
+                    groups.check_shared(use.stored)
                 data[key] = FieldFiles(files, use.spans(own))
     size = len(table) if groups is None else len(groups)
     places = table.places if groups is None else table.places.of_rows(groups.firsts)
     return Contents(size, fields, {key: data[key] for key in fields}, places, table, grouping)
 
 
+def _grouping(table: Table, group_by: Column) -> int:
+    column = table.find(group_by, "group_by")
+    if (stored := table.stored(column)) and not stored.seems_to_be_text():
+        paths = f", or {table.names[column] + '.path'!r}" * table.is_from_the_hub(column)
+        raise table.error(f"group_by={group_by!r} holds files; name a column of ids{paths}")
+    return column
+
+
 class _Use:
     """The columns that one field uses, by their numbers in a table."""
 
-    def __init__(self, table: Table, field: Field, is_grouped: bool) -> None:
+    def __init__(self, table: Table, field: Field) -> None:
         self.field: Any = field
         self.template: Template | None = None
         self.stored: StoredColumn | None = None
@@ -90,8 +100,7 @@ class _Use:
             if (column := getattr(field, name)) is not None:
                 self._times[side] = table.find(column, name)
         read = self.template.columns
-        # The rows of a group are compared, which takes their cells.
-        if self.template.is_one_column and not is_grouped and (stored := table.stored(read[0])):
+        if self.template.is_one_column and (stored := table.stored(read[0])):
             self.stored, read = stored, []
         self.columns = [*read, *self._times.values()]
 

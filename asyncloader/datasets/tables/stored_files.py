@@ -16,12 +16,14 @@ from asyncloader.storage import Reader
 class StoredFiles(Files):
     """An item is a row. Its cell usually comes with the batch, so nothing is left to overlap."""
 
-    def __init__(self, column: StoredColumn, reader: Reader) -> None:
+    def __init__(self, column: StoredColumn, reader: Reader, rows: Rows | None = None) -> None:
         self.column = column
+        self.rows = rows
+        """The row of each sample, if the table's rows are grouped."""
         column.reader = reader
 
     def locate(self, rows: Rows) -> list[int]:
-        items: list[int] = rows.tolist()
+        items: list[int] = (rows if self.rows is None else self.rows[rows]).tolist()
         return items
 
     def must_overlap(self, items: Sequence[int]) -> bool:
@@ -37,12 +39,13 @@ class StoredFiles(Files):
         return ""
 
     def identities(self, rows: Rows) -> list[Any]:
-        return [self.column.fingerprint()]
+        return [self.column.fingerprint(), *(() if self.rows is None else self.locate(rows))]
 
 
 def blocks_in(files: Iterable[Files]) -> Blocks | None:
     """The row groups that the fields of one table need."""
-    columns = list(dict.fromkeys(one.column for one in files if isinstance(one, StoredFiles)))
-    if not columns:
+    if not (stored := [one for one in files if isinstance(one, StoredFiles)]):
         return None
-    return Blocks(columns[0].starts, np.sum([c.sizes for c in columns], axis=0), [(0, columns)])
+    columns = list(dict.fromkeys(one.column for one in stored))
+    sizes = np.sum([column.sizes for column in columns], axis=0)
+    return Blocks(columns[0].starts, sizes, [(0, columns)], stored[0].rows)
