@@ -127,6 +127,19 @@ class Findings:
         }
 
 
+def tag_separator(classes: Sequence[Any]) -> str | None:
+    """The mark between their words, if the classes seem to be combinations of a few tags.
+
+    Names such as "golden retriever" bring new words, and those such as "red car" are equally long.
+    """
+    for mark in ",;| ":
+        parts = [[word.strip() for word in str(name).split(mark)] for name in classes]
+        words = {word for some in parts for word in some}
+        if len(words) < len(classes) and len(set(map(len, parts))) > 1:
+            return mark
+    return None
+
+
 def _spread(values: NDArray[np.uint32]) -> dict[str, int]:
     least, median, most = np.percentile(values, [0, 50, 100], method="lower").tolist()
     return {"min": least, "median": median, "max": most}

@@ -8,7 +8,7 @@ import numpy as np
 
 from asyncloader.cli.arguments import as_flags
 from asyncloader.cli.cleaning import Cleaned
-from asyncloader.cli.findings import FAULTS, Entry, Findings, Verdict
+from asyncloader.cli.findings import FAULTS, Entry, Findings, Verdict, tag_separator
 from asyncloader.cli.shards import Shards
 from asyncloader.cli.source import Source, in_pieces
 from asyncloader.cli.text import counted, printable
@@ -135,6 +135,10 @@ def _class_lines(classes: list[dict[str, Any]], limit: int | None) -> Iterator[s
         good, bad = entry["good"], entry["samples"] - entry["good"]
         yield f"  {good:>{width},}  {bad:>{width},}  {printable(entry['name'])}"
     yield from _left_out(len(classes), limit, " of middling size")
+    if mark := tag_separator([entry["name"] for entry in classes]):
+        yield "These classes look like combinations of tags. If a sample has several labels, use"
+        yield f"TableDataset with fields.Tags(column, separator={mark!r})."
+        yield ""
 
 
 def _size_lines(sizes: dict[str, Any]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from asyncloader.index.arrays import from_numpy, to_numpy
 from asyncloader.index.cells import Cells
+from asyncloader.index.lists import holds_lists
 from asyncloader.index.numbers import (
     ANY_NUMBER,
     INTEGER,
@@ -47,6 +48,9 @@ def to_labels(cells: Cells, classes: Sequence[Any] | None = None, if_empty: str 
     if numbers := parse_numbers(cells, _NAMES_HINT):
         return Labels(narrowed(numbers), None)
     refuse_spoilt_numbers(cells, cells.distinct())
+    if holds_lists(cells):  # names such as "[UNK]" have no quotes
+        problem = f"{{cell}} is a list, and each combination would be a class{_NAMES_HINT}"
+        cells.refuse(lambda text: matching(text, r"""^[\[(]\s*['"]"""), problem)
     return to_classes(cells)
 
 

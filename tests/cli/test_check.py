@@ -242,3 +242,21 @@ def test_cells_that_are_no_use_as_a_path_or_url(run, write):
     write("index.csv", "\n".join(["path", *cells]))
     report = run("check", "index.csv", "--json").json
     assert [fault["kind"] for fault in report["faults"]] == 3 * ["unreadable"] + ["missing"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "mark"),
+    [
+        (["clear", "clear road", "haze road", "haze", "clear haze road"], " "),
+        (["big cat|dog", "dog", "big cat"], "|"),
+        (["golden retriever", "retriever", "hot dog", "dog", "Great Dane"], None),
+        ([f"{color} {kind}" for color in ("red", "tan", "blue") for kind in ("car", "van")], None),
+    ],
+)
+def test_classes_that_look_like_tags_are_pointed_out(run, write, labels, mark):
+    for number in range(len(labels)):
+        write(f"{number}.png")
+    write("index.csv", "path,label\n" + "".join(f"{n}.png,{x}\n" for n, x in enumerate(labels)))
+    outcome = run("check", "index.csv")
+    assert (outcome.status, "Tags(" in outcome.out) == (0, mark is not None)
+    assert mark is None or f"separator={mark!r}" in outcome.out

@@ -1,5 +1,6 @@
 import pytest
 
+from asyncloader import CsvImageDataset
 from asyncloader.index import IndexFileError, read_index, source
 from tests.support.indexes import read, written
 
@@ -138,3 +139,14 @@ def test_several_columns_share_their_classes(tmp_path):
     index = read_index(path, label_column=columns, classes=train[2])
     (label,) = index.targets(index.rows([0]))
     assert (label.tolist(), label.dtype) == ([1, 5], "int64")
+
+
+def test_printed_lists_of_tags_are_not_taken_for_classes():
+    def classes(*labels, **options):
+        table = {"path": ["a.jpg"] * len(labels), "label": labels}
+        return CsvImageDataset(table, **options).classes
+
+    with pytest.raises(IndexFileError, match=r"is a list.*classes=.*fields.Tags\('label'\)"):
+        classes("[]", "['clear', 'road']", "['haze']")
+    assert classes("['haze']", classes=["['haze']"]) == ["['haze']"]
+    assert classes("[UNK]", "[a b]") == ["[UNK]", "[a b]"]
