@@ -2,12 +2,14 @@
 
 Those generators are the training step's too. So such a step runs one call at a time while the
 consumer waits, with the generators seeded for its sample and put back afterwards. Every foreign
-step starts an epoch that way, on trial. One that draws nothing is then set free.
+step starts an epoch that way, on trial. One that draws nothing is then set free, unless its code
+names a generator: it may draw rarely, or in the tasks that it starts, which are then seeded too.
 """
 
 import asyncio
 import contextlib
 import weakref
+from collections import Counter
 from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass
 from time import perf_counter
@@ -15,7 +17,9 @@ from types import CoroutineType, coroutine
 from typing import Any
 
 from asyncloader.engine.consumer import CallPart, Consumer
+from asyncloader.engine.drawing_code import may_draw
 from asyncloader.engine.route import NotNow
+from asyncloader.engine.spawning import AnyCoroutine, RunOnThread, wrapping_spawned
 from asyncloader.runtime import global_generators
 from asyncloader.runtime.awaitables import Unawaited
 from asyncloader.runtime.global_generators import PATIENCE, Claim, State
@@ -73,6 +77,9 @@ class DrawWatch:
         record.draws = False
         is_too_soon = self._budget < max(_SHORTEST_TRIAL, record.seconds_a_call)
         self.is_free = not self.draws and record.trials_passed >= _MANY_TRIALS and is_too_soon
+        self.names_generator = not self.is_free and may_draw(step.function)
+        if self.names_generator:
+            record.draws = self.draws = self._is_confirmed = True
         self._calls, self._seconds = 0, 0.0
         self.running: _SeededCall | None = None
         if consumer and not self.is_free:
@@ -142,19 +149,28 @@ async def _follow_later(call: "_SeededCall", pending: Unawaited) -> Any:
     return await call.follow(pending.awaitable)
 
 
+async def _follow_child(call: "_SeededCall", pending: Unawaited) -> Any:
+    Claim.run_within(call.claim.outer)  # not within its parent's, which it would then share
+    return await call.follow(pending.awaitable)
+
+
 class _SeededCall:
     """One call's own state of the generators, which is in force for each stretch that it runs."""
 
-    def __init__(self, watch: DrawWatch, purpose: str) -> None:
-        context = current_sample.get()
-        assert context.batch
-        seed = sample_seed(context.batch, context.slot)
+    def __init__(self, watch: DrawWatch, purpose: str, seed: int | None = None) -> None:
+        if seed is None:
+            context = current_sample.get()
+            assert context.batch
+            seed = sample_seed(context.batch, context.slot)
+        self._seed = seed
         self.claim = Claim(watch.consumer)
-        self._watch = watch
+        self._watch, self._purpose = watch, purpose
         self._consumer = watch.consumer
         self._seeds = global_generators.seeds_for(seed, purpose)
         self._own: State | None = None
-        self._has_begun = self._is_letting_go = False
+        self._has_begun = self._is_letting_go = self._is_orphan = False
+        self._children: list[_SeededCall] = []
+        self._spawned: Counter[str] = Counter()
         self._consumers_state: list[State | None] = []  # whoever pops it puts it back
 
     def run(self, function: Callable[[], Any], finishes: bool) -> Any:
@@ -184,7 +200,7 @@ class _SeededCall:
             while True:
                 seeded = False
                 try:
-                    while not (self._watch.is_free or (seeded := self._try_enter())):
+                    while not (self._is_free() or (seeded := self._try_enter())):
                         if self._is_letting_go or isinstance(value, BaseException):
                             break
                         yield from self._wait(self._may_pass_closed_gate()).__await__()
@@ -193,7 +209,11 @@ class _SeededCall:
                     continue
                 started, finished = perf_counter(), True
                 try:
-                    signal, finished = advance(value), False
+                    if seeded and self._watch.names_generator:
+                        with wrapping_spawned(self._seeded_task, self._seeded_thread_call):
+                            signal, finished = advance(value), False
+                    else:
+                        signal, finished = advance(value), False
                 except StopIteration as done:
                     return done.value
                 finally:
@@ -204,11 +224,41 @@ class _SeededCall:
                 except BaseException as error:
                     advance, value = stretches.throw, self._noted(error)
         finally:
-            if self._consumer and self in self._consumer.gate.suspended:
-                self._consumer.gate.suspended.discard(self)
-                self._leave_gate("stretch")
+            self._end()
             with contextlib.suppress(ValueError):  # the collector closes it from another context
                 run_foreign_code.reset(token)
+
+    def _seeded_task(self, coroutine: AnyCoroutine) -> AnyCoroutine:
+        child = self._child(getattr(coroutine, "__qualname__", "task"))
+        child.claim.outer = self.claim.outer
+        return _follow_child(child, Unawaited(coroutine))
+
+    def _seeded_thread_call(self, run: RunOnThread, function: Callable[[], Any]) -> AnyCoroutine:
+        return self._child("thread")._run_with(run, function)
+
+    def _child(self, name: str) -> "_SeededCall":
+        """Counted by name, so that a task that a library starts only at times changes no seed."""
+        self._spawned[name] += 1
+        child = _SeededCall(
+            self._watch, f"{self._purpose}/{name}/{self._spawned[name]}", self._seed
+        )
+        child._has_begun = True
+        if self._consumer:
+            self._consumer.gate.suspended.add(child)
+        self._children.append(child)
+        return child
+
+    def _end(self) -> None:
+        """A task that outlives its sample, such as a connection's, is no longer seeded."""
+        for child in self._children:
+            child._is_orphan = True
+            child._end()
+        if self._consumer and self in self._consumer.gate.suspended:
+            self._consumer.gate.suspended.discard(self)
+            self._leave_gate("stretch")
+
+    def _is_free(self) -> bool:
+        return self._watch.is_free or self._is_orphan
 
     def _noted(self, error: BaseException) -> BaseException:
         """A call that the consumer's leaving has cancelled is not held back in its clean-up."""
@@ -228,12 +278,15 @@ class _SeededCall:
                 self._leave_gate("plain")
 
     async def _run_on_thread(self, executor: Executor, function: Callable[[], Any]) -> Any:
-        while not (self._watch.is_free or self._is_letting_go):
+        return await self._run_with(executor.run, function)
+
+    async def _run_with(self, run: RunOnThread, function: Callable[[], Any]) -> Any:
+        while not (self._is_free() or self._is_letting_go):
             try:
-                return await executor.run(self.run, function, False)
+                return await run(self.run, function, False)
             except NotNow:
                 await self._wait(self._is_overdue())
-        return await executor.run(function)
+        return await run(function)
 
     def _may_pass_closed_gate(self) -> bool:
         return self._consumer is None or not self._consumer.may_be_drawing() or self._is_overdue()

@@ -140,6 +140,8 @@ class Claim:
         self.owner = owner
         self.since = math.inf
         """When it was acquired; infinite while it is not held."""
+        self.outer = _started_by.get()
+        """The claim whose holder has started the code that makes this one."""
         self._previous: Claim | None = None
 
     def acquire(self, blocking: bool = True, may_nest: bool = True) -> bool:
@@ -168,6 +170,11 @@ class Claim:
 
     def seems_stuck(self) -> bool:
         return time.monotonic() - self.since > PATIENCE
+
+    @staticmethod
+    def run_within(outer: "Claim | None") -> None:
+        """Make the current task count as started by that claim's holder."""
+        _started_by.set(outer)
 
     @staticmethod
     def is_held() -> bool:

@@ -44,6 +44,31 @@ class Wrapping(CsvImageDataset):
         return draw() + (await super().__getitem__(index))[0]
 
 
+class Rarely:
+    """Draws for only a few samples, long after the first batch."""
+
+    def __init__(self):
+        self.choices = {"late": [draw]}
+
+    def __call__(self, number):
+        return float(number) + self._noise() if number % 20 == 19 else float(number)
+
+    def _noise(self):
+        return self.choices["late"][0]()
+
+
+async def in_tasks(number):
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(draw_between_waits(number))
+    pair = await asyncio.gather(draw_between_waits(number), draw_between_waits(number))
+    return task.result() + pair[0] - pair[1]
+
+
+async def on_threads(number):
+    pair = await asyncio.gather(asyncio.to_thread(draw), asyncio.to_thread(Rarely(), 19))
+    return pair[0] - pair[1] + await asyncio.to_thread(abs, number)
+
+
 def stream():
     return IterableDataset.from_iterable(range(SIZE))
 
@@ -60,6 +85,9 @@ LOADERS = {
     "collate": lambda index: {"dataset": TensorDataset(np.arange(SIZE)), "collate_fn": draw},
     "map": lambda index: {"dataset": stream().map(draw).map(abs).map(draw_between_waits)},
     "now and then": lambda index: {"dataset": stream().map(lambda n: draw() if n % 3 else 0.0)},
+    "rarely": lambda index: {"dataset": stream().map(Rarely())},
+    "in tasks": lambda index: {"dataset": stream().map(in_tasks)},
+    "on threads": lambda index: {"dataset": stream().map(on_threads)},
     "filter": lambda index: {"dataset": stream().filter(lambda _: random.random() < 0.5)},
     "async dataset": lambda index: {"dataset": Drawing(SIZE)},
     "override": lambda index: {"dataset": Wrapping(index, transform=draw)},
@@ -255,3 +283,29 @@ async def test_a_cancelled_anext_waits_for_the_seeded_call_under_way():
     await asyncio.wait([consuming])
     draw()
     assert seen + await collect(batches) == await collect(DataLoader(stream().map(step), 4, seed=0))
+
+
+def test_a_rare_draw_inside_compose_is_seeded(index):
+    def run():
+        rarely = T.Compose([T.ToTensor(), lambda _: draw() if get_rng().random() < 0.05 else 0.0])
+        loader = DataLoader(CsvImageDataset(index, None, rarely), 1, seed=0, prefetch_factor=1)
+        return [value.item() for value, _ in loader]
+
+    state, values = random.getstate(), run()
+    assert (any(values[:4]), any(values)) == (False, True)
+    assert values == run()
+    assert random.getstate() == state
+
+
+async def test_a_task_that_outlives_its_sample_is_left_alone():
+    go, tasks = asyncio.Event(), []
+
+    async def step(number):
+        tasks.append(asyncio.create_task(go.wait()))
+        return draw()
+
+    loop = asyncio.get_running_loop()
+    assert len(flat(await collect(DataLoader(stream().map(step), 4)))) == SIZE
+    assert (loop.get_task_factory(), "run_in_executor" in vars(loop)) == (None, False)
+    go.set()
+    assert await asyncio.gather(*tasks) == [True] * SIZE
