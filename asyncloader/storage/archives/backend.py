@@ -4,7 +4,7 @@ import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from asyncloader.runtime.loop import background_loop, on_loop
 from asyncloader.runtime.steps import MOST_INLINE_BYTES
@@ -29,6 +29,7 @@ from asyncloader.storage.http.downloads import Downloads
 from asyncloader.storage.ranged import read_in_parts
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 B = TypeVar("B", bound=Backend)
 Found = tuple[Archive, str]
 Names = list[str]
@@ -80,8 +81,9 @@ class ArchiveBackend(ABC, Generic[B]):
     async def _either(
         self,
         uri: str,
-        inside: Callable[[Archive, str], Awaitable[T]],
-        plainly: Callable[[], Awaitable[T]],
+        inside: "Callable[[*Args, Archive, str], Awaitable[T]]",
+        plainly: "Callable[[*Args], Awaitable[T]]",
+        *args: *Args,
     ) -> T:
         """Trusts an open archive until a read fails. One that was replaced is opened anew."""
         is_last_try = False
@@ -89,22 +91,21 @@ class ArchiveBackend(ABC, Generic[B]):
             try:
                 if known := self._known(uri):
                     try:
-                        return await inside(*known)
+                        return await inside(*args, known[0], known[1])
                     except SourceChangedError:
                         self._archives.forget(known[0])
                     except FileNotFoundError:
                         if not await self._has_changed(known[0]):
                             raise
                 found = await self._open(uri)
-                return await (inside(*found) if found else plainly())
+                return await (inside(*args, found[0], found[1]) if found else plainly(*args))
             except FileNotFoundError:
                 if is_last_try or not await self._may_be_elsewhere(uri):
                     raise
             is_last_try = True
 
     def read(self, uri: str, reservation: Reservation) -> Coroutine[Any, Any, bytes]:
-        inside = functools.partial(self._read_member, uri, reservation)
-        return self._either(uri, inside, functools.partial(self._plain.read, uri, reservation))
+        return self._either(uri, self._read_member, self._plain.read, uri, reservation)
 
     async def read_range(
         self, uri: str, start: int, stop: int, version: FileVersion, reservation: Reservation

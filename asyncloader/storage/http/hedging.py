@@ -36,6 +36,7 @@ class HedgedRequest:
 
     longest_silence: Callable[[], float] | None = None
     """If given and finite, it is given up after so long without a byte."""
+    byte_range: str | None = None
     sent = 0
     paused_at: float | None = None
     has_paused = False
@@ -67,6 +68,7 @@ class HedgedRequest:
 
     def send(self, more_settings: Settings = ()) -> None:
         transfer = self.new_transfer()
+        transfer.byte_range = self.byte_range
         self.policy.client.start(transfer, self.url, self.settings + more_settings)
         transfer.on_reply, transfer.make_room = self._on_reply, self._make_room
         self.transfers.append(transfer)

@@ -22,10 +22,6 @@ _GOOD = (*WHOLE, 206, 416)
 class _PartTransfer(Transfer):
     """Hangs up on a server that sends the whole file."""
 
-    def __init__(self, max_bytes: int, byte_range: str | None, keep_headers: bool) -> None:
-        super().__init__(max_bytes, keep_headers)
-        self.byte_range = byte_range
-
     def write(self, data: bytes) -> int | None:
         return 0 if self.status in WHOLE else super().write(data)
 
@@ -36,12 +32,13 @@ class _PartTransfer(Transfer):
 class _UncheckedTransfer(Transfer):
     """Without headers the status comes last, so only its size shows a reply to be another one."""
 
-    def __init__(self, byte_range: str, keep_headers: bool) -> None:
-        super().__init__(SMALL_READ, keep_headers)
-        self.byte_range = byte_range
-
     def is_usable_despite_fault(self) -> bool:
         return self.size > self.max_bytes
+
+
+_UNCHECKED = RequestOptions(
+    None, _GOOD, UNDECODED, new_transfer=functools.partial(_UncheckedTransfer, SMALL_READ)
+)
 
 
 class RangeReader:
@@ -53,6 +50,8 @@ class RangeReader:
             functools.partial(stream_remote, session), session.options.max_bytes
         )
         self._found_at: dict[str, str] = {}
+        new_transfer = functools.partial(_PartTransfer, session.options.max_bytes)
+        self._checked = RequestOptions((), _GOOD, UNDECODED, new_transfer=new_transfer)
 
     async def probe(self, uri: str) -> Transfer:
         """A reply for its headers. It asks for one byte, as a presigned URL allows no HEAD."""
@@ -61,7 +60,7 @@ class RangeReader:
     async def version(self, uri: str) -> FileVersion:
         reply = await self.probe(uri)
         if reply.status == 416 or (reply.status == 206 and reply.extent().size is None):
-            reply = await self._session.get(uri, self._asking(None))
+            reply = await self._session.get(uri, self._checked)
         tag, size = reply.validator(), reply.extent().size
         if tag and is_strong(tag) and size is not None:
             return FileVersion(size, tag)
@@ -86,11 +85,9 @@ class RangeReader:
         """
         if is_digest(version) or self._downloads.holds(uri, version):
             return None
-        new_transfer = functools.partial(_UncheckedTransfer, f"{start}-{stop - 1}")
-        how = RequestOptions(None, _GOOD, UNDECODED, None, new_transfer)
         url = self._found_at.get(uri, uri)
         try:
-            reply = await self._session.get(url, how)
+            reply = await self._session.get(url, _UNCHECKED, None, f"{start}-{stop - 1}")
         except ReadError:
             if url == uri:
                 raise
@@ -114,7 +111,7 @@ class RangeReader:
         return reply.body()[start - first : stop - first]
 
     async def _get(self, uri: str, start: int, stop: int) -> Transfer:
-        reply = await self._session.get(uri, self._asking_for(start, stop))
+        reply = await self._session.get(uri, self._checked, None, f"{start}-{stop - 1}")
         if reply.redirected_to:
             if len(self._found_at) >= _MOST_REDIRECTS_KEPT:
                 del self._found_at[next(iter(self._found_at))]
@@ -127,15 +124,8 @@ class RangeReader:
         """Asking to be redirected again costs a round trip, and counts towards a rate limit."""
         if url := self._found_at.get(uri):
             with contextlib.suppress(ReadError):  # a signed URL expires
-                reply = await self._session.get(url, self._asking_for(start, stop))
+                reply = await self._session.get(url, self._checked, None, f"{start}-{stop - 1}")
                 if reply.validator() == version.tag:
                     return reply
             self._found_at.pop(uri, None)
         return None
-
-    def _asking_for(self, start: int, stop: int) -> RequestOptions:
-        return self._asking(f"{start}-{stop - 1}")
-
-    def _asking(self, byte_range: str | None) -> RequestOptions:
-        new_transfer = functools.partial(_PartTransfer, self._session.options.max_bytes, byte_range)
-        return RequestOptions((), _GOOD, UNDECODED, new_transfer=new_transfer)

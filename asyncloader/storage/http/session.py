@@ -86,7 +86,11 @@ class Session:
         return self._tuner.value + min(held_up, MOST_HELD_UP)
 
     async def get(
-        self, uri: str, how: RequestOptions = PLAIN, reservation: Reservation | None = None
+        self,
+        uri: str,
+        how: RequestOptions = PLAIN,
+        reservation: Reservation | None = None,
+        byte_range: str | None = None,
     ) -> Transfer:
         """Ask until the answer is good, or raise. A large body waits for room in `reservation`."""
         read = Read(uri, root_of(uri))
@@ -111,7 +115,9 @@ class Session:
                     await places.enter()
                 try:
                     url = url if redirects else _first_url(host, uri, how)
-                    request = self._start(read, state, url, how, reservation, multiplexes)
+                    request = self._start(
+                        read, state, url, how, reservation, byte_range, multiplexes
+                    )
                     try:
                         reply = await request.reply
                     finally:
@@ -195,6 +201,7 @@ class Session:
         url: str,
         how: RequestOptions,
         reservation: Reservation | None,
+        byte_range: str | None,
         multiplexes: bool,
     ) -> HedgedRequest:
         host, admission, health = state.host, state.admission, state.health
@@ -232,6 +239,7 @@ class Session:
             request.longest_silence = functools.partial(
                 self._failures.longest_silence, read, health
             )
+        request.byte_range = byte_range
         request.send(state.http2.settings if multiplexes else ())
         is_stranger = not health.good_url and read.is_dispensable()
         self._hedging.add(request, hedged=not (how.is_stream or is_stranger))
