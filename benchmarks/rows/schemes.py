@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from benchmarks.harness import OURS, Row, data_folder, url
@@ -73,9 +73,11 @@ class FsspecDataset(images.PeerDataset):
 
 def row(name, what, job, library, dataset):
     peer = partial(images.with_torch, workers=32, dataset=dataset)
+    # Its workers finish together. With batches of 64, such a burst would outlast the measurement.
+    small = replace(job, batch=8)
     contenders = {
         OURS: partial(images.run, images.async_speed, images.ours, job),
-        f"torch with {library}, 32 workers": partial(images.run, images.speed, peer, job),
+        f"torch with {library}, 32 workers": partial(images.run, images.speed, peer, small),
     }
     return Row(name, what, contenders, prepare=job.prepare)
 
