@@ -12,6 +12,7 @@ from asyncloader.engine.draws import DrawWatch
 from asyncloader.engine.messages import LoadSpec
 from asyncloader.engine.route import Backlog, Callbacks, Node, QueuedStage, Stage, Work
 from asyncloader.engine.thread_stage import GatedStage, ThreadStage
+from asyncloader.engine.together import Together
 from asyncloader.runtime.cpus import usable_cpus
 from asyncloader.runtime.epoch_reads import MOST_HELD_UP, EpochReads
 from asyncloader.runtime.own_thread import OwnThread, own_thread
@@ -77,6 +78,8 @@ class Stages:
             node.on_coroutine = self._await
             where = Where.BLOCKING if blocks and step.where is Where.CPU else step.where
             node.stage = self._stage(where, step.owner)
+            if self._spec.in_order:  # or a slow sample must not hold up any other
+                node.together = Together.starting(steps[position:])
             if step.foreign and (self._in_worker or where is not Where.ON_DEMAND):
                 self._watch(node, step, sum(earlier.foreign for earlier in steps[:position]))
         assert node

@@ -7,12 +7,15 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from time import perf_counter
 from types import CoroutineType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncloader.collate.nesting import size_of
 from asyncloader.engine.batch import PendingBatch
 from asyncloader.runtime.sample import WHOLE_BATCH, SampleContext, current_sample
 from asyncloader.runtime.steps import DROPPED, Step
+
+if TYPE_CHECKING:
+    from asyncloader.engine.together import Together
 
 _MOST_WAITING_BYTES = 256 << 20
 _LONGEST_STALL = 2.0
@@ -32,7 +35,17 @@ class Callbacks(NamedTuple):
 class Node:
     """A step in one engine, linked to the step after it."""
 
-    __slots__ = ("call", "merge", "next", "on_coroutine", "on_done", "on_error", "on_full", "stage")
+    __slots__ = (
+        "call",
+        "merge",
+        "next",
+        "on_coroutine",
+        "on_done",
+        "on_error",
+        "on_full",
+        "stage",
+        "together",
+    )
 
     on_coroutine: Callable[["Work", Any], None]
     """Takes work whose call returned a coroutine, and the coroutine."""
@@ -43,6 +56,7 @@ class Node:
         self.next = following
         self.stage: Stage | None = None
         """None if it runs wherever the step before it did."""
+        self.together: Together | None = None
         self.on_done, self.on_error, on_full = callbacks
         self.on_full = None if following else on_full
 
@@ -64,13 +78,16 @@ class NotNow(BaseException):
     """A step may not start at the moment, so its work goes back to its stage."""
 
 
-def run_plain_steps(context: SampleContext, work: Work) -> None:
-    """Run a step that is not async, and the ones after it that have the same place."""
+def run_plain_steps(context: SampleContext, work: Work, spent: float = 0.0) -> None:
+    """Run a step that is not async, and the ones after it that have the same place.
+
+    `spent` is the seconds that the sample has had on this thread already.
+    """
     batch, slot, node, value = work
     if batch.ended:
         return None
     context.batch, context.slot = batch, slot
-    stage, started = node.stage, perf_counter()
+    stage, started = node.stage, perf_counter() - spent
     try:
         while True:
             result = node.call(value)

@@ -10,6 +10,7 @@ from typing import TypeVar
 from asyncloader.engine.consumer import Gate
 from asyncloader.engine.route import Backlog, QueuedStage, Work, run_plain_steps
 from asyncloader.engine.thread_tuner import ThreadTuner
+from asyncloader.engine.together import LEAST_TOGETHER, MOST_TOGETHER, Together
 from asyncloader.runtime.sample import SampleContext, current_sample
 from asyncloader.runtime.threads import Executor
 
@@ -75,7 +76,10 @@ class ThreadStage(QueuedStage):
                 work = take()
             except IndexError:
                 break
-            run_plain_steps(context, work)
+            if (together := work[2].together) and together.is_wanted():
+                count += self._run_together(context, work, together) - 1
+            else:
+                run_plain_steps(context, work)
             count, seconds = count + 1, perf_counter() - started
         with self._lock:
             if self._tuner and seconds > _TURN:
@@ -87,6 +91,22 @@ class ThreadStage(QueuedStage):
             self.wake()
         else:
             self.wake_for_queued()
+
+    def _run_together(self, context: SampleContext, first: Work, together: Together) -> int:
+        """Run `first` with the work that follows it at the same step, and say how much that was."""
+        works, take, node = [first], self._take, first[2]
+        with contextlib.suppress(IndexError):
+            for _ in range(MOST_TOGETHER - 1):
+                if (work := take())[2] is not node:
+                    self.hand_over(work)
+                    break
+                works.append(work)
+        if len(works) < LEAST_TOGETHER:
+            for work in works:
+                run_plain_steps(context, work)
+        else:
+            together.run(context, works)
+        return len(works)
 
 
 class GatedStage(ThreadStage):

@@ -19,10 +19,12 @@ if TYPE_CHECKING:  # each module that is used from outside
     from asyncloader.kernels import convolve as convolve
     from asyncloader.kernels import floats as floats
     from asyncloader.kernels import jpeg_cut as jpeg_cut
+    from asyncloader.kernels import jpeg_stack as jpeg_stack
     from asyncloader.kernels import levels as levels
     from asyncloader.kernels import mix as mix
     from asyncloader.kernels import nearest as nearest
     from asyncloader.kernels import resize as resize
+    from asyncloader.kernels import small_files as small_files
     from asyncloader.kernels import tar_files as tar_files
     from asyncloader.kernels import warp as warp
 

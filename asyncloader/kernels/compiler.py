@@ -43,19 +43,23 @@ def array(
 def kernel(function: Function) -> Function:
     """For a function that Python calls, with positional arguments.
 
-    The first call compiles it, or loads it from disk, for the one signature that its annotations
+    `load()` or the first call compiles it, or loads it from disk, for the types that annotations
     give: `bool`, `int`, `float`, `bytes`, or `Annotated` with a numba type, such as an `array`.
     """
     compiled: Any = None
 
+    def load() -> None:
+        nonlocal compiled
+        with compiling:
+            compiled = compiled or load_or_compile(function)
+
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        nonlocal compiled
         if compiled is None:
-            with compiling:
-                compiled = compiled or load_or_compile(function)
+            load()
         return compiled(*arguments)
 
+    vars(call)["load"] = load
     return typing.cast(Function, call)
 
 

@@ -59,6 +59,10 @@ class Step:
         part: The value is a list, or a list of lists, and the step works on this entry alone.
         filters: The result says whether to keep the value.
         owner: The user's object behind it, whose thread runs it in the places that have one.
+        for_many: A quicker way to several samples' results, on a decoding thread. It never raises,
+            but gives None for each value that it leaves to `function`.
+        wants_many: Whether samples should now be brought to this step together. The steps before
+            it then use their `for_many` too.
     """
 
     function: Callable[[Any], Any]
@@ -67,6 +71,8 @@ class Step:
     part: tuple[int, ...] = ()
     filters: bool = False
     owner: Any = None
+    for_many: Callable[[list[Any]], list[Any]] | None = None
+    wants_many: Callable[[], bool] | None = None
 
     def on_part(self, number: int) -> "Step":
         """The same step, for a value that has become entry `number` of a list."""

@@ -12,6 +12,10 @@ from concurrent.futures import Executor, Future
 from time import perf_counter
 from typing import Any, TypeVar
 
+import numpy as np
+
+from asyncloader import kernels
+from asyncloader.kernels.background import BackgroundKernels
 from asyncloader.runtime.fork import after_fork
 from asyncloader.runtime.loop import background_loop, call_soon
 from asyncloader.runtime.sample import current_counters
@@ -32,6 +36,9 @@ _SLOW_SECONDS = 150e-6  # about three times the cost of handing a read to anothe
 _SECONDS_PER_CACHED_BYTE = 1e-9
 _SLOW_AFTER = 16  # how many more slow reads than quick ones change `slow`, and back
 _MOST_KEPT_OPEN, _SECONDS_KEPT_OPEN = 32, 0.5
+_LARGEST_OF_MANY = 16 << 10
+
+many_at_once = BackgroundKernels("small_files", "read")
 
 _lately_opened: "dict[tuple[str, FileVersion], _OpenFile]" = {}
 """Files that are read in parts, since opening one costs as much as a small part does."""
@@ -48,6 +55,25 @@ class LocalFiles:
         # Threads race on these, which at worst loses one read's say.
         self._score = 0
         self._usual_size = 0.0
+
+    def read_many(self, paths: list[str]) -> list[bytes | None]:
+        """Small files in one call without the GIL. None for any other, and for one that fails."""
+        unread: list[bytes | None] = [None] * len(paths)
+        if sys.platform == "win32" or self._open is not _open or not many_at_once.is_ready():
+            return unread
+        try:
+            names = os.fsencode("\0".join(paths) + "\0")
+        except UnicodeError:
+            return unread
+        if names.count(0) != len(paths) or b"file:" in names.lower():
+            return unread
+        most, started = min(self.max_bytes, _LARGEST_OF_MANY), perf_counter()
+        room = np.empty(most * len(paths), np.uint8)
+        ends = kernels.small_files.read(np.frombuffer(names, np.uint8), room, most).tolist()
+        self._judge((perf_counter() - started) / len(paths), ends[-1] / len(paths))
+        current_counters().bytes_read += ends[-1]
+        data = room[: ends[-1]].tobytes()
+        return [data[start:end] or None for start, end in zip([0, *ends], ends, strict=False)]
 
     async def read(self, uri: str, reservation: Reservation) -> bytes:
         size = await blocking_pool.run(os.path.getsize, local_path(uri))
@@ -154,7 +180,11 @@ class LocalFiles:
     def _count(self, size: int, started: float, finished: float) -> None:
         # Each call until `finished` also waited for the GIL. So did the next, for nothing else.
         excused = 6 * (perf_counter() - finished) + size * _SECONDS_PER_CACHED_BYTE
-        if finished - started - excused > _SLOW_SECONDS:
+        self._judge(finished - started - excused, size)
+        current_counters().bytes_read += size
+
+    def _judge(self, seconds: float, size: float) -> None:
+        if seconds > _SLOW_SECONDS:
             self._score = min(self._score + 1, _SLOW_AFTER)
             self.slow |= self._score == _SLOW_AFTER
             self._usual_size += (size - self._usual_size) / 4
@@ -162,7 +192,6 @@ class LocalFiles:
             self._score -= 1
         else:
             self.slow = False
-        current_counters().bytes_read += size
 
     def _read_on(self, descriptor: int, path: str, start: bytes) -> bytes:
         """Finish a file whose stated size was no guide, such as a pipe."""

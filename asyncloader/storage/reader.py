@@ -133,6 +133,10 @@ class Reader:
         """Read a local file on this thread."""
         return self._files.read_blocking(os.fspath(path))
 
+    def read_many_local(self, paths: list[str]) -> list[bytes | None]:
+        """Small local files, on this thread. None for each that is left to `read_local`."""
+        return self._files.read_many(paths)
+
     async def read(self, uri: Location) -> bytes:
         """A whole file. A large one waits while other large reads fill the budget."""
         uri = os.fspath(uri)

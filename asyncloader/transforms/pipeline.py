@@ -1,12 +1,13 @@
 """Decoding and transforming, planned together for the built-in datasets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from asyncloader.media.images.decode import MAX_PIXELS
 from asyncloader.media.images.jpeg import decode_plain_jpeg
+from asyncloader.media.images.small_jpegs import SmallJpegs
 from asyncloader.media.pixels import Decoded, Pixels, owned
 from asyncloader.runtime import steps as loading
 from asyncloader.runtime.sample import get_rng
@@ -112,6 +113,28 @@ class ImagePipeline(Pipeline):
             if isinstance(step, FusedTransform)
         ]
         self._one_canvas = len(self._canvas_steps) == len(steps)
+
+    def file_steps(self) -> tuple[loading.Step, ...]:
+        """From a file's bytes, or its `Decoded` pixels. Small JPEGs are decoded many at a time."""
+        small = SmallJpegs(self._decoder.mode, self._decoder.max_pixels)
+        first = loading.Step(
+            small.notice, loading.Where.CPU, for_many=small.decode, wants_many=small.are_usual
+        )
+        return first, *self.steps(self._from_file)
+
+    def _from_file(self, image: bytes | Decoded | Pixels) -> Any:
+        if type(image) is np.ndarray:  # a part of an array of many, which users must not keep alive
+            image = image if self.defers else image.copy()
+            return (
+                self._from_canvas(Canvas(image, image.shape[-1]), True)
+                if self.leading.steps
+                else image
+            )
+        return (
+            self.from_decoded(image)
+            if isinstance(image, Decoded)
+            else self.from_bytes(cast(bytes, image))
+        )
 
     def from_bytes(self, data: bytes) -> Any:
         decoder = self._decoder

@@ -148,7 +148,7 @@ def test_a_part_is_cut_only_where_that_saves_time(monkeypatch):
 
 
 def test_nothing_waits_for_the_kernel(monkeypatch):
-    cutter, may_load = jpeg_part._Cutter(), threading.Event()
+    cutter, may_load = jpeg_part.BackgroundKernels("jpeg_cut", "cut"), threading.Event()
     load = cutter.load
     monkeypatch.setattr(cutter, "load", lambda: may_load.wait() and load())
     monkeypatch.setattr(jpeg_part, "cutter", cutter)

@@ -12,7 +12,6 @@ from asyncloader.datasets.tables.files import Files, NamedFiles
 from asyncloader.datasets.tables.pixel_cache import Decoder, PixelCache
 from asyncloader.datasets.tables.recipe import Part
 from asyncloader.fields import Field, Image, Video
-from asyncloader.media.pixels import Decoded
 from asyncloader.runtime.steps import Step, Where, steps_of
 from asyncloader.storage.cache import CachedReader
 from asyncloader.transforms.decoder import ImageDecoder
@@ -53,15 +52,16 @@ def transformed_alone(
         return part.then(*pipeline.steps(pipeline.from_array))
     if decoding is None:
         return untransformed(field, data).then(*pipeline.steps(pipeline.from_array))
-    if cached := _through_cache(data.files, pipeline, apply_exif):
-        return cached.then(*pipeline.steps(_either(pipeline.from_bytes, pipeline.from_decoded)))
-    return Part.reading(data.files).then(*pipeline.steps(pipeline.from_bytes))
+    part = _through_cache(data.files, pipeline, apply_exif) or Part.reading(data.files)
+    return part.then(*pipeline.file_steps())
 
 
 def opened_image(files: Files, decoder: ImageDecoder, decoding: Decoding) -> Part:
     """An image for a sample's transform, which decodes a JPEG only once its crop is known."""
     if cached := _through_cache(files, decoder, decoding.apply_exif):
-        return cached.then(Step(_either(decoder.open, lambda image: image), Where.CPU))
+        return cached.then(
+            Step(lambda got: decoder.open(got) if type(got) is bytes else got, Where.CPU)
+        )
     return Part.reading(files).then(Step(decoder.open, Where.CPU))
 
 
@@ -89,12 +89,6 @@ def _through_cache(files: Files, decoder: Decoder, apply_exif: bool) -> Part | N
     if isinstance(files, NamedFiles) and isinstance(files.reader, CachedReader):
         return PixelCache(files.index, files.reader, decoder, apply_exif).part()
     return None
-
-
-def _either(
-    from_bytes: Callable[[bytes], Any], from_decoded: Callable[[Decoded], Any]
-) -> Callable[[Any], Any]:
-    return lambda image: from_bytes(image) if type(image) is bytes else from_decoded(image)
 
 
 def _as_image(value: Any) -> Any:

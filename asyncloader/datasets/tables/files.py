@@ -42,6 +42,10 @@ class Files(ABC):
     def read_local(self, item: Any) -> bytes:
         """On the thread that goes on to decode the file."""
 
+    def read_many(self, items: list[Any]) -> list[bytes | None]:
+        """Several small files at once. None leaves one to `read_local`."""
+        return [None] * len(items)
+
     @abstractmethod
     def read(self, item: Any) -> Awaitable[bytes]:
         """On the background loop. It is also used if only another field must overlap."""
@@ -78,6 +82,9 @@ class NamedFiles(Files):
 
     def read_local(self, item: str) -> bytes:
         return self.reader.read_local(item)
+
+    def read_many(self, items: list[str]) -> list[bytes | None]:
+        return self.reader.read_many_local(items)
 
     def read(self, item: str) -> Awaitable[bytes]:
         return within_concurrency(self.reader.read, item)

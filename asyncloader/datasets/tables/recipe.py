@@ -28,10 +28,14 @@ class Part:
     read: Callable[[Any], Awaitable[Any]] | None = None
     """Takes the place of `read_local` for a batch in which any field must overlap its reads."""
     must_overlap: Callable[[Sequence[Any]], bool] | None = None
+    read_many: Callable[[list[Any]], list[Any]] | None = None
+    """The `for_many` of `read_local`."""
 
     @classmethod
     def reading(cls, files: Files) -> Self:
-        return cls(files.locate, (), files.read_local, files.read, files.must_overlap)
+        return cls(
+            files.locate, (), files.read_local, files.read, files.must_overlap, files.read_many
+        )
 
     def then(self, *steps: Step) -> Self:
         return replace(self, steps=(*self.steps, *steps))
@@ -64,7 +68,8 @@ class TableRecipe(Recipe):
         later: list[Step] = []
         for number, part in enumerate(parts):
             own = placed(number, *part.steps)
-            local += placed(number, Step(part.read_local, Where.CPU)) if part.read_local else ()
+            if part.read_local:
+                local += placed(number, Step(part.read_local, Where.CPU, for_many=part.read_many))
             local += own
             later += own
         overlapped = [Step(self._read_all, Where.IO_LOOP)]
@@ -113,7 +118,7 @@ def _joined(steps: Sequence[Step]) -> list[Step]:
     joined: list[Step] = []
     for step in steps:
         pair = (*joined[-1:], step)
-        are_ours = all(one.where is Where.CPU and not one.foreign for one in pair)
+        are_ours = all(one.where is Where.CPU and not (one.foreign or one.for_many) for one in pair)
         if joined and are_ours and joined[-1].part == step.part:
             step = replace(step, function=_chained(joined.pop().function, step.function))
         joined.append(step)

@@ -40,7 +40,7 @@ def read_header(data: bytes) -> tuple[int, int, int, Orientation]:
     libjpeg knows no EXIF, and asking it for the size would hand the GIL over once more.
     """
     frame = exif = xmp = b""
-    for marker, start, end in _segments(data):
+    for marker, start, end in header_segments(data):
         if marker in _FRAMES:
             frame = frame or data[start:end]
         elif marker == _EXIF_OR_XMP:
@@ -108,7 +108,7 @@ def with_tidy_header(data: bytes) -> bytes:
     It reports only a file's first warning, so one about the header would hide a truncation.
     """
     parts, sequential = [data[:2]], False
-    for marker, start, end in _segments(data):
+    for marker, start, end in header_segments(data):
         segment = data[start:end]
         sequential |= marker in _SEQUENTIAL_FRAMES
         if marker == _JFIF and segment.startswith(b"JFIF\0", 4):
@@ -120,7 +120,7 @@ def with_tidy_header(data: bytes) -> bytes:
     return b"".join([*parts, data[end:]])
 
 
-def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+def header_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
     """Marker, start and end of each segment up to the first scan's, skipping stray bytes."""
     start = 2
     try:

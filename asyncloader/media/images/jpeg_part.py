@@ -1,12 +1,9 @@
 """Decoding only a part of a JPEG, to the very pixels that the whole has there."""
 
-import contextlib
-import os
-import threading
-
 import numpy as np
 
 from asyncloader import kernels
+from asyncloader.kernels.background import BackgroundKernels
 from asyncloader.media.images.jpeg import Jpeg, decode_or_complain
 from asyncloader.media.orientation import UPRIGHT, Orientation, Size
 from asyncloader.media.pixels import Pixels
@@ -22,28 +19,7 @@ LEAST_BYTES = 2 * _FIXED_COST
 # libjpeg upsamples the colours of a sliver in another way, and its size would not tell the scale.
 _LEAST_SIDE = 32
 
-
-class _Cutter:
-    """Whether the kernel is ready. The pixels are the same without it, so nothing waits for it."""
-
-    def __init__(self) -> None:
-        self.is_loaded = False
-        self._loading_in: int | None = None  # a forked process has not got the thread
-
-    def is_ready(self) -> bool:
-        if not self.is_loaded and self._loading_in != (process := os.getpid()):
-            self._loading_in = process
-            with contextlib.suppress(RuntimeError):  # the program is ending
-                threading.Thread(target=self.load, name="asyncloader-compile", daemon=True).start()
-        return self.is_loaded
-
-    def load(self) -> None:
-        if kernels.ahead.compile_ahead(kernels.jpeg_cut.cut):
-            kernels.jpeg_cut.cut(np.zeros(0, np.uint8), 0, 0, 0, 0, 0)
-            self.is_loaded = True
-
-
-cutter = _Cutter()
+cutter = BackgroundKernels("jpeg_cut", "cut")
 
 
 def decode_part(jpeg: Jpeg, rows: range, columns: range) -> tuple[Pixels, Corner] | None:

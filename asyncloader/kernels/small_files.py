@@ -1,0 +1,46 @@
+"""Reading many small files in one call, where Python would win the GIL back four times for each.
+
+It calls the C library, and so is not for Windows.
+"""
+
+import os
+from typing import Annotated, Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from asyncloader.kernels.compiler import array, kernel
+
+Bytes = Annotated[NDArray[np.uint8], array(np.uint8, 1)]
+Room = Annotated[NDArray[np.uint8], array(np.uint8, 1, writable=True)]
+
+_types: Any = numba.types
+_open = _types.ExternalFunction("open", _types.intc(_types.uintp, _types.intc))
+_read = _types.ExternalFunction("read", _types.intp(_types.intc, _types.uintp, _types.uintp))
+_close = _types.ExternalFunction("close", _types.intc(_types.intc))
+_FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
+
+
+@kernel
+def read(paths: Bytes, out: Room, most: int) -> NDArray[np.int64]:
+    """Each path ends in a zero. Gives where each file ends in `out`, which holds them in turn.
+
+    A file is left empty if it has `most` bytes or more, or if anything goes wrong.
+    """
+    ends, count, filled, start = np.empty(len(paths), np.int64), 0, 0, 0
+    for at in range(len(paths)):
+        if paths[at]:
+            continue
+        descriptor = _open(paths[start:].ctypes.data, _FLAGS)
+        if descriptor >= 0:
+            end, limit = filled, min(filled + most, len(out))
+            while end < limit:
+                size = _read(descriptor, out[end:].ctypes.data, limit - end)
+                if size <= 0:
+                    filled = end if size == 0 else filled
+                    break
+                end += size
+            _close(descriptor)
+        ends[count], count, start = filled, count + 1, at + 1
+    return ends[:count]
