@@ -126,8 +126,12 @@ class _Folder(_TorchvisionRecipe):
         super().__init__(dataset, fused)
         self._samples = dataset.samples
         self._reader = reader = Reader()
-        later = self._pipeline.steps(self._to_pillow if self._ends_in_pillow else self._transformed)
-        self.steps = self._overlapped = self._labelled([Step(reader.read_local, Where.CPU), *later])
+        if self._ends_in_pillow:
+            later = self._pipeline.steps(self._to_pillow)
+        else:
+            later = self._pipeline.file_steps(self._transformed)
+        read = Step(reader.read_local, Where.CPU, for_many=reader.read_many_local)
+        self.steps = self._overlapped = self._labelled([read, *later])
         if self.is_replaced():
             self._overlapped = self._labelled([Step(reader.read, Where.IO_LOOP), *later])
 
@@ -148,8 +152,10 @@ class _Folder(_TorchvisionRecipe):
         except (IndexError, TypeError):
             return ""
 
-    def _transformed(self, data: bytes) -> Any:
+    def _transformed(self, data: Any) -> Any:
         """Pillow gets the files that it decodes otherwise than we do, and those that we refuse."""
+        if isinstance(data, np.ndarray):
+            return self._pipeline.from_file(data)
         is_8_bit_png = data.startswith(PNG_START) and data[_PNG_BIT_DEPTH] == b"\x08"
         if data.startswith(JPEG_START) or is_8_bit_png:
             try:

@@ -1,5 +1,6 @@
 """Taking many small samples through their first steps together, where a step gains by that."""
 
+import contextlib
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -55,11 +56,12 @@ class Together:
 
 
 def _results(step: Step, values: list[Any]) -> list[Any]:
-    if step.for_many is None:
-        return [None] * len(values)
-    for number in step.part:
-        values = [value[number] for value in values]
-    return step.for_many(values)
+    if step.for_many:
+        for number in step.part:
+            values = [value[number] for value in values]
+        with contextlib.suppress(Exception):  # singly, the error will name the sample at fault
+            return step.for_many(values)
+    return [None] * len(values)
 
 
 def _run_singly(

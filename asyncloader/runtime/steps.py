@@ -59,8 +59,8 @@ class Step:
         part: The value is a list, or a list of lists, and the step works on this entry alone.
         filters: The result says whether to keep the value.
         owner: The user's object behind it, whose thread runs it in the places that have one.
-        for_many: A quicker way to several samples' results, on a decoding thread. It never raises,
-            but gives None for each value that it leaves to `function`.
+        for_many: A quicker way to several samples' results, on a decoding thread. It gives None
+            for each value that it leaves to `function`. If it raises, that gets them all.
         wants_many: Whether samples should now be brought to this step together. The steps before
             it then use their `for_many` too.
     """

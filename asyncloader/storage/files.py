@@ -36,7 +36,6 @@ _SLOW_SECONDS = 150e-6  # about three times the cost of handing a read to anothe
 _SECONDS_PER_CACHED_BYTE = 1e-9
 _SLOW_AFTER = 16  # how many more slow reads than quick ones change `slow`, and back
 _MOST_KEPT_OPEN, _SECONDS_KEPT_OPEN = 32, 0.5
-_LARGEST_OF_MANY = 16 << 10
 
 many_at_once = BackgroundKernels("small_files", "read")
 
@@ -56,18 +55,15 @@ class LocalFiles:
         self._score = 0
         self._usual_size = 0.0
 
-    def read_many(self, paths: list[str]) -> list[bytes | None]:
+    def read_many(self, paths: list[str], below: int) -> list[bytes | None]:
         """Small files in one call without the GIL. None for any other, and for one that fails."""
         unread: list[bytes | None] = [None] * len(paths)
         if sys.platform == "win32" or self._open is not _open or not many_at_once.is_ready():
             return unread
-        try:
-            names = os.fsencode("\0".join(paths) + "\0")
-        except UnicodeError:
-            return unread
+        names = os.fsencode("\0".join(map(os.fspath, paths)) + "\0")
         if names.count(0) != len(paths) or b"file:" in names.lower():
             return unread
-        most, started = min(self.max_bytes, _LARGEST_OF_MANY), perf_counter()
+        most, started = min(self.max_bytes, below), perf_counter()
         room = np.empty(most * len(paths), np.uint8)
         ends = kernels.small_files.read(np.frombuffer(names, np.uint8), room, most).tolist()
         self._judge((perf_counter() - started) / len(paths), ends[-1] / len(paths))

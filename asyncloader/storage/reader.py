@@ -133,9 +133,9 @@ class Reader:
         """Read a local file on this thread."""
         return self._files.read_blocking(os.fspath(path))
 
-    def read_many_local(self, paths: list[str]) -> list[bytes | None]:
-        """Small local files, on this thread. None for each that is left to `read_local`."""
-        return self._files.read_many(paths)
+    def read_many_local(self, paths: list[str], below: int = 16 << 10) -> list[bytes | None]:
+        """Files of fewer bytes than `below`, on this thread. None leaves one to `read_local`."""
+        return self._files.read_many(paths, below)
 
     async def read(self, uri: Location) -> bytes:
         """A whole file. A large one waits while other large reads fill the budget."""

@@ -1,7 +1,7 @@
 """Decoding and transforming, planned together for the built-in datasets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -114,27 +114,23 @@ class ImagePipeline(Pipeline):
         ]
         self._one_canvas = len(self._canvas_steps) == len(steps)
 
-    def file_steps(self) -> tuple[loading.Step, ...]:
-        """From a file's bytes, or its `Decoded` pixels. Small JPEGs are decoded many at a time."""
+    def file_steps(self, begin: Callable[[Any], Any] | None = None) -> tuple[loading.Step, ...]:
+        """From a file's bytes, or its `Decoded` pixels. Small JPEGs are decoded many at a time.
+
+        `begin` takes the place of `from_file`, to which it must pass on any array.
+        """
         small = SmallJpegs(self._decoder.mode, self._decoder.max_pixels)
         first = loading.Step(
             small.notice, loading.Where.CPU, for_many=small.decode, wants_many=small.are_usual
         )
-        return first, *self.steps(self._from_file)
+        return first, *self.steps(begin or self.from_file)
 
-    def _from_file(self, image: bytes | Decoded | Pixels) -> Any:
-        if type(image) is np.ndarray:  # a part of an array of many, which users must not keep alive
-            image = image if self.defers else image.copy()
-            return (
-                self._from_canvas(Canvas(image, image.shape[-1]), True)
-                if self.leading.steps
-                else image
-            )
-        return (
-            self.from_decoded(image)
-            if isinstance(image, Decoded)
-            else self.from_bytes(cast(bytes, image))
-        )
+    def from_file(self, image: bytes | Decoded | Pixels) -> Any:
+        """An array is one of many that were decoded together, which users must not keep alive."""
+        if isinstance(image, np.ndarray):
+            pixels = image if self.defers else image.copy()
+            return self.from_array(pixels) if self.leading.steps else pixels
+        return self.from_decoded(image) if isinstance(image, Decoded) else self.from_bytes(image)
 
     def from_bytes(self, data: bytes) -> Any:
         decoder = self._decoder

@@ -1,4 +1,3 @@
-import io
 import random
 
 import numpy as np
@@ -8,21 +7,12 @@ from PIL import Image
 from asyncloader import decode_image
 from asyncloader.media.images import small_jpegs
 from asyncloader.media.images.small_jpegs import SmallJpegs
+from tests.support.thumbnails import jpegs
 
 
 @pytest.fixture(scope="module", autouse=True)
 def kernels():
     small_jpegs.stacking.load()
-
-
-def jpegs(count, size=(32, 32), mode="RGB", seed=0, **options):
-    """Noise has the sharpest colours, in which a neighbour's would show most."""
-    noise = np.random.default_rng(seed).integers(256, size=(count, *size, 3), dtype=np.uint8)
-    noise[::2] = noise[::2] // 128 * 255
-    files = [io.BytesIO() for _ in noise]
-    for pixels, file in zip(noise, files, strict=True):
-        Image.fromarray(pixels).convert(mode).save(file, "JPEG", **options)
-    return [file.getvalue() for file in files]
 
 
 def decoded_together(files, mode="RGB", max_pixels=None):

@@ -77,7 +77,7 @@ class PixelCache:
 
     def part(self) -> Part:
         """It gives `Decoded` pixels, or the bytes of an image whose pixels are not to be kept."""
-        steps = (Step(self._pixels, Where.CPU),)
+        steps = (Step(self._pixels, Where.CPU, for_many=self._small_files),)
         return Part(self._locate, steps, read=self._read, must_overlap=self._must_overlap)
 
     def _locate(self, rows: Rows) -> Sequence[tuple[str, _Batch]]:
@@ -113,6 +113,17 @@ class PixelCache:
             if not next(batch.unfinished) or len(batch.held_back) >= _MOST_HELD_BACK:
                 self._store.put(batch.take_held_back())
         return image
+
+    def _small_files(self, items: list[tuple[Any, _Batch]]) -> list[bytes | None]:
+        """Local files that are too small for their pixels to be kept."""
+        files: list[bytes | None] = [None] * len(items)
+        if self._index.local and self._last_was_small:
+            files = self._reader.read_many_local([uri for uri, _ in items], SMALLEST_CACHED_IMAGE)
+            for (_, batch), file in zip(items, files, strict=True):
+                if file and not next(batch.unfinished):
+                    self._store.put(batch.take_held_back())
+            current_counters().cache_misses += len(files) - files.count(None)
+        return files
 
     def _name(self, uri: str) -> str:
         return self._prefix + (uri if self._index.local else self._reader.name_of(uri))

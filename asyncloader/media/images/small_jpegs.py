@@ -101,7 +101,7 @@ class _Layout(NamedTuple):
             np.frombuffer(header, np.uint8),
         )
         count = len(joined)
-        struct.pack_into(">H", stack, len(JPEG_START) + 5, count * rows * mcu_height)
+        struct.pack_into(">H", stack.data, len(JPEG_START) + 5, count * rows * mcu_height)
         colorspace = "GRAY" if is_grey else "RGBX" if blends else "RGB"
         tall = decode_or_complain(stack, (colorspace, False, blends))
         if isinstance(tall, str):

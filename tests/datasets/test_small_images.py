@@ -1,0 +1,110 @@
+"""Small JPEGs go through a loader many at a time, and nothing but the speed may show it."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from asyncloader import CsvImageDataset, DataLoader, TableDataset
+from asyncloader import fields as F
+from asyncloader import transforms as T
+from asyncloader.media.images import small_jpegs
+from asyncloader.media.images.small_jpegs import SmallJpegs
+from asyncloader.storage import Reader, files
+from tests.support.thumbnails import jpegs
+
+COUNT = 400
+TRANSFORMS = {
+    "none": None,
+    "floats": T.Compose([T.ToTensor(), T.Normalize((0.5,) * 3, (0.2,) * 3)]),
+    "padded crop": T.Compose([T.RandomCrop(32, 4), T.RandomHorizontalFlip(), T.ToTensor()]),
+    "resized crop": T.Compose([T.RandomResizedCrop(20), T.ColorJitter(0.4, 0.4)]),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def kernels():
+    small_jpegs.stacking.load()
+    if sys.platform != "win32":
+        files.many_at_once.load()
+
+
+@pytest.fixture
+def index(tmp_path):
+    for number, file in enumerate(jpegs(COUNT)):
+        (tmp_path / f"{number}.jpg").write_bytes(file)
+    rows = "".join(f"{number}.jpg,{number}\n" for number in range(COUNT))
+    (tmp_path / "index.csv").write_text(f"path,label\n{rows}")
+    return tmp_path / "index.csv"
+
+
+@pytest.fixture
+def both_ways(monkeypatch):
+    """Checks that an epoch's batches are the same either way, and gives the quick way's loader."""
+
+    def compare(dataset, **options):
+        decode, counts, epochs = SmallJpegs.decode, [], []
+
+        def counted(self, files):
+            counts.append(sum(image is not None for image in decode(self, files)))
+            return decode(self, files)
+
+        monkeypatch.setattr(SmallJpegs, "decode", counted)
+        for together in False, True:
+            monkeypatch.setattr(SmallJpegs, "are_usual", lambda _, answer=together: answer)
+            loader = DataLoader(dataset, 48, shuffle=True, seed=1, **options)
+            epochs.append(list(loader))
+            assert bool(sum(counts)) == together
+        np.testing.assert_equal(*epochs)
+        return loader
+
+    return compare
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("options", [{}, {"collate_fn": list}], ids=["stacked", "listed"])
+def test_batches_are_the_same(index, both_ways, transform, options):
+    both_ways(CsvImageDataset(index, index.parent, TRANSFORMS[transform]), **options)
+
+
+def test_two_images_of_a_sample_stay_together(index, both_ways):
+    names = [f"{number}.jpg" for number in range(COUNT)]
+    fields = {"a": F.Image("a"), "b": F.Image("b", mode="L")}
+    both_ways(TableDataset({"a": names, "b": names[::-1]}, fields, root=index.parent))
+
+
+def test_a_cache_counts_each_small_file(index, both_ways, tmp_path):
+    loader = both_ways(CsvImageDataset(index, index.parent, cache=tmp_path / "cache"))
+    assert loader.stats().cache_misses == COUNT
+
+
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+def test_only_the_bad_files_fail(index, both_ways, on_error):
+    folder = index.parent
+    (folder / "5.jpg").unlink()
+    (folder / "77.jpg").write_bytes(b"")
+    (folder / "200.jpg").write_bytes((folder / "200.jpg").read_bytes()[:-90] + b"\xff\xd9")
+    (folder / "300.jpg").write_bytes(jpegs(1, (400, 400), quality=95)[0])
+    loader = both_ways(CsvImageDataset(index, folder, T.Resize((8, 8))), on_error=on_error)
+    assert {failure.index for failure in loader.failures} == {5, 77, 200}
+
+
+def test_the_way_follows_the_latest_files():
+    small, (thumbnail,) = SmallJpegs("RGB", None), jpegs(1)
+    for _ in range(32):
+        assert not small.are_usual()
+        assert small.notice(thumbnail) is thumbnail
+    assert small.are_usual()
+    small.notice(thumbnail + bytes(20_000))
+    assert not small.are_usual()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no C library by these names")
+def test_files_are_read_whole_or_left(tmp_path):
+    contents = {"é.jpg": b"a" * 99, "large": b"b" * 100, "empty": b"", "last": b"c"}
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    paths = [str(tmp_path / name) for name in ("", "missing", *contents)]
+    assert Reader().read_many_local(paths, 100) == [None, None, b"a" * 99, None, None, b"c"]
+    assert Reader(max_bytes=50).read_many_local(paths[2:3]) == [None]
+    assert Reader().read_many_local([f"{paths[-1]}\0", paths[-1]]) == [None, None]
