@@ -25,6 +25,11 @@ PARTS = {
     ),
     "hedging": ("remote-stragglers", "asyncloader.storage.http.hedging._SOONEST_HEDGE", 1e9),
     "slow-disk": ("images-slow-disk", "asyncloader.storage.files._SLOW_SECONDS", math.inf),
+    "small-jpegs": (
+        "images-32-pixels",
+        "asyncloader.media.images.small_jpegs.SmallJpegs.are_usual",
+        _nothing,
+    ),
     "jpeg-cut": ("images", "asyncloader.media.images.jpeg_part._FIXED_COST", math.inf),
 }
 

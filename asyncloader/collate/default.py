@@ -19,6 +19,7 @@ from asyncloader.runtime.torch import imported_torch
 
 TEXT = (str, bytes, os.PathLike)
 
+_JOINED_BYTES = 1 << 16
 _shape_of = attrgetter("shape")
 _NUMBERS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 _SHAPE_ADVICE = "resize them in the transform, or pass collate_fn=pad_collate"
@@ -94,13 +95,21 @@ def _stack_arrays(arrays: Sequence[Any], shape: tuple[int, ...]) -> NDArray[Any]
         return np.stack(arrays) if first.dtype.hasobject else np.array(arrays, first.dtype)
     out = allocate(shape, first.dtype)
     step = first.nbytes
-    if step > 1 << 16 or first.dtype.kind not in "biuf":
+    if step > _JOINED_BYTES or first.dtype.kind not in "biuf":
         return np.stack(arrays, out=out)
     # Winning the GIL back after each short copy would cost more than the copy.
     flat = out.data.cast("B")
-    for start, array in zip(range(0, len(flat), step), arrays, strict=True):
-        flat[start : start + step] = array.tobytes()
+    at_once = _JOINED_BYTES // step
+    for start in range(0, len(arrays), at_once):
+        flat[start * step : (start + at_once) * step] = _joined(arrays[start : start + at_once])
     return out
+
+
+def _joined(arrays: Sequence[Any]) -> bytes:
+    try:
+        return b"".join(arrays)
+    except TypeError:  # one of them is not contiguous
+        return b"".join([array.tobytes() for array in arrays])
 
 
 def _stack_tensors(tensors: Sequence[Any], shape: tuple[int, ...]) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from time import perf_counter
+from types import NoneType
 from typing import Any
 
 from asyncloader.collate.nesting import size_of
@@ -44,7 +45,7 @@ class Together:
                 return
             context.batch, context.slot = works[0][:2]
             results = _results(step, values)
-            if any(result is None for result in results):
+            if NoneType in map(type, results):
                 works, values = _run_singly(context, node, works, values, results)
             else:
                 values = list(map(node.merge, values, results)) if node.merge else results

@@ -1,6 +1,6 @@
 """Joining the scans of small JPEGs into one, and giving each of its images its own colours."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,8 @@ Sizes = Annotated[NDArray[np.int64], array(np.int64, 1)]
 Words = Annotated[NDArray[np.uint32], array(np.uint32, 3)]
 Images = Annotated[NDArray[np.uint8], array(np.uint8, 2, writable=True)]
 
-_HALF = 1 << 15  # the factors below have 16 bits after the point
+_narrow: Any = np.int32
+"""numba would compute in 64 bits, of which half as many fit in a vector."""
 
 
 @kernel
@@ -53,8 +54,7 @@ def to_rgb(samples: Words, height: int, out: Images) -> None:
     blended = np.zeros(height * width + 2, np.uint32)  # Cb in the low half, and Cr in the high one
     for number in range(len(samples)):
         image = samples[number]
-        for y in range(height):
-            _blend_rows(image[y], image[y + _side(y, height)], blended[1 + y * width :])
+        _blend_rows(image, blended)
         _convert(image.reshape(-1), blended, sides, rounding, out[number])
 
 
@@ -66,9 +66,12 @@ def _side(place: int, length: int) -> int:
 
 
 @borrowing
-def _blend_rows(own: Words, other: Words, out: Words) -> None:
-    for x in range(len(own)):
-        out[x] = 3 * _colours(own[x]) + _colours(other[x])
+def _blend_rows(image: Words, out: Words) -> None:
+    height, width = image.shape
+    for y in range(height):
+        other = unsigned(y + _side(y, height))
+        for x in range(width):
+            out[unsigned(1 + y * width + x)] = 3 * _colours(image[y, x]) + _colours(image[other, x])
 
 
 @borrowing
@@ -84,16 +87,18 @@ def _convert(
         before, own, after = blended[at], blended[unsigned(at + 1)], blended[unsigned(at + 2)]
         other = before if sides[at] < 0 else own
         other = after if sides[at] > 0 else other
-        both = 3 * signed(own) + signed(other) + signed(rounding[at])
-        y, cb, cr = signed(image[at]) & 0xFF, (both >> 4 & 0xFF) - 128, (both >> 20 & 0xFF) - 128
-        out[unsigned(3 * at)] = _clamped(y + (91881 * cr + _HALF >> 16))
-        out[unsigned(3 * at + 1)] = _clamped(y + (_HALF - 22554 * cb - 46802 * cr >> 16))
-        out[unsigned(3 * at + 2)] = _clamped(y + (116130 * cb + _HALF >> 16))
+        both = _narrow(3 * _narrow(own) + _narrow(other) + _narrow(rounding[at]))
+        y, cb, cr = _narrow(image[at]) & 0xFF, (both >> 4 & 0xFF) - 128, (both >> 20 & 0xFF) - 128
+        out[unsigned(3 * at)] = _level(y, 91881 * cr)
+        out[unsigned(3 * at + 1)] = _level(y, -22554 * cb - 46802 * cr)
+        out[unsigned(3 * at + 2)] = _level(y, 116130 * cb)
 
 
 @borrowing
-def _clamped(level: int) -> int:
-    return min(max(level, 0), 255)
+def _level(y: int, difference: int) -> int:
+    """The difference has 16 bits after the point."""
+    level = _narrow(y + (_narrow(difference + (1 << 15)) >> 16))
+    return min(max(level, _narrow(0)), _narrow(255))
 
 
 @borrowing

@@ -89,10 +89,11 @@ class Step:
             return value if result else DROPPED
         if not self.part:
             return result
-        parts = value
-        for number in self.part[:-1]:
-            parts = parts[number]
-        parts[self.part[-1]] = result
+        parts, path = value, self.part
+        if len(path) > 1:
+            for number in path[:-1]:
+                parts = parts[number]
+        parts[path[-1]] = result
         return value
 
 

@@ -31,9 +31,11 @@ def random_crop(data, interpolation=types.INTERP_LINEAR):
     return fn.resize(crop, size=[224, 224], interp_type=interpolation, antialias=True)
 
 
-def normalized(images, mirror=0):
+def normalized(images, mirror=0, **crop):
     mean, std = ([255 * value for value in values] for values in (MEAN, STD))
-    return fn.crop_mirror_normalize(images, mean=mean, std=std, mirror=mirror, dtype=types.FLOAT)
+    return fn.crop_mirror_normalize(
+        images, mean=mean, std=std, mirror=mirror, dtype=types.FLOAT, **crop
+    )
 
 
 def augmented(data):
@@ -48,6 +50,12 @@ def with_mask(photo, mask, side):
     photo = fn.resize(photo, size=[side, side], antialias=True)
     mask = fn.resize(mask, size=[side, side], interp_type=types.INTERP_NN, antialias=False)
     return normalized(photo, mirror), fn.flip(mask, horizontal=mirror)
+
+
+def padded_crop(data):
+    images = fn.paste(decoded(data), ratio=1.25, fill_value=0)
+    corner = {f"crop_pos_{axis}": fn.random.uniform(range=[0.0, 1.0]) for axis in "xy"}
+    return normalized(images, fn.random.coin_flip(), crop=[32, 32], **corner)
 
 
 def classification(data):

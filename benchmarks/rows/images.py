@@ -35,10 +35,12 @@ class Job:
     batch: int = 64
     latency: float | None = None
     rows: int = 100_000
+    padded_crop: bool = False
+    """CIFAR's augmentation, for the small images, which otherwise have none."""
 
     @property
     def augmented(self):
-        return self.kind != "32-pixels"
+        return self.kind != "32-pixels" or self.padded_crop
 
     @property
     def index(self):
@@ -64,17 +66,21 @@ class Job:
         return str(folder) if self.latency is None else url(folder, self.latency)
 
 
-def our_transform():
+def random_crop(transforms, padded):
+    return transforms.RandomCrop(32, 4) if padded else transforms.RandomResizedCrop(224)
+
+
+def our_transform(padded_crop=False):
     from asyncloader import transforms as T
 
-    crop = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
+    crop = [random_crop(T, padded_crop), T.RandomHorizontalFlip()]
     return T.Compose([*crop, T.ToTensor(), T.Normalize(MEAN, STD)])
 
 
 def ours(job, **options):
     from asyncloader import CsvImageDataset, DataLoader
 
-    transform = our_transform() if job.augmented else None
+    transform = our_transform(job.padded_crop) if job.augmented else None
 
     def make():
         dataset = CsvImageDataset(job.index, job.base(), transform)
@@ -145,7 +151,11 @@ def peer_decoder(job, library="torchvision"):
         steps = [v1.RandomResizedCrop(224), v1.RandomHorizontalFlip(), v1.ToTensor()]
         finish = v1.Compose([*steps, v1.Normalize(MEAN, STD, inplace=True)])
         return lambda data: finish(Image.open(io.BytesIO(data)).convert("RGB"))
-    steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, True)]
+    steps = [
+        random_crop(v2, job.padded_crop),
+        v2.RandomHorizontalFlip(),
+        v2.ToDtype(torch.float32, True),
+    ]
     finish = v2.Compose([*steps, v2.Normalize(MEAN, STD, inplace=True)])
 
     def decode(data):
@@ -209,7 +219,8 @@ def with_dali(job, steps=None):
     """`steps` names a function in `peers.dali`, from a file's bytes to one image or several."""
     from benchmarks.peers import dali
 
-    load = getattr(dali, steps or ("augmented" if job.augmented else "decoded"))
+    usual = "padded_crop" if job.padded_crop else "augmented" if job.augmented else "decoded"
+    load = getattr(dali, steps or usual)
 
     def make():
         paths, labels = zip(*PeerDataset(job, None).rows, strict=True)
@@ -348,6 +359,12 @@ ROWS = [
     row("-png", "The photos as PNG", Job("png"), DALI | PILLOW | OPENCV),
     row("-webp", "The photos as WebP", Job("webp"), DALI | TORCH | OPENCV),
     row("-32-pixels", "32-pixel JPEGs, no transform, batches of 256", TINY, DALI | TORCH),
+    row(
+        "-32-pixels-augmented",
+        "The same with a padded random crop, a flip and normalising",
+        replace(TINY, padded_crop=True),
+        DALI | TORCH,
+    ),
     row(
         "-cold-disk",
         "One epoch of 4,000 photos that are not in the page cache",
