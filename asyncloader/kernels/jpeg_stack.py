@@ -53,7 +53,7 @@ def to_rgb(samples: Words, height: int, out: Images) -> None:
             rounding[y * width + x] = 0x70007 if x % 2 else 0x80008
     blended = np.zeros(height * width + 2, np.uint32)  # Cb in the low half, and Cr in the high one
     for number in range(len(samples)):
-        image = samples[number]
+        image = samples[number, :height]
         _blend_rows(image, blended)
         _convert(image.reshape(-1), blended, sides, rounding, out[number])
 
