@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from asyncloader.datasets.recipe import Steps
 from asyncloader.datasets.tables.contents import Contents, FieldFiles
 from asyncloader.datasets.tables.decoding import Transform
 from asyncloader.datasets.tables.files import Files
+from asyncloader.datasets.tables.recipe import Part
 from asyncloader.datasets.tables.samples import sample_steps
 from asyncloader.datasets.tar.fields import (
     ClassNumber,
@@ -25,6 +26,7 @@ from asyncloader.datasets.tar.fields import (
     is_image,
     is_structured,
 )
+from asyncloader.datasets.tar.recipe import field_by_field
 from asyncloader.datasets.tar.records import Record
 from asyncloader.fields.base import CellField, Values
 from asyncloader.index import Cells, IndexFileError
@@ -88,15 +90,14 @@ def declared_steps(
     shape = rebuild(like, list(fields.values()))
     parts, finish = sample_steps(Contents(0, fields, data), shape, transform, fused, image_type)
 
-    def split(record: Record) -> list[Any]:
-        rows: Any = [record]
-        return [part.take(rows)[0] for part in parts]
+    return *field_by_field(list(map(_steps_of, fields.values(), parts))), *finish
 
-    steps = [Step(split, Where.CPU)]
-    for number, part in enumerate(parts):
-        reading = [Step(part.read_local, Where.CPU)] if part.read_local else []
-        steps += (step.on_part(number) for step in (*reading, *part.steps))
-    return *steps, *finish
+
+def _steps_of(field: F.Field, part: Part) -> Steps:
+    """A record is its own item, except for a clip."""
+    if isinstance(field, F.Video):
+        return Step(lambda record: part.take(cast(Any, [record]))[0], Where.CPU), *part.steps
+    return (Step(part.read_local, Where.CPU), *part.steps) if part.read_local else part.steps
 
 
 def _names_of(field: str | F.Field) -> list[str]:

@@ -15,6 +15,7 @@ from asyncloader.datasets.recipe import Steps
 from asyncloader.datasets.tar.archive import too_large
 from asyncloader.datasets.tar.compression import Inflater
 from asyncloader.datasets.tar.records import Record
+from asyncloader.media.images.decode import decode_image
 from asyncloader.media.images.formats import IMAGE_EXTENSIONS
 from asyncloader.media.images.jpeg import JPEG_START
 from asyncloader.media.images.pillow import open_with_pillow
@@ -86,15 +87,14 @@ class PlainField:
         """Whether every alternative is an image that is left to us to decode."""
         self.may_be_mask = False
         self._loaders = {extension: self._loader(extension) for extension in alternatives(name)}
-        self._pipeline = ImagePipeline(None, fused=False)
 
     def steps(
         self, transform: Callable[[Any], Any] | None, fused: bool, image_type: ImageType | None
     ) -> Steps:
         """They take a record."""
         if self.gives_images:
-            self._pipeline = ImagePipeline(transform, fused=fused, image_type=image_type)
-            return self._pipeline.steps(self._load)
+            pipeline = ImagePipeline(transform, fused=fused, image_type=image_type)
+            return Step(self._load, Where.CPU), *pipeline.file_steps()
         load = operator.attrgetter(_METADATA[self._name]) if self._name in _METADATA else self._load
         decode = Step(load, Where.CPU, foreign=self._has_users_decoder)
         return decode, *steps_for_any_value(transform, image_type)
@@ -104,9 +104,10 @@ class PlainField:
         return self._loaders[extension](content)
 
     def _image(self, extension: str, content: bytes) -> Any:
+        """Still the file, if the field's later steps decode it."""
         if self.may_be_mask:
             _refuse_likely_mask(extension, content)
-        return self._pipeline.from_bytes(content)
+        return content if self.gives_images else decode_image(content)
 
     def _loader(self, extension: str) -> Decoder:
         stem, _, suffix = extension.rpartition(".")

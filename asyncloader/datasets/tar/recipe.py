@@ -1,5 +1,6 @@
 """How records become samples."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,15 +15,35 @@ from asyncloader.transforms.image_types import ImageType
 
 class TarRecipe(Recipe):
     def __init__(self, steps: Steps, fingerprint: Callable[[], str]) -> None:
-        self.steps = Step(_counted, Where.CPU), *steps
+        self.steps = steps
         self.fingerprint = fingerprint  # type: ignore[method-assign]
 
     def describe(self, record: Record) -> str:
         return f"{record.key!r} in {record.shard}"
 
 
-def _counted(record: Record) -> Record:
-    current_counters().bytes_read += record.size
+def field_by_field(fields: Sequence[Steps]) -> Steps:
+    """From a record to a list with each field's value, given the steps that each takes from it.
+
+    Their first steps run as one if they are ours, since each step shows in a thumbnail's time.
+    """
+    firsts = [_as_it_is if steps[0].foreign else steps[0].function for steps in fields]
+
+    def split(record: Record) -> list[Any]:
+        current_counters().bytes_read += record.size
+        return [first(record) for first in firsts]
+
+    def split_many(records: list[Record]) -> list[Any]:
+        columns = [list(map(first, records)) for first in firsts]
+        current_counters().bytes_read += sum(record.size for record in records)
+        return list(map(list, zip(*columns, strict=True)))
+
+    rests = (steps if steps[0].foreign else steps[1:] for steps in fields)
+    later = [step.on_part(number) for number, steps in enumerate(rests) for step in steps]
+    return Step(split, Where.CPU, for_many=split_many), *later
+
+
+def _as_it_is(record: Record) -> Record:
     return record
 
 
@@ -45,11 +66,4 @@ def plain_steps(
         field.steps(transforms[n] if n < 2 else None, fused, None if n else image_type)
         for n, field in enumerate(fields)
     ]
-    if is_bare:
-        return each[0]
-
-    def split(record: Record) -> list[Any]:
-        return [record] * len(each)
-
-    parts = [step.on_part(number) for number, steps in enumerate(each) for step in steps]
-    return Step(split, Where.CPU), *parts, Step(tuple, Where.INLINE)
+    return *field_by_field(each), Step(operator.itemgetter(0) if is_bare else tuple, Where.INLINE)
