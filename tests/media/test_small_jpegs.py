@@ -1,4 +1,7 @@
+import os
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -78,3 +81,11 @@ def test_a_damaged_file_never_passes_for_whole_or_spoils_another():
         files = [*sound[:place], bytes(file), *sound[place + 1 :]]
         outcomes.add(sum(decoded_together(files if rng.random() < 0.7 else [bytes(file)] * 3)))
     assert outcomes >= {0, 3, 4}
+
+
+@pytest.mark.skipif("NUMBA_BOUNDSCHECK" in os.environ, reason="this is that run")
+def test_no_index_is_out_of_bounds():
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
