@@ -25,12 +25,13 @@ from asyncloader import (
     DataLoader,
     IterableDataset,
     TableDataset,
+    decode_image,
     read_bytes,
 )
 from asyncloader import fields as F
 from asyncloader import transforms as T
 from asyncloader.collate.nesting import leaves
-from tests.support import docs_tables, sample_folder
+from tests.support import docs_tables, sample_folder, thumbnails
 from tests.support import server as http
 
 FAULTS = [
@@ -42,6 +43,7 @@ FAULTS = [
     http.drip(),
 ]
 TIMEOUT = 3
+THUMBNAILS = thumbnails.jpegs(3000)
 TRANSFORM = T.Compose([T.RandomResizedCrop(128), T.RandomHorizontalFlip(), T.ToTensor()])
 
 
@@ -57,6 +59,9 @@ def serve_with_faults(folder, pipe):
 def write_inputs(folder):
     sample_folder.fill(folder)
     docs_tables.prepare(folder, None)
+    (folder / "thumbnails").mkdir()
+    for number, file in enumerate(THUMBNAILS):
+        (folder / f"thumbnails/{number}.jpg").write_bytes(file)
     with zipfile.ZipFile(folder / "images.zip", "w") as archive:
         for path in (folder / "images").iterdir():
             archive.write(path, path.name)
@@ -87,6 +92,22 @@ async def photos(folder, origin):
     clean = CsvImageDataset(folder / "train.csv", folder / "images", TRANSFORM)
     tested = await CsvImageDataset.open(folder / "train.csv", root, TRANSFORM, timeout=TIMEOUT)
     await compare(clean, tested, runner=random.choice([None, "loop"]))
+
+
+async def small_photos(folder, origin):
+    """So many that they are decoded together, with a missing one among them."""
+    table = {"id": list(range(len(THUMBNAILS) + 1))}
+    fields = F.Image("thumbnails/{id}.jpg"), F.Column("id")
+    dataset = TableDataset(table, fields, root=random.choice([folder, origin]), timeout=TIMEOUT)
+    seen = []
+    async for images, ids in DataLoader(dataset, 100, shuffle=True, on_error="skip"):
+        for image, id in zip(images, ids, strict=True):
+            assert np.array_equal(image, decode_image(THUMBNAILS[id]))
+        seen.extend(ids)
+        if random.random() < 0.02:
+            return
+    assert sorted(seen) == list(range(len(THUMBNAILS)))
+    await asyncio.sleep(2)
 
 
 def scenes(folder, **options):
@@ -149,7 +170,7 @@ async def soak(folder, origin, minutes):
             await asyncio.sleep(random.uniform(0, 0.2))
 
     async with asyncio.TaskGroup() as group:
-        jobs = photos, photos, tables, workers, streams, dead_links, requests
+        jobs = photos, photos, small_photos, tables, workers, streams, dead_links, requests
         tasks = [group.create_task(repeat(job)) for job in jobs]
         for minute in range(1, minutes + 1):
             await asyncio.sleep(60)
