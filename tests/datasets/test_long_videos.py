@@ -16,7 +16,7 @@ from asyncloader import fields as F
 from asyncloader.datasets.tables import long_videos
 from asyncloader.media.video.decode import decode_clip
 from asyncloader.media.video.mp4_tables import TrackTables
-from asyncloader.storage import ReadError, ranged
+from asyncloader.storage import Reader, ReadError, ranged
 from tests.support.archives import only_versions, zip_bytes
 from tests.support.images import encoded
 from tests.support.server import Server, stall, status
@@ -205,6 +205,24 @@ def test_a_video_that_is_replaced_between_epochs():
         load(dataset := clips(f"{server.url}/a.mp4"))
         server.files["a.mp4"] = other = long_video("a.mp4", seed=1)
         np.testing.assert_array_equal(load(dataset), spaced(other))
+
+
+def test_an_early_clip_that_ends_last_keeps_what_a_late_one_learnt(tmp_path, monkeypatch):
+    monkeypatch.setattr(long_videos, "usable_cpus", lambda: 2)
+    monkeypatch.setattr(long_videos, "_cpus", long_videos._CpuSlots())
+    (path := tmp_path / "a.mp4").write_bytes(long_video("a.mp4"))
+    reader = Reader()
+    decode = functools.partial(
+        long_videos.LongVideos(reader, reader.read).decode_blocking, str(path)
+    )
+
+    def overtaken(video):
+        decode(spaced)
+        return spaced(video, 1)
+
+    decode(overtaken)
+    monkeypatch.delattr(ranged.FileBlocks, "read_exactly")  # no keyframe is looked at again
+    np.testing.assert_array_equal(decode(spaced), spaced(path.read_bytes()))
 
 
 def test_a_seed_gives_the_same_window_in_parts_in_a_worker_and_whole(tmp_path):

@@ -63,6 +63,13 @@ class _Known(NamedTuple):
         packets = len(self.table.sizes) if self.table else 0
         return _PACKETS_FOR_AN_ENTRY + packets + 2 * len(self.without_settings)
 
+    def added_to(self, other: "_Known | None") -> "_Known":
+        """Clips of one video are decoded side by side, and each learns what lies before it."""
+        if other is None or other.version != self.version:
+            return self
+        without_settings = self.without_settings | other.without_settings
+        return _Known(self.version, self.table or other.table, without_settings)
+
 
 class _Memory:
     """What one reader has learnt, which outlasts an epoch."""
@@ -77,6 +84,7 @@ class _Memory:
 
     def keep(self, uri: str, known: _Known | None) -> None:
         with self._lock:
+            known = known and known.added_to(self.videos.get(uri))
             self._drop(uri)
             while known and self._weight > _MOST_PACKETS_KEPT:
                 self._drop(next(iter(self.videos)))
