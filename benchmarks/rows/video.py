@@ -137,6 +137,7 @@ def row(name, width, height, keyframe_interval, count):
 
 
 LONG_BYTES, LONG_GROUP, LATENCY = 200_000_000, 60, 0.03
+VIDEOS_REVISITED = 4  # so few that each has been met by the end of the warm-up
 
 
 def long_video():
@@ -167,16 +168,16 @@ def prepare_long():
                 video.mux(packet)
 
 
-def long_urls():
-    """They all differ, so nothing that is learnt of one video helps with the next."""
-    return [f"{url(long_video(), LATENCY)}#{number}" for number in range(ROWS_IN_INDEX)]
+def long_urls(videos):
+    """So many different ones in turn. Nothing that is learnt of one video helps with another."""
+    return [f"{url(long_video(), LATENCY)}#{row % videos}" for row in range(ROWS_IN_INDEX)]
 
 
-def our_long_videos():
+def our_long_videos(videos=ROWS_IN_INDEX):
     from asyncloader import CsvVideoDataset
     from asyncloader import transforms as T
 
-    index = {"path": long_urls(), "label": [0] * ROWS_IN_INDEX}
+    index = {"path": long_urls(videos), "label": [0] * ROWS_IN_INDEX}
     return CsvVideoDataset(index, transform=T.Resize((SIDE, SIDE)), num_frames=FRAMES)
 
 
@@ -196,8 +197,8 @@ def with_pyav_over_fsspec(uri, block_size):
 
 
 class LongVideos:
-    def __init__(self, block_size):
-        self.urls, self.block_size = long_urls(), block_size
+    def __init__(self, block_size, videos=ROWS_IN_INDEX):
+        self.urls, self.block_size = long_urls(videos), block_size
 
     def __len__(self):
         return len(self.urls)
@@ -206,14 +207,14 @@ class LongVideos:
         return with_pyav_over_fsspec(self.urls[index], self.block_size), 0
 
 
-def long_video_rate(block_size=None):
+def long_video_rate(block_size=None, videos=ROWS_IN_INDEX):
     if block_size is None:
         from asyncloader import DataLoader
 
-        return async_rate(DataLoader(our_long_videos(), 1))
+        return async_rate(DataLoader(our_long_videos(videos), 1))
     from torch.utils.data import DataLoader
 
-    return rate(DataLoader(LongVideos(block_size), 1, num_workers=8 * os.cpu_count()))
+    return rate(DataLoader(LongVideos(block_size, videos), 1, num_workers=8 * os.cpu_count()))
 
 
 def megabytes_fetched(block_size=None):
@@ -247,6 +248,12 @@ def long_row(name, what, measure, **options):
 
 ROWS = [
     long_row("video-remote", "", long_video_rate, unit="clips/s"),
+    long_row(
+        "video-remote-again",
+        "From videos that were read before, ",
+        functools.partial(long_video_rate, videos=VIDEOS_REVISITED),
+        unit="clips/s",
+    ),
     long_row(
         "video-remote-bytes", "Fetched for ", megabytes_fetched, unit="MB", lower_is_better=True
     ),
