@@ -1,11 +1,12 @@
 """Whether a callable's code names a global generator, though it may seldom draw from it.
 
 Watching a step's first calls misses a draw in a rare branch, or in a task that the step starts. So
-its code is also read, with that of what it calls. A wrong yes costs only speed. No code is run.
+its code is also read, with that of what it calls. No code is run.
+
+A yes ends the overlap of the step's calls, so a draw that only spaces out retries does not count.
 """
 
 import contextlib
-import dis
 import functools
 import inspect
 import itertools
@@ -13,11 +14,12 @@ import random
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType
+from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
 
+from asyncloader.engine.code_names import names_in
 from asyncloader.runtime.torch import imported_torch
 
 _MOST_FUNCTIONS = 300
@@ -27,9 +29,7 @@ _TORCH_FUNCTIONS = (
     *("bernoulli", "multinomial", "normal", "poisson", "manual_seed"),
 )
 _TENSOR_METHODS = frozenset({"bernoulli_", "exponential_", "normal_", "random_", "uniform_"})
-
-_Name = tuple[str, ...]
-"""Where it is looked up ("global", "local" or "module"), a name, and then attributes."""
+_RETRY_LIBRARIES = frozenset({"backoff", "stamina", "tenacity"})
 
 
 def may_draw(function: Any) -> bool:
@@ -83,7 +83,8 @@ def _has_own_generator(function: FunctionType, is_torchs: bool) -> bool:
 def _is_worth_reading(function: FunctionType, owner: Any, caller: FunctionType | None) -> bool:
     """Not libraries' depths or decorators, whose retries may draw, but not for a sample."""
     is_decorator = "__wrapped__" in vars(function) and _is_library(function)
-    if is_decorator or _package(function) in sys.stdlib_module_names:
+    package = _package(function)
+    if is_decorator or package in sys.stdlib_module_names or package in _RETRY_LIBRARIES:
         return False
     if caller is None or not _is_library(function) or callable(owner):
         return True
@@ -120,7 +121,7 @@ def _named_by(function: FunctionType, owner: Any) -> Iterator[Any]:
     if owner is not None and code.co_argcount:
         local[code.co_varnames[0]] = owner
     scopes: dict[str, Any] = {"global": function.__globals__, "local": local, "module": sys.modules}
-    for scope, first, *attributes in _names_in(code):
+    for scope, first, *attributes in names_in(code):
         if (value := scopes[scope].get(first)) is not None:
             yield functools.reduce(_attribute, attributes, value)
     if "super" in code.co_names and owner is not None:
@@ -139,37 +140,3 @@ def _attribute(value: Any, name: str) -> Any:
     function = found.__func__ if kind in (staticmethod, classmethod) else found
     is_method = kind is FunctionType and inspect.getattr_static(type(value), name, None) is found
     return MethodType(function, value) if is_method or kind is classmethod else function
-
-
-@functools.lru_cache(4096)
-def _names_in(code: CodeType) -> tuple[_Name, ...]:
-    """The dotted names that it reads, also in the functions and comprehensions inside it."""
-    names: list[_Name] = []
-    imported: dict[str, _Name] = {}
-    module: _Name = ()
-    name: _Name = ()
-    previous: Any = None
-    for instruction in dis.get_instructions(code):
-        operation, argument = instruction.opname, instruction.argval
-        if operation == "EXTENDED_ARG":
-            continue
-        if operation in ("LOAD_ATTR", "LOAD_METHOD") and name:
-            name += (argument,)
-            continue
-        variables = argument if type(argument) is tuple else (argument,)  # some take two
-        if operation.startswith(("STORE_FAST", "STORE_DEREF")) and name[:1] == ("module",):
-            imported[variables[0]] = name
-        names += [name] if name else []
-        if operation == "IMPORT_NAME":  # without a list of names, it gives the top package
-            name = module = "module", argument if previous else argument.partition(".")[0]
-        elif operation == "IMPORT_FROM":
-            name = (*module, argument)
-        elif operation == "LOAD_GLOBAL":
-            name = "global", argument
-        elif "LOAD_FAST" in operation or operation == "LOAD_DEREF":
-            name = imported.get(variables[-1], ("local", variables[-1]))
-        else:
-            name = ()
-        previous = argument
-    inner = (_names_in(each) for each in code.co_consts if type(each) is CodeType)
-    return tuple(dict.fromkeys(itertools.chain(names, *inner)))

@@ -1,7 +1,9 @@
 """Which functions name a global generator, and so are seeded before they are seen to draw."""
 
+import asyncio
 import functools
 import random
+import time
 from random import shuffle
 
 import numpy as np
@@ -45,10 +47,43 @@ class DrawsOnlyWhenMade:
         return isinstance(other, DrawsOnlyWhenMade) and self(None)
 
 
+def retries_with_jitter(read):
+    for _ in range(3):
+        if data := read():
+            return data
+        time.sleep(random.random() * 0.1)
+    raise OSError
+
+
+async def works_out_its_delay(read):
+    delay = 0.1
+    while not (data := await read()):
+        jitter = random.uniform(0, delay)
+        delay = min(delay + jitter, 5)
+        await asyncio.sleep(delay)
+    return data
+
+
+def tries_another_on_failure(read, index):
+    try:
+        return read(index)
+    except OSError:
+        return read(random.randrange(10))
+
+
+async def retries_and_then_draws(read):
+    async for data in read():
+        await asyncio.sleep(random.random())
+        if data:
+            return data
+    return np.random.rand()
+
+
 @pytest.mark.parametrize(
     "function",
     [
         random.random,
+        retries_and_then_draws,
         lambda: shuffle([]),
         lambda: [np.random.rand() for _ in "ab"],
         lambda: np.random.seed(1),
@@ -70,6 +105,9 @@ def test_what_may_draw(function):
         lambda uri: decode_image(read_bytes(uri)),
         Derived(random.Random()),
         DrawsOnlyWhenMade(),
+        retries_with_jitter,
+        works_out_its_delay,
+        tries_another_on_failure,
         T.Compose([T.RandomResizedCrop(8), T.RandomHorizontalFlip(), abs]),
     ],
 )
