@@ -20,7 +20,7 @@ from asyncloader.fields.classes import settled
 from asyncloader.index import Cells, Rows
 from asyncloader.index.columns import Column as ColumnName
 from asyncloader.index.labels import narrowed, to_labels
-from asyncloader.index.lists import holds_lists, to_matrix
+from asyncloader.index.lists import holds_lists, is_list, to_matrix
 from asyncloader.index.numbers import as_it_is, is_numeric, to_array, to_numbers
 from asyncloader.index.strings import is_text
 
@@ -40,8 +40,9 @@ class Label(CellField):
 
     def convert(self, cells: Sequence[Cells]) -> Values:
         (column,) = cells
-        if holds_lists(column) and self.classes is None:
-            raise column.error(0, "{cell} is a list; for several labels in a cell, use Tags")
+        if is_list(column.type) or (self.classes is None and holds_lists(column)):
+            fix = "for several labels in a cell, use Tags, or add the Boxes that they belong to"
+            raise column.error(0, f"{{cell}} is a list; {fix}")
         hint = "; for labels with gaps, use Numbers(..., fill=)"
         found = to_labels(column, self.classes, if_empty=hint)
         numbers, classes = settled(found, column) if self.classes is None else found

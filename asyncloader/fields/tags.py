@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from asyncloader.fields.base import CellField, Values, checked_classes, checked_column
 from asyncloader.fields.classes import settled
 from asyncloader.index import Cells, Rows
 from asyncloader.index.columns import Column
-from asyncloader.index.labels import refuse_spoilt_numbers, to_classes
+from asyncloader.index.labels import refuse_spoilt_numbers, to_classes, to_labels
 from asyncloader.index.lists import holds_lists, items_of, split_cells
 from asyncloader.index.numbers import to_numbers
 from asyncloader.index.strings import matching
@@ -28,8 +29,8 @@ class Tags(CellField):
     Args:
         column: The column's name or position.
         separator: The text between two tags.
-        classes: The tags in the vector's order. By default names are sorted, and whole numbers are
-            their own positions.
+        classes: The tags in the vector's order. By default they are the Hub's class names, if the
+            file has them. Otherwise names are sorted, and whole numbers are their own positions.
     """
 
     def __init__(
@@ -43,8 +44,15 @@ class Tags(CellField):
 
     def convert(self, cells: Sequence[Cells]) -> Values:
         tags, starts = split_cells(cells[0], self.separator)
+        _refuse_vectors(cells[0], tags.text(), starts)
+        if tags.class_names and pa.types.is_integer(tags.type) and len(tags):
+            numbers, classes = to_labels(tags, self.classes)
+            if (numbers < 0).any():  # the Hub's mark for no label
+                raise tags.error(int(numbers.argmin()), "{cell} is no tag; leave it out")
+            return _TagValues(numbers, classes, starts)
+        if tags.class_names and not len(tags):
+            return _TagValues(np.empty(0, np.int32), self.classes or list(tags.class_names), starts)
         tags = tags.text()
-        _refuse_vectors(cells[0], tags, starts)
         if self.classes is not None:
             return _TagValues(*to_classes(tags, self.classes), starts)
         if not len(tags):

@@ -124,3 +124,35 @@ async def test_a_member_that_holds_files_stays_in_its_parquet_file(folder, monke
     image, label = await dataset[2]
     assert (numbers_in([image]), label) == ([2], 5)
     assert max(held) < len(images[0])
+
+
+@pytest.mark.parametrize(
+    ("kinds", "classes"),
+    [([[2, 0], []], None), ([[2, 0], []], NAMES[::-1]), ([[], []], None)],
+)
+async def test_tags_take_the_hubs_class_names(folder, kinds, classes):
+    features = {"kinds": {"_type": "List", "feature": LABEL}}
+    table = as_parquet([{"kinds": own} for own in [*kinds, [1]]], folder, features)
+    pa.parquet.write_table(pa.parquet.read_table(table)[:2], table)
+    dataset = TableDataset(table, (F.Tags("kinds", classes=classes),))
+    assert dataset.classes == (classes or NAMES)
+    for row, own in enumerate(kinds):
+        named = {NAMES[kind] for kind in own}
+        assert (await dataset[row])[0].tolist() == [name in named for name in dataset.classes]
+
+
+@pytest.mark.parametrize("kind", [-1, len(NAMES)])
+def test_a_tag_outside_the_hubs_classes_is_refused(folder, kind):
+    features = {"kinds": {"_type": "List", "feature": LABEL}}
+    table = as_parquet([{"kinds": [0, 2]}, {"kinds": [kind]}], folder, features)
+    with pytest.raises(IndexFileError, match="row 2"):
+        TableDataset(table, (F.Tags("kinds"),))
+
+
+async def test_the_labels_of_boxes_are_renumbered_by_the_hubs_names(folder):
+    features = {"objects": [{"category": LABEL}]}
+    table = as_parquet(rows_of(OBJECTS["list of structs"]), folder, features)
+    labels = F.Label("objects.category", classes=["background", *NAMES])
+    assert (await TableDataset(table, (FIELDS["boxes"], labels))[0])[1].tolist() == [4, 1]
+    with pytest.raises(IndexFileError, match=r"is a list; .* Tags, .* Boxes"):
+        TableDataset(table, (labels,))
