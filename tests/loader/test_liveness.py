@@ -249,3 +249,109 @@ async def test_epoch_size_asks_about_a_live_stream_only_if_it_has_cut_items_off(
     await collect(loader := DataLoader(hidden_queue(base).shuffle(9).shard(0, 1, epoch_size=25)))
     with pytest.raises(ValueError, match="live = True"):
         await collect(loader)
+
+
+class GoesOn(IterableDataset):
+    position = 0
+
+    def __iter__(self):
+        while self.position < len(ITEMS):
+            self.position += 1
+            yield self.position - 1
+        self.position = 0
+
+    def state_dict(self):
+        return {"position": self.position}
+
+    def load_state_dict(self, state):
+        self.position = state["position"]
+
+
+class AsyncGoesOn(GoesOn):
+    async def __aiter__(self):
+        for item in self.__iter__():
+            yield item
+
+
+class ResumesOnce(GoesOn):
+    """It starts over, except in the pass after `load_state_dict`."""
+
+    start = 0
+
+    def __iter__(self):
+        self.position, self.start = self.start, 0
+        return super().__iter__()
+
+    def load_state_dict(self, state):
+        self.start = state["position"]
+
+
+READ_AHEAD = {
+    "mapped": lambda stream: stream.map(int),
+    "shuffled": lambda stream: stream.shuffle(7),
+    "repeated": lambda stream: stream.repeat(2),
+    "mixed": lambda stream: IterableDataset.mix([stream, []]),
+    "cut": lambda stream: stream.shuffle(7).filter(lambda _: True).shard(0, 1, epoch_size=300),
+}
+read_ahead = pytest.mark.parametrize("way", READ_AHEAD.values(), ids=READ_AHEAD)
+
+
+@read_ahead
+@pytest.mark.parametrize("kind", [GoesOn, AsyncGoesOn])
+async def test_after_a_break_a_source_that_goes_on_loses_nothing_or_asks_to_be_declared(kind, way):
+    whole = flat(await collect(DataLoader(way(kind()), 10, seed=0)))
+    await anext(aiter(loader := DataLoader(way(kind()), 10, prefetch_factor=1)))
+    with pytest.raises(ValueError, match="GoesOn did not start over"):
+        await collect(loader)
+    stream = kind()
+    stream.live = True
+    first = plain(await anext(aiter(loader := DataLoader(way(stream), 10, seed=0))))
+    assert first + flat(await collect(loader)) == whole
+
+
+@read_ahead
+async def test_a_source_with_a_state_may_start_over_after_a_break_or_a_resume(way):
+    whole = flat(await collect(DataLoader(way(ResumesOnce()), 10)))
+    loader = DataLoader(way(ResumesOnce()), 10, seed=0)
+    async for step, _ in loader.enumerate():
+        if step == 3:
+            break
+    loader.load_state_dict(loader.state_dict())
+    await anext(aiter(loader))
+    for _ in range(2):
+        assert len(flat(await collect(loader))) == len(whole)
+        await anext(aiter(loader))
+
+
+def test_a_live_source_with_a_state_is_cut_and_resumed_without_loss():
+    def new_loader():
+        stream = GoesOn()
+        stream.live = True
+        return DataLoader(stream.shuffle(7).shard(0, 1, epoch_size=200), 10, seed=0)
+
+    loader, resumed = new_loader(), new_loader()
+    found = flat(map(plain, loader)) + plain(next(iter(loader)))
+    resumed.load_state_dict(loader.state_dict())
+    found += [item for _ in range(4) for item in flat(map(plain, resumed))]
+    assert sorted(found) == sorted(ITEMS * 2)
+
+
+@pytest.mark.parametrize("kind", [GoesOn, AsyncGoesOn])
+def test_a_mix_that_stops_at_the_first_end_takes_nothing_beyond_it(kind):
+    loader = DataLoader(IterableDataset.mix([kind(), [-1] * 3], until="first"), 16, seed=0)
+    found = [item for _ in range(5) for item in flat(map(plain, loader)) if item >= 0]
+    assert found == ITEMS[: max(len(found), 5)]
+
+
+def test_a_mix_that_stops_does_not_drop_a_shuffle_buffer_in_silence():
+    def loader(stream):
+        mix = IterableDataset.mix([stream, [-1] * 9], until="first")
+        return DataLoader(mix.shuffle(20), 4, seed=0)
+
+    goes_on, starts_over, live = loader(GoesOn()), loader(ResumesOnce()), GoesOn()
+    assert all(map(list, [goes_on, starts_over, starts_over]))
+    with pytest.raises(ValueError, match="did not start over"):
+        list(goes_on)
+    live.live = True
+    with pytest.raises(ValueError, match="would lose the items that shuffle"):
+        loader(live)

@@ -89,7 +89,7 @@ class IterableDataset(Dataset[T_co]):
         """Go through the stream `times` times, or without end. Each pass is shuffled anew."""
         plan = member_plan(self)
         times = None if times is None else whole_number("times", times)
-        if times != 1 and plan.is_live():
+        if times != 1 and plan.has_one_pass():
             raise ValueError(
                 "a generator, an iterator or a live stream cannot be repeated; use a list, or a "
                 "class whose __iter__ or __aiter__ starts over"
@@ -128,7 +128,7 @@ class IterableDataset(Dataset[T_co]):
             return _Derived(self._plan().shard(rank, world_size))
         plan = member_plan(self).shard(rank, world_size)
         limit = -(-whole_number("epoch_size", epoch_size) // world_size)
-        return _Derived(replace(repeated(plan, 1 if plan.is_live() else None), limit=limit))
+        return _Derived(replace(repeated(plan, 1 if plan.has_one_pass() else None), limit=limit))
 
     def _with_step(self, function: Callable[[Any], Any], filters: bool) -> "IterableDataset[Any]":
         if not callable(function):

@@ -12,6 +12,7 @@ from asyncloader.collate.digest import digest
 from asyncloader.datasets.streams.shuffle import NOTHING
 from asyncloader.runtime import global_generators
 from asyncloader.runtime.sample import current_sample
+from asyncloader.runtime.states import has_state
 
 _QUEUES = (asyncio.Queue, asyncio.StreamReader, queue.Queue, queue.SimpleQueue, socket.socket)
 
@@ -66,18 +67,22 @@ class RestartChecks:
     def __init__(self) -> None:
         self._begun: dict[int, RestartCheck] = {}
         self._left: dict[int, RestartCheck] = {}
+        self._is_resumed = False
 
-    def begin_epoch(self) -> None:
+    def begin_epoch(self, is_resumed: bool) -> None:
         begun, self._begun = self._begun, {}
         self._left |= begun
+        self._is_resumed = is_resumed
 
-    def on_delivered(self) -> None:
-        """All that the epoch has taken has reached the consumer."""
-        self._begun = {}
+    def on_delivered(self, except_from: Iterable[Any]) -> None:
+        """What the epoch has taken has reached the consumer."""
+        self._begun = {key: self._begun[key] for key in self._begun.keys() & map(id, except_from)}
 
-    def begin_pass(self, source: Any) -> "RestartCheck":
+    def begin_pass(self, source: Any) -> "RestartCheck | None":
         left = self._left.pop(id(source), None)
-        check = RestartCheck(type(source).__name__, left.first_items() if left else [])
+        if self._is_resumed and has_state(source):  # it begins wherever the loaded state says
+            return None
+        check = RestartCheck(source, left.first_items() if left else [])
         self._begun[id(source)] = check
         return check
 
@@ -85,8 +90,9 @@ class RestartChecks:
 class RestartCheck:
     """Compares the first items of one pass over one source with those that are `expected`."""
 
-    def __init__(self, name: str, expected: list[int]) -> None:
-        self._name, self._expected = name, expected
+    def __init__(self, source: Any, expected: list[int]) -> None:
+        self._name, self._expected = type(source).__name__, expected
+        self._has_state = has_state(source)
         self._seen: list[int] = []
         self._is_random = False
         self._generators = global_generators.save(), _state_of_get_rng()
@@ -105,7 +111,8 @@ class RestartCheck:
             raise self._did_not_start_over()
 
     def end_pass(self) -> None:
-        if len(self._seen) < len(self._expected):
+        is_opened_again = self._has_state and not self._seen  # its state was at a pass's end
+        if len(self._seen) < len(self._expected) and not is_opened_again:
             raise self._did_not_start_over()
 
     def follow(self, items: Iterable[Any]) -> Iterator[Any]:
@@ -133,8 +140,9 @@ class RestartCheck:
     def _did_not_start_over(self) -> ValueError:
         return ValueError(
             f"the stream {self._name} did not start over, so the items that the last iteration "
-            "had taken ahead may be lost. Give it `live = True` if its items are gone once taken, "
-            "and they will be kept; give it `live = False` if each pass is meant to differ"
+            "had taken ahead may be lost. Give it `live = True` if its items are gone once taken "
+            "or it goes on where it stopped, and they will be kept; give it `live = False` if each "
+            "pass is meant to differ"
         )
 
 

@@ -87,6 +87,9 @@ class Mixed(Composite):
             raise TypeError('the length of a mix with until="first" is not known')
         return sum(share.length() for share in self.shares(rank, world_size))
 
+    def _cuts_members(self) -> bool:
+        return self.until == "first" and len(self._members) > 1
+
     def _shuffled_inside(self, buffer_size: int) -> "Mixed":
         """Each member gets the part of the buffer that its records would fill."""
         sizes = [math.ceil(weight / sum(self.weights) * buffer_size) for weight in self.weights]
@@ -120,6 +123,9 @@ class _MixCursor(Cursor):
         ]
         self._draws: list[int] = []
         self._is_resumed = bool(saved)
+        # A source that goes on in the next epoch must give nothing for draws after the stop.
+        is_exact = source._cuts_members() and any(share.may_go_on() for share in shares)
+        self._most_draws = 1 if is_exact else _BLOCK
 
     async def take(self, count: int, host: TaskHost | None, needed: Needed) -> list[Any]:
         if self._is_resumed:  # also a member that is not drawn again goes on in the next epoch
@@ -133,7 +139,7 @@ class _MixCursor(Cursor):
             if not (start and self._draws):
                 self._left_out = self._left_out if start else set(self._ended)
                 self._draws = self._draw_block()
-            draws = self._draws[start : start + count - len(records)]
+            draws = self._draws[start : start + min(count - len(records), self._most_draws)]
             records += await self._take_drawn(draws, host, reduced(needed, len(records)))
             self._position += len(draws)
         return records

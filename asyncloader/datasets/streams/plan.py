@@ -57,6 +57,10 @@ def member_plan(stream: Any) -> "StreamPlan":
     return plan
 
 
+def _is_live(source: Any) -> bool:
+    return bool(known_liveness(source)) or Channels([source]).has_queue()
+
+
 class Unchanged(Recipe):
     """For records that are samples already."""
 
@@ -158,8 +162,17 @@ class StreamPlan:
 
     def is_live(self) -> bool:
         """Whether a source says, or shows, that its items are gone once taken."""
-        sources = self.users_sources()
-        return any(map(known_liveness, sources)) or Channels(sources).has_queue()
+        return any(map(_is_live, self.users_sources()))
+
+    def has_one_pass(self) -> bool:
+        """Whether a source is live, other than by keeping its place in a state."""
+        return any(_is_live(source) and not has_state(source) for source in self.users_sources())
+
+    def cut_while_shuffled(self) -> list["StreamPlan"]:
+        """The shuffled streams in it that a mix may stop with records in their buffers."""
+        if self.ready is not None and self.ready._cuts_members():
+            return [member for member in self.members if member.shuffles]
+        return [plan for member in self.members for plan in member.cut_while_shuffled()]
 
     def may_be_live(self) -> bool:
         return self.is_live() or bool(Channels(self.users_sources()))
@@ -198,7 +211,8 @@ class StreamPlan:
             or known_liveness(source) is not None
             or isinstance(source, Collection)  # a length alone may be a live stream's epoch
             or (is_torch_stream(source) and self.is_bare)
-            or any(hasattr(source, sign) for sign in ("set_epoch", "state_dict"))
+            or hasattr(source, "set_epoch")
+            or is_hugging_face_stream(source)
         )
         checks = None if has_passes else this_pass.restart_checks
         return checks.begin_pass(source) if checks else None

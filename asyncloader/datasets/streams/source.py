@@ -57,6 +57,10 @@ class StreamSource(ABC):
         """Its members, if its plain `__iter__` only goes through their sources in turn."""
         return ()
 
+    def _cuts_members(self) -> bool:
+        """Whether it may end before its members do."""
+        return False
+
     def _why_not_replayable(self) -> str | None:
         return None
 

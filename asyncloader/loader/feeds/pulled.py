@@ -104,9 +104,14 @@ class StreamFeed(PulledFeed):
         self.stream = stream
         self.is_iterated_by_hand = False
         self._restart_checks = RestartChecks()
-        self._numpy_order = False
+        self._numpy_order = self._has_loaded_state = False
         if plan.limit is not None:
             _refuse_loss_at_the_cut(plan, batching)
+        if any(member.is_live() for member in plan.cut_while_shuffled()):
+            raise ValueError(
+                'until="first" would lose the items that shuffle has taken ahead from a live '
+                "stream; use it on a stream that can start over"
+            )
 
     def __len__(self) -> int:
         return batch_count(len(self.stream), self.batching.size or 1, self.batching.drop_last)
@@ -129,8 +134,12 @@ class StreamFeed(PulledFeed):
 
     def on_complete(self) -> None:
         plan = self.plan
-        if plan.limit is None or not (plan.shuffles or plan.filters):  # which take items ahead
-            self._restart_checks.on_delivered()
+        cut = (source for member in plan.cut_while_shuffled() for source in member.users_sources())
+        taken_ahead = list(filter(has_state, cut))
+        if plan.limit is not None and (plan.shuffles or plan.filters):
+            # One with a state is read in portions that end at the cut.
+            taken_ahead += [source for source in plan.users_sources() if not has_state(source)]
+        self._restart_checks.on_delivered(except_from=taken_ahead)
 
     def promised_length(self) -> int | None:
         with contextlib.suppress(TypeError, NotImplementedError):
@@ -163,6 +172,7 @@ class StreamFeed(PulledFeed):
         except ValueError:
             self._numpy_order = before
             raise
+        self._has_loaded_state = True
 
     def in_lockstep(self) -> bool:
         """After a filter, the samples that fail are made up for."""
@@ -214,7 +224,8 @@ class StreamFeed(PulledFeed):
         known, channels = self._known_liveness(), Channels(plan.users_sources())
         on_demand = self._is_on_demand(start)
         is_in_doubt = known is None and not (on_demand or channels.has_queue())
-        self._restart_checks.begin_epoch()
+        self._restart_checks.begin_epoch(self._has_loaded_state or bool(start.position.mark))
+        self._has_loaded_state = False
         this_pass = Pass(
             seed,
             epoch=None if self.is_iterated_by_hand else epoch,
@@ -277,7 +288,7 @@ class StreamFeed(PulledFeed):
 
 
 def _refuse_loss_at_the_cut(plan: StreamPlan, batching: Batching) -> None:
-    if plan.is_live() and (plan.shuffles or plan.filters):
+    if plan.has_one_pass() and (plan.shuffles or plan.filters):
         raise ValueError(
             "epoch_size would lose the items that shuffle or filter have taken ahead from a "
             "live stream; use them on a stream that can start over"
