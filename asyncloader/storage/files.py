@@ -35,6 +35,7 @@ _CHUNK = 1 << 20
 _SLOW_SECONDS = 150e-6  # about three times the cost of handing a read to another thread
 _SECONDS_PER_CACHED_BYTE = 1e-9
 _SLOW_AFTER = 16  # how many more slow reads than quick ones change `slow`, and back
+_SECONDS_PER_SAY = 0.01  # in a call for many files; above a wait for the GIL
 _MOST_KEPT_OPEN, _SECONDS_KEPT_OPEN = 32, 0.5
 
 many_at_once = BackgroundKernels("small_files", "read")
@@ -66,7 +67,9 @@ class LocalFiles:
         most, started = min(self.max_bytes, below), perf_counter()
         room = np.empty(most * len(paths), np.uint8)
         ends = kernels.small_files.read(np.frombuffer(names, np.uint8), room, most).tolist()
-        self._judge((perf_counter() - started) / len(paths), ends[-1] / len(paths))
+        seconds = perf_counter() - started
+        for _ in range(min(1 + int(seconds / _SECONDS_PER_SAY), len(paths))):
+            self._judge(seconds / len(paths), ends[-1] / len(paths))
         current_counters().bytes_read += ends[-1]
         data = room[: ends[-1]].tobytes()
         return [data[start:end] or None for start, end in zip([0, *ends], ends, strict=False)]

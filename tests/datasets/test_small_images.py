@@ -1,5 +1,6 @@
 """Small JPEGs go through a loader many at a time, and nothing but the speed may show it."""
 
+import itertools
 import sys
 
 import numpy as np
@@ -14,6 +15,7 @@ from asyncloader.storage import Reader, files
 from tests.support.thumbnails import jpegs
 
 COUNT = 400
+reads_many = pytest.mark.skipif(sys.platform == "win32", reason="it has no such C library")
 TRANSFORMS = {
     "none": None,
     "floats": T.Compose([T.ToTensor(), T.Normalize((0.5,) * 3, (0.2,) * 3)]),
@@ -99,7 +101,7 @@ def test_the_way_follows_the_latest_files():
     assert not small.are_usual()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it has no C library by these names")
+@reads_many
 def test_files_are_read_whole_or_left(tmp_path):
     contents = {"é.jpg": b"a" * 99, "large": b"b" * 100, "empty": b"", "last": b"c"}
     for name, content in contents.items():
@@ -108,3 +110,12 @@ def test_files_are_read_whole_or_left(tmp_path):
     assert Reader().read_many_local(paths, 100) == [None, None, b"a" * 99, None, None, b"c"]
     assert Reader(max_bytes=50).read_many_local(paths[2:3]) == [None]
     assert Reader().read_many_local([f"{paths[-1]}\0", paths[-1]]) == [None, None]
+
+
+@reads_many
+@pytest.mark.parametrize(("seconds", "is_slow"), [(0.001, False), (0.03, False), (0.6, True)])
+def test_one_call_shows_a_slow_disk_but_a_hiccup_does_not(index, monkeypatch, seconds, is_slow):
+    monkeypatch.setattr(files, "perf_counter", itertools.count(0, seconds).__next__)
+    reader, paths = Reader(), [str(index.parent / f"{number}.jpg") for number in range(128)]
+    assert all(reader.read_many_local(paths))
+    assert reader.must_await(paths) == is_slow
