@@ -98,7 +98,8 @@ class ThreadStage(QueuedStage):
         with contextlib.suppress(IndexError):
             for _ in range(MOST_TOGETHER - 1):
                 if (work := take())[2] is not node:
-                    self.hand_over(work)
+                    self._begun.appendleft((work, 0))  # it keeps its place in the queue
+                    self.wake()
                     break
                 works.append(work)
         if len(works) < LEAST_TOGETHER:

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from asyncloader import CsvImageDataset, DataLoader, TableDataset
 from asyncloader import fields as F
 from asyncloader import transforms as T
+from asyncloader.engine.route import Backlog
+from asyncloader.engine.thread_stage import ThreadStage
 from asyncloader.media.images import small_jpegs
 from asyncloader.media.images.small_jpegs import SmallJpegs
 from asyncloader.storage import Reader, files
@@ -119,3 +122,18 @@ def test_one_call_shows_a_slow_disk_but_a_hiccup_does_not(index, monkeypatch, se
     reader, paths = Reader(), [str(index.parent / f"{number}.jpg") for number in range(128)]
     assert all(reader.read_many_local(paths))
     assert reader.must_await(paths) == is_slow
+
+
+def test_other_work_is_not_overtaken_by_later_samples(monkeypatch):
+    turns, order = [], []
+    stage = ThreadStage(Backlog(), SimpleNamespace(submit=turns.append), threads=1, tuned=False)
+    together = SimpleNamespace(is_wanted=lambda: True, run=lambda _, works: order.append("decode"))
+    decoding, collating = SimpleNamespace(together=together), SimpleNamespace(together=None)
+    monkeypatch.setattr(
+        "asyncloader.engine.thread_stage.run_plain_steps", lambda *_: order.append("collate")
+    )
+    for node in [decoding] * 10 + [collating] + [decoding] * 10:
+        stage.hand_over((None, 0, node, b""))
+    while turns:
+        turns.pop()()
+    assert order == ["decode", "collate", "decode"]
