@@ -137,3 +137,12 @@ def test_other_work_is_not_overtaken_by_later_samples(monkeypatch):
     while turns:
         turns.pop()()
     assert order == ["decode", "collate", "decode"]
+
+
+def test_a_cache_on_a_slow_disk_reads_each_file_once(index, both_ways, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(Reader, "must_await", lambda *_: True)
+    monkeypatch.setattr(Reader, "read_many_local", lambda *arguments: calls.append(arguments))
+    loader = both_ways(CsvImageDataset(index, index.parent, cache=tmp_path / "cache"))
+    assert loader.stats().cache_misses == COUNT
+    assert not calls

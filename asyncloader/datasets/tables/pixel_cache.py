@@ -117,7 +117,8 @@ class PixelCache:
     def _small_files(self, items: list[tuple[Any, _Batch]]) -> list[bytes | None]:
         """Local files that are too small for their pixels to be kept."""
         files: list[bytes | None] = [None] * len(items)
-        if self._index.local and self._last_was_small:
+        # Where reads overlap, the items have been read already.
+        if self._index.local and self._last_was_small and type(items[0][0]) is str:
             files = self._reader.read_many_local([uri for uri, _ in items], SMALLEST_CACHED_IMAGE)
             for (_, batch), file in zip(items, files, strict=True):
                 if file and not next(batch.unfinished):
