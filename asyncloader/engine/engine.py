@@ -27,6 +27,7 @@ from asyncloader.engine.libraries import seed_other_libraries
 from asyncloader.engine.messages import BatchRequest, BatchResult, Emit, Failure, LoadSpec
 from asyncloader.engine.placement import LoopFor, Stages
 from asyncloader.engine.route import Callbacks, run_here
+from asyncloader.engine.together import holding_up
 from asyncloader.runtime.awaitables import is_async
 from asyncloader.runtime.epoch_reads import EpochReads
 from asyncloader.runtime.loop import running_loop
@@ -104,6 +105,8 @@ class Engine:
         if self._entered and not self._entered.done():
             return "the dataset's __aenter__"
         batch = self._unfinished.get(number)
+        if batch and (sample := holding_up(batch)):
+            return f"{self._namer.name(sample[0], [sample[1]])}, and the samples loaded with it"
         slots = batch.missing_slots() if batch else ()
         return self._namer.name(batch, slots) if batch and slots else "collating"
 

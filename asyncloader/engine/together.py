@@ -8,12 +8,16 @@ from typing import Any
 
 from asyncloader.collate.nesting import size_of
 from asyncloader.datasets.recipe import Steps
+from asyncloader.engine.batch import PendingBatch
 from asyncloader.engine.route import Node, Work, run_plain_steps
 from asyncloader.runtime.sample import SampleContext
 from asyncloader.runtime.steps import Step, Where
 
 LEAST_TOGETHER, MOST_TOGETHER = 8, 128
 _MOST_HELD_BYTES = 64 << 10
+
+_under_way: dict[SampleContext, list[Work]] = {}
+"""The samples that each thread is taking through a step together."""
 
 
 class Together:
@@ -40,20 +44,36 @@ class Together:
         started, node = perf_counter(), works[0][2]
         works = [work for work in works if not work[0].ended]
         count, values = len(works), [work[3] for work in works]
-        for step in self._steps:
-            if not works:
-                return
-            context.batch, context.slot = works[0][:2]
-            results = _results(step, values)
-            if NoneType in map(type, results):
-                works, values = _run_singly(context, node, works, values, results)
-            else:
-                values = list(map(node.merge, values, results)) if node.merge else results
-            assert node.next
-            node = node.next
+        try:
+            for step in self._steps:
+                if not works:
+                    return
+                context.batch, context.slot = works[0][:2]
+                _under_way[context] = works
+                results = _results(step, values)
+                context.count_finished = None
+                if NoneType in map(type, results):
+                    works, values = _run_singly(context, node, works, values, results)
+                else:
+                    values = list(map(node.merge, values, results)) if node.merge else results
+                assert node.next
+                node = node.next
+        finally:
+            _under_way.pop(context, None)
         share = (perf_counter() - started) / count
         for (batch, slot, _, _), value in zip(works, values, strict=True):
             run_plain_steps(context, (batch, slot, node, value), share)
+
+
+def holding_up(batch: PendingBatch) -> tuple[PendingBatch, int] | None:
+    """The sample that is at work, if some of `batch` wait for it. It may be in a later batch."""
+    for context, works in _under_way.copy().items():
+        if any(work[0] is batch for work in works):
+            if count_finished := context.count_finished:
+                return works[min(count_finished(), len(works) - 1)][:2]
+            assert isinstance(context.batch, PendingBatch)
+            return context.batch, context.slot
+    return None
 
 
 def _results(step: Step, values: list[Any]) -> list[Any]:

@@ -14,6 +14,7 @@ from asyncloader.kernels.compiler import array, kernel
 
 Bytes = Annotated[NDArray[np.uint8], array(np.uint8, 1)]
 Room = Annotated[NDArray[np.uint8], array(np.uint8, 1, writable=True)]
+Ends = Annotated[NDArray[np.int64], array(np.int64, 1, writable=True)]
 
 _types: Any = numba.types
 _open = _types.ExternalFunction("open", _types.intc(_types.uintp, _types.intc))
@@ -23,12 +24,12 @@ _FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
 
 
 @kernel
-def read(paths: Bytes, out: Room, most: int) -> NDArray[np.int64]:
-    """Each path ends in a zero. Gives where each file ends in `out`, which holds them in turn.
+def read(paths: Bytes, out: Room, most: int, ends: Ends) -> None:
+    """Each path ends in a zero. `out` gets the files in turn, and `ends` where each one ends.
 
     A file is left empty if it has `most` bytes or more, or if anything goes wrong.
     """
-    ends, count, filled, start = np.empty(len(paths), np.int64), 0, 0, 0
+    count, filled, start = 0, 0, 0
     for at in range(len(paths)):
         if paths[at]:
             continue
@@ -43,4 +44,3 @@ def read(paths: Bytes, out: Room, most: int) -> NDArray[np.int64]:
                 end += size
             _close(descriptor)
         ends[count], count, start = filled, count + 1, at + 1
-    return ends[:count]

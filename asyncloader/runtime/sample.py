@@ -62,13 +62,15 @@ class BatchContext:
 class SampleContext:
     """Points at a slot. A worker moves its own from sample to sample, which costs no allocation."""
 
-    __slots__ = ("batch", "read_slots", "slot")
+    __slots__ = ("batch", "count_finished", "read_slots", "slot")
 
     def __init__(self, batch: BatchContext | None = None, slot: int = 0) -> None:
         self.batch = batch
         self.slot = slot
         self.read_slots: asyncio.Semaphore | None = None
         """Holds the samples' reads to the loader's `concurrency`, where a sample makes several."""
+        self.count_finished: Callable[[], int] | None = None
+        """Set by a call for many samples that may get stuck, to tell how far it has got."""
 
 
 WHOLE_BATCH = -1

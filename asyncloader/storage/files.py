@@ -18,7 +18,7 @@ from asyncloader import kernels
 from asyncloader.kernels.background import BackgroundKernels
 from asyncloader.runtime.fork import after_fork
 from asyncloader.runtime.loop import background_loop, call_soon
-from asyncloader.runtime.sample import current_counters
+from asyncloader.runtime.sample import current_counters, current_sample
 from asyncloader.runtime.threads import blocking_pool
 from asyncloader.storage.backend import FIRST_CONCURRENCY, FileVersion, OnOpen
 from asyncloader.storage.budget import MOST_BYTES_IN_FLIGHT, SMALL_READ, Reservation
@@ -65,9 +65,10 @@ class LocalFiles:
         if names.count(0) != len(paths) or b"file:" in names.lower():
             return unread
         most, started = min(self.max_bytes, below), perf_counter()
-        room = np.empty(most * len(paths), np.uint8)
-        ends = kernels.small_files.read(np.frombuffer(names, np.uint8), room, most).tolist()
-        seconds = perf_counter() - started
+        room, found = np.empty(most * len(paths), np.uint8), np.full(len(paths), -1, np.int64)
+        current_sample.get().count_finished = lambda: int(np.count_nonzero(found >= 0))
+        kernels.small_files.read(np.frombuffer(names, np.uint8), room, most, found)
+        seconds, ends = perf_counter() - started, found.tolist()
         for _ in range(min(1 + int(seconds / _SECONDS_PER_SAY), len(paths))):
             self._judge(seconds / len(paths), ends[-1] / len(paths))
         current_counters().bytes_read += ends[-1]

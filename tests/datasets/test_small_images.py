@@ -1,6 +1,8 @@
 """Small JPEGs go through a loader many at a time, and nothing but the speed may show it."""
 
+import asyncio
 import itertools
+import os
 import sys
 from types import SimpleNamespace
 
@@ -146,3 +148,22 @@ def test_a_cache_on_a_slow_disk_reads_each_file_once(index, both_ways, tmp_path,
     loader = both_ways(CsvImageDataset(index, index.parent, cache=tmp_path / "cache"))
     assert loader.stats().cache_misses == COUNT
     assert not calls
+
+
+@reads_many
+@pytest.mark.parametrize("at_once", [True, False], ids=["read at once", "read singly"])
+async def test_a_timeout_names_the_file_that_is_stuck(index, monkeypatch, at_once):
+    monkeypatch.setattr(SmallJpegs, "are_usual", lambda _: True)
+    monkeypatch.setattr(files.many_at_once, "is_ready", lambda: at_once)
+    content = (stuck := index.parent / "20.jpg").read_bytes()
+    stuck.unlink()
+    os.mkfifo(stuck)
+    loader = DataLoader(CsvImageDataset(index, index.parent), 48, concurrency=1, timeout=1e-4)
+    batches = aiter(loader)
+    first = asyncio.ensure_future(anext(batches))
+    with await asyncio.to_thread(stuck.open, "wb") as pipe:  # so the loader has got as far as this
+        await asyncio.gather(first, return_exceptions=True)
+        with pytest.raises(TimeoutError, match=r"waiting for index 20 \(.*20\.jpg"):
+            await anext(batches)
+        pipe.write(content)
+    await batches.aclose()
