@@ -98,7 +98,8 @@ def _convert(
 def _level(y: int, difference: int) -> int:
     """The difference has 16 bits after the point."""
     level = _narrow(y + (_narrow(difference + (1 << 15)) >> 16))
-    return min(max(level, _narrow(0)), _narrow(255))
+    clipped: int = min(max(level, _narrow(0)), _narrow(255))
+    return clipped
 
 
 @borrowing
