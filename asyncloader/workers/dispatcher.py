@@ -214,6 +214,7 @@ class Dispatcher:
         with self._failing_the_run():
             async with self._pool.opening[slot.number]:
                 while slot.worker is None and self._shared and not self._stopped:
+                    is_kept = self._pool.has_started(slot.number)
                     worker = self._pool.worker(slot.number, self._shared)
                     try:
                         await self._open(slot, worker, self._shared)
@@ -221,6 +222,9 @@ class Dispatcher:
                         worker.close()
                         await asyncio.wait([worker.task])
                     except WorkerLost as lost:
+                        if is_kept:  # it died between two epochs, too late to be noticed
+                            worker.close()
+                            continue
                         failures += 1
                         if failures == MOST_DEATHS or not self._pool.backend.elastic:
                             message = f"worker {slot.number} {lost}, while it was starting"

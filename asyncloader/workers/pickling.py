@@ -29,10 +29,14 @@ _NEVER_DRAW = {
     "builtins",
     "cloudpickle",
     "collections",
+    "functools",
     "marshal",
     "numpy",
+    "operator",
     "pathlib",
     "pyarrow",
+    "types",
+    "typing",
 }
 
 _SLOW_LIBRARIES = ("torch", "torchvision")

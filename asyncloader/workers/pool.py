@@ -65,8 +65,11 @@ class WorkerPool:
     def serves_one_run(self) -> bool:
         return self.backend.inherits and not self.persistent
 
+    def has_started(self, number: int) -> bool:
+        return number in self._workers and self._workers[number].alive
+
     def worker(self, number: int, shared: SharedPayload) -> Worker:
-        if number not in self._workers or not self._workers[number].alive:
+        if not self.has_started(number):
             self._workers[number] = self.backend.start(shared)
         return self._workers[number]
 

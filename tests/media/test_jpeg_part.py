@@ -154,7 +154,7 @@ def test_nothing_waits_for_the_kernel(monkeypatch):
     monkeypatch.setattr(jpeg_part, "cutter", cutter)
     jpeg, before = opened(encoded(photo(160, 192))), set(threading.enumerate())
     assert not any(decode_part(jpeg, *TOP_LEFT) for _ in range(10))
-    (thread,) = set(threading.enumerate()) - before
+    (thread,) = (t for t in set(threading.enumerate()) - before if "compile" in t.name)
     may_load.set()
     thread.join()
     assert decode_part(jpeg, *TOP_LEFT)

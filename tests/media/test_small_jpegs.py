@@ -59,7 +59,7 @@ def turned():
         {"size": (4, 4)},
         {"size": (8, 300)},
     ],
-    ids=str,
+    ids=lambda options: next(iter(options)),
 )
 def test_unusual_files_are_left_alone(options):
     odd = jpegs(2, **options)

@@ -128,3 +128,16 @@ async def test_forked_workers_draw_from_torch_as_fresh_ones_do(monkeypatch):
     ]
     assert forked == fresh
     assert len(set(column(forked))) == 8
+
+
+async def test_a_kept_worker_whose_death_shows_only_in_the_next_epoch_is_replaced():
+    def die_the_second_time(_):
+        if os.environ.get("HAS_SERVED"):
+            os._exit(3)
+        os.environ["HAS_SERVED"] = "1"
+
+    options = {"num_workers": 1, "worker_init_fn": die_the_second_time}
+    async with DataLoader(family(), 2, **options) as loader:
+        first, second = await epoch(loader), await epoch(loader)
+    assert len(first) == len(second)
+    assert not set(column(first)) & set(column(second))
