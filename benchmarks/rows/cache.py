@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import OURS, Row, async_rate, data_folder, photos
+from benchmarks.harness import OURS, SECONDS, Row, async_rate, data_folder, photos
 from benchmarks.rows import images
 
 FILES = 2000
@@ -46,8 +46,10 @@ def one_epoch(loader):
 
 def start_up(job):
     """A peer's rate is counted after a warm-up, so ours leaves out loading the kernels too."""
-    for _ in itertools.islice(our_loader(job, None), 8):
-        pass
+    loader, until = our_loader(job, None), time.perf_counter() + SECONDS / 3
+    while time.perf_counter() < until:
+        for _ in itertools.islice(loader, 16):
+            pass
 
 
 def first_epoch(job, cache):
