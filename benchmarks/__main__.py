@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import inputs, report, without
-from benchmarks.harness import OURS
+from benchmarks.harness import OURS, compile_background_kernels
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -92,6 +92,7 @@ def main():
             print(*(f"{row.name}: {row.what}" for _, row in rows or all_rows()), sep="\n")
             return not rows
         inputs.gather_photos(options.photos)
+        compile_background_kernels()
         failed = False
         with inputs.served(data) as os.environ["BENCHMARK_ORIGIN"]:
             for module, row in rows:

@@ -6,6 +6,8 @@ its libraries inside its function. Inputs are made on first use and kept in the 
 
 import asyncio
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -30,6 +32,17 @@ class Row:
     lower_is_better: bool = False
     prepare: Callable[[], object] | None = None
     """Makes the inputs, in a process of its own, before any contender runs."""
+
+
+def compile_background_kernels(environment=None):
+    """As happens once after installing, in a process that would take CPU from a contender."""
+    program = (
+        "from asyncloader.media.images import jpeg_part, small_jpegs; "
+        "from asyncloader.storage import files; "
+        "jpeg_part.cutter.load(); small_jpegs.stacking.load(); "
+        "files.many_at_once.load()"
+    )
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
 
 
 def data_folder(name):

@@ -1,10 +1,11 @@
 """Compiling a kernel in another process, for one that the first batch can do without.
 
 In this process it would hold the GIL, and keep the kernels that are needed now waiting for numba.
+It goes on if the program ends or is interrupted. Otherwise a program that is shorter than the
+compilation would begin it anew in each run, and never get the kernel.
 """
 
 import contextlib
-import functools
 import importlib
 import inspect
 import os
@@ -15,13 +16,12 @@ from typing import Any
 
 from asyncloader.kernels.compiler import load_or_compile
 from asyncloader.kernels.disk_cache import cache_folder, has_code
-from asyncloader.runtime.exit import at_exit
 
 
 def compile_ahead(kernel: Callable[..., Any]) -> bool:
     """Wait until `kernel` is on disk. If that fails, its first call compiles it as usual.
 
-    False if Ctrl-C or the program's end stopped it, which that call would then hold up.
+    False if the process was killed, as for lack of memory, which this one might then be too.
     """
     function = inspect.unwrap(kernel)
     folder = cache_folder(function)
@@ -37,15 +37,11 @@ def compile_ahead(kernel: Callable[..., Any]) -> bool:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows' way
             )
-            at_exit(functools.partial(_stop, child, os.getpid()))
             return child.wait() >= 0
     return True
-
-
-def _stop(child: subprocess.Popen[bytes], parent: int) -> None:
-    if os.getpid() == parent:  # a fork inherits the clean-up
-        child.kill()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
 import importlib
+import os
+import signal
+import subprocess
 import sys
 
 import numba.core.event
@@ -12,6 +15,25 @@ from asyncloader.kernels.compiler import kernel
 @kernel
 def doubled(value: int) -> int:
     return 2 * value
+"""
+
+HELD_UP = """
+if "doubling" in __import__("sys").argv:  # in the process that compiles
+    until_it_ends = open("running", "w")
+    open("go_on").read()
+"""
+
+SHORT_PROGRAM = """
+import sys
+from asyncloader import kernels
+from asyncloader.kernels.background import BackgroundKernels
+kernels.doubling = __import__("doubling")
+BackgroundKernels("doubling", "doubled").is_ready()
+try:
+    print(flush=True)
+    sys.stdin.read()
+except KeyboardInterrupt:
+    pass
 """
 
 
@@ -44,3 +66,25 @@ def test_without_another_process_its_first_call_does(doubled, tmp_path, monkeypa
 def test_a_process_that_is_killed_says_so(doubled, tmp_path):
     (tmp_path / "doubling.py").write_text("import os; os.kill(os.getpid(), 9)")
     assert not compile_ahead(doubled)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs named pipes")
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_it_is_finished_for_the_next_run_of_a_short_program(doubled, tmp_path, is_interrupted):
+    (tmp_path / "doubling.py").write_text(SOURCE + HELD_UP)
+    os.mkfifo(tmp_path / "running")
+    os.mkfifo(tmp_path / "go_on")
+    command = [sys.executable, "-W", "error", "-c", SHORT_PROGRAM]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with (
+        subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as program,
+        open(tmp_path / "running") as running,
+        open(tmp_path / "go_on", "w") as go_on,
+    ):
+        program.stdout.readline()
+        if is_interrupted:
+            os.killpg(program.pid, signal.SIGINT)
+        assert program.communicate() == (b"", b"")
+        go_on.close()
+        running.read()
+    assert not is_compiled_here(doubled)
