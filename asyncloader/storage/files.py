@@ -38,7 +38,7 @@ _SLOW_AFTER = 16  # how many more slow reads than quick ones change `slow`, and 
 _SECONDS_PER_SAY = 0.01  # in a call for many files; above a wait for the GIL
 _MOST_KEPT_OPEN, _SECONDS_KEPT_OPEN = 32, 0.5
 
-many_at_once = BackgroundKernels("small_files", "read")
+many_at_once = BackgroundKernels("small_files", "read", "read_parts")
 
 _lately_opened: "dict[tuple[str, FileVersion], _OpenFile]" = {}
 """Files that are read in parts, since opening one costs as much as a small part does."""
@@ -59,18 +59,39 @@ class LocalFiles:
     def read_many(self, paths: list[str], below: int) -> list[bytes | None]:
         """Small files in one call without the GIL. None for any other, and for one that fails."""
         unread: list[bytes | None] = [None] * len(paths)
-        if sys.platform == "win32" or self._open is not _open or not many_at_once.is_ready():
+        if not self._can_read_many():
             return unread
         names = os.fsencode("\0".join(map(os.fspath, paths)) + "\0")
         if names.count(0) != len(paths) or b"file:" in names.lower():
             return unread
-        most, started = min(self.max_bytes, below), perf_counter()
-        room, found = np.empty(most * len(paths), np.uint8), np.full(len(paths), -1, np.int64)
+        most = min(self.max_bytes, below)
+        read = functools.partial(kernels.small_files.read, np.frombuffer(names, np.uint8), most)
+        return self._read_with(read, len(paths), most * len(paths))
+
+    def read_many_parts(
+        self, path: str, spans: list[tuple[int, int]], version: FileVersion
+    ) -> list[bytes | None]:
+        """The same for parts of one file, within `version`."""
+        if self._can_read_many():
+            table = np.array(spans, np.int64)
+            with contextlib.suppress(OSError), _OpenFile(path, self._open) as file:
+                read = functools.partial(kernels.small_files.read_parts, file.fileno(), table)
+                parts = self._read_with(read, len(spans), int(np.diff(table).sum()))
+                if _version(os.fstat(file.fileno())) == version:
+                    return parts
+        return [None] * len(spans)
+
+    def _can_read_many(self) -> bool:
+        return sys.platform != "win32" and self._open is _open and many_at_once.is_ready()
+
+    def _read_with(self, kernel: Callable[..., None], count: int, most: int) -> list[bytes | None]:
+        started = perf_counter()
+        room, found = np.empty(most, np.uint8), np.full(count, -1, np.int64)
         current_sample.get().count_finished = lambda: int(np.count_nonzero(found >= 0))
-        kernels.small_files.read(np.frombuffer(names, np.uint8), room, most, found)
+        kernel(room, found)
         seconds, ends = perf_counter() - started, found.tolist()
-        for _ in range(min(1 + int(seconds / _SECONDS_PER_SAY), len(paths))):
-            self._judge(seconds / len(paths), ends[-1] / len(paths))
+        for _ in range(min(1 + int(seconds / _SECONDS_PER_SAY), count)):
+            self._judge(seconds / count, ends[-1] / count)
         current_counters().bytes_read += ends[-1]
         data = room[: ends[-1]].tobytes()
         return [data[start:end] or None for start, end in zip([0, *ends], ends, strict=False)]

@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import os
+import shutil
 import sys
+import zipfile
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,6 +82,14 @@ def test_two_images_of_a_sample_stay_together(index, both_ways):
     both_ways(TableDataset({"a": names, "b": names[::-1]}, fields, root=index.parent))
 
 
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_members_of_an_archive_are_the_same(index, both_ways, kind, tmp_path_factory):
+    archive = shutil.make_archive(tmp_path_factory.mktemp("packed") / "all", kind, index.parent)
+    packed = both_ways(CsvImageDataset(index, archive)).dataset
+    loose = CsvImageDataset(index, index.parent)
+    np.testing.assert_equal(list(DataLoader(packed, 48)), list(DataLoader(loose, 48)))
+
+
 def test_a_cache_counts_each_small_file(index, both_ways, tmp_path):
     loader = both_ways(CsvImageDataset(index, index.parent, cache=tmp_path / "cache"))
     assert loader.stats().cache_misses == COUNT
@@ -115,6 +125,43 @@ def test_files_are_read_whole_or_left(tmp_path):
     assert Reader().read_many_local(paths, 100) == [None, None, b"a" * 99, None, None, b"c"]
     assert Reader(max_bytes=50).read_many_local(paths[2:3]) == [None]
     assert Reader().read_many_local([f"{paths[-1]}\0", paths[-1]]) == [None, None]
+
+
+def zipped(path, contents):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content, zipfile.ZIP_DEFLATED if "deflated" in name else None)
+    return [f"{path}/{name}" for name in contents]
+
+
+@reads_many
+def test_members_are_read_whole_or_left(tmp_path):
+    contents = {"é": b"a" * 99, "deflated": b"b" * 99, "large deflated": b"c" * 100, "empty": b""}
+    paths = zipped(tmp_path / "a.zip", contents | {"folder/": b"d", "damaged": b"right"})
+    packed = (tmp_path / "a.zip").read_bytes()
+    (tmp_path / "a.zip").write_bytes(packed.replace(b"right", b"wrong"))
+    paths += [*zipped(tmp_path / "b.zip", {"é": b"other"}), f"{tmp_path}/a.zip/missing"]
+    reader = Reader()
+    assert [reader.read_local(paths[n]) for n in (0, -2)] == [b"a" * 99, b"other"]
+    assert reader.read_many_local(paths, 100) == [b"a" * 99, b"b" * 99, *[None] * 6]
+    assert reader.read_many_local(paths[-1:]) == [None]
+
+
+@reads_many
+@pytest.mark.parametrize("change", ["rewritten", "cut", "deleted"])
+def test_members_of_an_archive_that_has_changed_are_left(tmp_path, change):
+    (folder := tmp_path / "files").mkdir()
+    (folder / "a").write_bytes(b"old")
+    archive = shutil.make_archive(tmp_path / "all", "tar", folder)  # which has no checksums
+    reader, paths = Reader(), [f"{archive}/a"]
+    assert [reader.read_local(*paths)] == reader.read_many_local(paths) == [b"old"]
+    (folder / "a").write_bytes(b"new")
+    os.replace(shutil.make_archive(tmp_path / "next", "tar", folder), archive)
+    if change == "cut":
+        os.truncate(archive, 512)
+    elif change == "deleted":
+        os.remove(archive)
+    assert reader.read_many_local(paths) == [None]
 
 
 @reads_many

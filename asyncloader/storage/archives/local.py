@@ -13,8 +13,8 @@ from asyncloader.storage.archives.archive import (
     parser_for,
     unreadable,
 )
-from asyncloader.storage.archives.directory import Directory
-from asyncloader.storage.archives.members import end_of, unpack
+from asyncloader.storage.archives.directory import Directory, Member
+from asyncloader.storage.archives.members import READABLE, end_of, unpack
 from asyncloader.storage.archives.paths import may_enter_archive, splits
 from asyncloader.storage.backend import FileVersion
 from asyncloader.storage.budget import SMALL_READ
@@ -42,6 +42,25 @@ class LocalFilesAndArchives(LocalFiles):
         if found := self.locate(path):
             return self._read_member(path, *found, most)
         return LocalFiles.read_if_small(self, path, most)
+
+    def read_many(self, paths: list[str], below: int) -> list[bytes | None]:
+        """If the first is in an open archive, only that archive's members are read."""
+        first = os.fspath(paths[0])
+        if not (may_enter_archive(first) and (known := self.archives.find(first))):
+            return super().read_many(paths, below)
+        archive, most = known[0], min(below, self.max_bytes)
+        members = [self._small_member(archive, os.fspath(path), most) for path in paths]
+        spans = [(member.start, end_of(member)) if member else (0, 0) for member in members]
+        parts = self.read_many_parts(archive.uri, spans, archive.version)
+        return list(map(_unpacked_or_none, members, parts))
+
+    def _small_member(self, archive: Archive, path: str, below: int) -> Member | None:
+        known = self.archives.find(path)
+        if known and known[0] is archive and (member := archive.directory.find(known[1])):
+            is_small = 0 < member.size < below and member.packed_size < below
+            if is_small and member.kind in READABLE and known[1][-1] != "/":
+                return member
+        return None
 
     def locate(self, path: str) -> tuple[Archive, str] | None:
         """The archive that `path` passes through now, and the name inside it."""
@@ -75,3 +94,10 @@ class LocalFilesAndArchives(LocalFiles):
             return unpack(member, data)
         except ValueError as problem:
             raise unreadable(path, problem) from None
+
+
+def _unpacked_or_none(member: Member | None, data: bytes | None) -> bytes | None:
+    try:
+        return unpack(member, data) if member and data else None
+    except ValueError:  # reading it alone will say what is wrong
+        return None
