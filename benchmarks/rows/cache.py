@@ -133,7 +133,13 @@ ROWS = [
         images.DALI | STORED,
         prepare=store_pixels,
     ),
-    row("cache-filling", "The first epoch, which fills it", PHOTOS, images.DALI, first_epoch),
+    row(
+        "cache-filling",
+        "The first epoch of photos, which fills the cache",
+        PHOTOS,
+        images.DALI,
+        first_epoch,
+    ),
     row(
         "cache-filling-used-memory",
         "The same where the machine already has the memory that the file cache takes",

@@ -341,15 +341,15 @@ ROWS = [
         PHOTOS,
         DALI | TORCH | OPENCV | SPDL | {"Grain": with_grain},
     ),
-    row("-for", "The same through plain `for`", PHOTOS, DALI, our_meter=speed),
+    row("-for", "`images` through plain `for`", PHOTOS, DALI, our_meter=speed),
     row(
         "-workers",
-        "The same in worker processes",
+        "`images` in worker processes",
         PHOTOS,
         DALI,
         ours=partial(ours, num_workers=CPUS),
     ),
-    row("-batch-1", "The same in batches of 1", replace(PHOTOS, batch=1), DALI | SPDL),
+    row("-batch-1", "`images` in batches of 1", replace(PHOTOS, batch=1), DALI | SPDL),
     row(
         "-12-megapixels",
         "12-megapixel JPEGs, batches of 8",
@@ -361,7 +361,7 @@ ROWS = [
     row("-32-pixels", "32-pixel JPEGs, no transform, batches of 256", TINY, DALI | TORCH),
     row(
         "-32-pixels-augmented",
-        "The same with a padded random crop, a flip and normalising",
+        "32-pixel JPEGs with a padded random crop, a flip and normalising",
         replace(TINY, padded_crop=True),
         DALI | TORCH,
     ),

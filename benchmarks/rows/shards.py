@@ -188,8 +188,10 @@ def row(name, what, kind, suffix="tar", latency=None):
 
 ROWS = [
     row("shards-photos", "Photos from local tar shards, cropped and normalised", "photos"),
-    row("shards-photos-gzip", "The same from gzipped shards", "photos", "tar.gz"),
-    row("shards-photos-remote", "The same over HTTP, 30 ms a request", "photos", latency=0.03),
+    row("shards-photos-gzip", "`shards-photos` from gzipped shards", "photos", "tar.gz"),
+    row(
+        "shards-photos-remote", "`shards-photos` over HTTP, 30 ms a request", "photos", latency=0.03
+    ),
     row("shards-thumbs", "64-pixel JPEGs from local tar shards", "thumbs"),
     Row(
         "shards-masks",

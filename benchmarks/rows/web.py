@@ -97,7 +97,7 @@ ROWS = [
     ),
     Row(
         "web-photos-cost",
-        "The same, beside a list in which every link works",
+        "`web-photos`, beside a list in which every link works",
         {
             OURS: partial(on_the_web, ours),
             "a healthy list": partial(on_the_web, ours, is_healthy=True),
